@@ -14,9 +14,8 @@ from symbind.formats.files import PathName
 from symbind.graph.types import Array
 from symbind.image import functions
 from symbind.image.augmenters import CreateAugmenter
-from symbind.io.arrays import check_last_batch_handle, shard
+from symbind.io._options import check_last_batch_handle, element_type, sample_shape, shard
 from symbind.io.batches import BatchIter, DataBatch, DataDesc
-from symbind.io.samples import element_type, sample_shape
 from symbind.ndarray import NDArray, array
 from symbind.recordio import MXIndexedRecordIO, MXRecordIO
 

@@ -8,24 +8,9 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph.types import Array
+from symbind.io._options import check_last_batch_handle, shard
 from symbind.io.batches import DataDesc, DataIter
 from symbind.ndarray import NDArray, array
-
-_LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
-
-
-def shard(count: int, num_parts: int, part_index: int) -> range:
-    """One part of `count` samples. Parts are equal, so that workers take equally many steps."""
-    if not 0 <= part_index < num_parts:
-        raise MXNetError(f"There is no part_index={part_index} among num_parts={num_parts}")
-    size = count // num_parts
-    return range(part_index * size, (part_index + 1) * size)
-
-
-def check_last_batch_handle(handle: str) -> None:
-    if handle not in _LAST_BATCH_HANDLES:
-        choices = ", ".join(_LAST_BATCH_HANDLES)
-        raise MXNetError(f"last_batch_handle is one of {choices}, not {handle!r}")
 
 
 def _by_name(arrays: Any, default_name: str) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """How `ImageRecordIter` turns a decoded image into a sample. The fields are its options."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from symbind import _pixels
 from symbind._pixels import Method
 from symbind.base import MXNetError
 from symbind.graph.types import Array
+from symbind.io._options import flag, is_given, number, whole
 
 _CROP_ATTEMPTS = 10
 _NO_SIZE_LIMIT = 1e10
@@ -21,20 +23,12 @@ class _Options:
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Self:
         """Remove this class's options from a dict. As in MXNet, they may be given as text."""
-        given = {field: options.pop(field.name, None) for field in fields(cls)}
-        return cls(
-            **{f.name: _number(f.name, f.type, x) for f, x in given.items() if x is not None}
-        )
-
-
-def _number(name: str, kind: object, given: Any) -> Any:
-    try:
-        value = float({"true": 1, "false": 0}.get(str(given).lower(), given))
-    except (TypeError, ValueError):
-        value = math.nan
-    if not math.isfinite(value):
-        raise MXNetError(f"{name} must be a number, not {given!r}")
-    return kind(value) if kind is int or kind is bool else value
+        readers: dict[object, Callable[[str, Any], Any]] = {int: whole, bool: flag}
+        values = {}
+        for field in fields(cls):
+            if is_given(given := options.pop(field.name, None)):
+                values[field.name] = readers.get(field.type, number)(field.name, given)
+        return cls(**values)
 
 
 def _between(rng: Generator, low: float, high: float) -> float:

@@ -12,9 +12,11 @@ from symbind.base import MXNetError
 from symbind.formats import files, params, pictures, recordio, tables
 from symbind.formats.files import PathName
 from symbind.graph.types import Array
+from symbind.io._options import element_type, ignore_options, is_given, sample_shape, whole
+from symbind.io._read_ahead import ReadAhead
 from symbind.io.augmentation import OPTION_NAMES, Colors, Geometry, Normalization
 from symbind.io.batches import DataDesc
-from symbind.io.samples import MXDataIter, ReadAhead, element_type, ignore_options, sample_shape
+from symbind.io.samples import MXDataIter
 
 
 class ImageRecordIter(MXDataIter):
@@ -60,10 +62,13 @@ class ImageRecordIter(MXDataIter):
         pictures.pillow()
         self._label_width = sample_shape("label_width", label_width)[0]
         self._dtype = element_type(dtype)
-        self._seed_aug = int(seed if seed_aug is None else seed_aug) % 2**32
+        self._seed_aug = whole("seed", seed_aug if is_given(seed_aug) else seed) % 2**32
         self._listed = tables.read_image_list(path_imglist) if path_imglist else None
         self._files, self._places = _find_records(path_imgrec, path_imgidx)
-        self._ahead = ReadAhead(int(preprocess_threads), int(prefetch_buffer))
+        self._ahead = ReadAhead(
+            whole("preprocess_threads", preprocess_threads),
+            whole("prefetch_buffer", prefetch_buffer),
+        )
         super().__init__(
             len(self._places),
             DataDesc(data_name, self._shape, self._dtype),

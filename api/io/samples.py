@@ -1,61 +1,15 @@
-"""What the iterators over files share: shards, epochs, last batches and reading ahead."""
+"""What the iterators over files share: shards, epochs and last batches."""
 
-import contextlib
-import operator
-import os
-import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from symbind.base import MXNetError, did_you_mean
+from symbind.base import MXNetError
 from symbind.graph.types import Array
-from symbind.io.arrays import shard
+from symbind.io._options import flag, sample_shape, shard, whole
 from symbind.io.batches import BatchIter, DataBatch, DataDesc
 from symbind.ndarray import array
-
-_Result = TypeVar("_Result")
-# Options that tune MXNet's readers, and change no batch.
-_HINTS = (
-    "ctx",
-    "device_id",
-    "prefetch_buffer",
-    "preprocess_threads",
-    "shuffle_chunk_seed",
-    "shuffle_chunk_size",
-    "silent",
-    "verbose",
-)
-
-
-def ignore_options(owner: str, options: Iterable[str], known: Iterable[str] = ()) -> None:
-    """MXNet passes over options that it does not know, so scripts have them. Say so, and go on."""
-    for name in options:
-        if name not in _HINTS:
-            message = f"{owner} ignores the option {name!r}.{did_you_mean(name, known)}"
-            warnings.warn(message, stacklevel=3)
-
-
-def sample_shape(name: str, shape: Any) -> tuple[int, ...]:
-    """A shape given as a number, a sequence, or the text of either."""
-    if isinstance(shape, str):
-        extents = shape.strip("()[] ").replace(",", " ").split()
-    else:
-        extents = list(shape) if isinstance(shape, Iterable) else [shape]
-    if not extents or not all(str(extent).isdecimal() and int(extent) for extent in extents):
-        raise MXNetError(f"{name} must be one or more positive whole numbers, not {shape!r}")
-    return tuple(map(int, extents))
-
-
-def element_type(dtype: Any) -> np.dtype[Any]:
-    """The type that a `dtype` option names. With none, it is float32."""
-    with contextlib.suppress(TypeError):
-        if (found := np.dtype(np.float32 if dtype is None else dtype)).kind in "fiu":
-            return found
-    raise MXNetError(f"dtype must be a type of number, such as 'float32', not {dtype!r}")
 
 
 class MXDataIter(BatchIter):
@@ -81,16 +35,16 @@ class MXDataIter(BatchIter):
     ) -> None:
         """`data` and `label` describe one sample of the `count` that there are."""
         super().__init__(sample_shape("batch_size", batch_size)[0])
-        self._part = shard(count, int(num_parts), int(part_index))
+        self._part = shard(count, whole("num_parts", num_parts), whole("part_index", part_index))
         if not self._part:
             raise MXNetError(f"There are {count} samples, too few for num_parts={num_parts}")
         self.provide_data, self.provide_label = (
             [DataDesc(x.name, (self.batch_size, *x.shape), np.dtype(x.dtype).type)]
             for x in (data, label)
         )
-        self.shuffle = bool(shuffle)
-        self._round_batch = round_batch
-        self._seed = operator.index(seed) % 2**32
+        self.shuffle = flag("shuffle", shuffle)
+        self._round_batch = flag("round_batch", round_batch)
+        self._seed = whole("seed", seed) % 2**32
         self._begin(epoch=0, start=0)
 
     def reset(self) -> None:
@@ -137,29 +91,3 @@ class MXDataIter(BatchIter):
 
     def _kind(self) -> list[Any]:
         return [type(self).__name__, len(self._part), self.batch_size, self.shuffle]
-
-
-class ReadAhead:
-    """Runs jobs in threads, up to `depth` before their results are asked for."""
-
-    def __init__(self, threads: int, depth: int) -> None:
-        self._threads = max(1, min(threads, os.cpu_count() or 1))
-        self._depth = max(depth, self._threads)
-        self._process: int | None = None
-        self._pending: deque[Future[Any]] = deque()
-
-    def forget(self) -> None:
-        """Drop what was begun."""
-        while self._pending and self._process == os.getpid():
-            self._pending.pop().cancel()
-
-    def take(self, job: Callable[[int], _Result], remaining: range) -> _Result:
-        """The result for the first of `remaining`, which loses that one from call to call."""
-        if self._process != os.getpid():  # Threads do not survive a fork.
-            self._process, self._pending = os.getpid(), deque()
-            self._pool = ThreadPoolExecutor(self._threads, "symbind reader")
-        with contextlib.suppress(RuntimeError):  # A pool refuses work after the main thread ends.
-            for place in remaining[len(self._pending) : 1 + self._depth]:
-                self._pending.append(self._pool.submit(job, place))
-        result: _Result = self._pending.popleft().result() if self._pending else job(remaining[0])
-        return result

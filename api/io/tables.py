@@ -10,8 +10,9 @@ from symbind.base import MXNetError
 from symbind.formats import mnist, tables
 from symbind.formats.files import PathName
 from symbind.graph.types import Array
+from symbind.io._options import element_type, flag, ignore_options, sample_shape
 from symbind.io.batches import DataDesc
-from symbind.io.samples import MXDataIter, element_type, ignore_options, sample_shape
+from symbind.io.samples import MXDataIter
 
 
 class CSVIter(MXDataIter):
@@ -80,7 +81,7 @@ class MNISTIter(MXDataIter):
         ignore_options("MNISTIter", hints.keys() - {"data_shape", "input_shape"})
         images, self._labels = mnist.read(image, rank=3), mnist.read(label, rank=1)
         _check_lengths({image: images, label: self._labels})
-        shape = (math.prod(images.shape[1:]),) if flat else (1, *images.shape[1:])
+        shape = (math.prod(images.shape[1:]),) if flag("flat", flat) else (1, *images.shape[1:])
         self._images = images.reshape(len(images), *shape)
         self._dtype = element_type(dtype)
         super().__init__(
