@@ -125,8 +125,8 @@ class MXIndexedRecordIO(MXRecordIO):
         if self.writable:  # A bad path for the index must not cost the old records.
             files.open_unbuffered(self.idx_path, "ab").close()
         super().open()
-        self.idx = {} if self.writable else tables.read_index(self.idx_path, self.key_type)
-        self.keys = list(self.idx)
+        entries = [] if self.writable else tables.read_index(self.idx_path, self.key_type)
+        self.idx, self.keys = dict(entries), [key for key, _ in entries]
         if self.writable:
             self._index_writer = files.open_unbuffered(self.idx_path, "wb")
 

@@ -53,9 +53,11 @@ def open_unbuffered(path: PathName, mode: str) -> IO[bytes]:
 
 
 def listed(path: PathName) -> list[Path]:
-    """A file alone, or the files of a folder by name, without the hidden ones."""
+    """A file alone, a folder's visible files by name, or several of either with ";" between."""
     with _reporting("read", describe(path)):
         found = Path(os.path.expanduser(path))
+        if ";" in os.fspath(path) and not os.path.exists(found):
+            return [file for part in os.fspath(path).split(";") if part for file in listed(part)]
         if not found.is_dir():
             return [found]
         return sorted(x for x in found.iterdir() if x.is_file() and not x.name.startswith("."))

@@ -19,6 +19,7 @@ from symbind.graph.types import Array
 
 _Key = TypeVar("_Key")
 _NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,4})?|inf(inity)?|nan)", re.I | re.A)
+_QUOTED = re.compile(r'"([^"]|"")*"')
 _FILLER = " \t,\xa0\x1a\ufeff"  # Spreadsheets pad rows with empty cells; DOS ends a file with ^Z.
 
 
@@ -30,12 +31,17 @@ class _Line(NamedTuple):
     def error(self, cause: str) -> MXNetError:
         return MXNetError(f"{self.file}, line {self.number}: {cause}")
 
-    def fields(self, delimiter: str) -> list[str]:
+    def comma_fields(self) -> list[str]:
         try:
-            cells = next(csv.reader([self.text], delimiter=delimiter, skipinitialspace=True))
+            cells = next(csv.reader([self.text], skipinitialspace=True))
         except csv.Error as error:
             raise self.error(str(error)) from None
         return [cell.strip() for cell in cells]
+
+    def tab_fields(self) -> list[str]:
+        """Quotes around a whole field are a spreadsheet's. Others belong to a path or a key."""
+        cells = (cell.strip() for cell in self.text.strip().split("\t"))
+        return [x[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(x) else x for x in cells]
 
     def integer(self, field: str, what: str, dtype: type[np.integer[Any]]) -> int:
         is_plain = field.isascii() and field.isdigit() and len(field) < 19
@@ -92,17 +98,17 @@ def _row(line: _Line, width: int, dtype: np.dtype[Any]) -> Array:
     for mark, name in {";": "semicolons", "\t": "tabs", "|": "bars"}.items():
         if re.search(rf'[\w"] *{re.escape(mark)} *[-+.\w"]', line.text):
             raise line.error(f"values must be separated by commas, not by {name}")
-    row = [line.value(x, f"value {n}", dtype) for n, x in enumerate(line.fields(","), 1)]
+    row = [line.value(x, f"value {n}", dtype) for n, x in enumerate(line.comma_fields(), 1)]
     if len(row) != width:
         raise line.error(f"there are {len(row)} values, but the shape of a sample takes {width}")
     return np.array(row, dtype)
 
 
-def read_index(path: files.PathName, key_type: Callable[[Any], _Key]) -> dict[_Key, int]:
-    """An .idx file: the offset of each record, by key."""
+def read_index(path: files.PathName, key_type: Callable[[Any], _Key]) -> list[tuple[_Key, int]]:
+    """An .idx file: the key and the offset of each record. A key may come more than once."""
 
     def entry(line: _Line) -> tuple[_Key, int]:
-        fields = line.fields("\t") if "\t" in line.text else line.text.rsplit(None, 1)
+        fields = line.tab_fields() if "\t" in line.text else line.text.rsplit(None, 1)
         if len(fields := [field for field in fields if field]) != 2:
             raise line.error("expected a key and an offset, separated by a tab")
         key, offset = fields
@@ -112,7 +118,7 @@ def read_index(path: files.PathName, key_type: Callable[[Any], _Key]) -> dict[_K
         except ValueError:  # A spreadsheet may have made 7 into 7.0.
             return key_type(line.integer(key, "the key", np.int64)), position
 
-    return dict(map(entry, _lines(path)))
+    return list(map(entry, _lines(path)))
 
 
 def read_image_list(path: files.PathName) -> dict[int, tuple[Array, str]]:
@@ -132,7 +138,7 @@ def read_image_list(path: files.PathName) -> dict[int, tuple[Array, str]]:
 
 def _list_fields(line: _Line) -> list[str]:
     if "\t" in line.text:
-        return line._replace(text=line.text.strip()).fields("\t")
+        return line.tab_fields()
     # An editor has turned tabs into spaces: the path is what follows the numbers.
     words = line.text.split()
     count = next((n for n, word in enumerate(words[:-1]) if not _NUMBER.fullmatch(word)), -1)

@@ -121,9 +121,12 @@ class ImageRecordIter(MXDataIter):
             ) from None
 
     def _labels_of(self, header: recordio.IRHeader) -> Array:
-        if self._listed is not None and header.id not in self._listed:
+        if self._listed is None:
+            labels = np.atleast_1d(header.label)
+        elif header.id in self._listed:
+            labels = self._listed[header.id][0][: self._label_width]
+        else:
             raise MXNetError(f"path_imglist has no line for the index {header.id}")
-        labels = np.atleast_1d(header.label) if self._listed is None else self._listed[header.id][0]
         if len(labels) != self._label_width:
             raise MXNetError(f"it has {len(labels)} labels, but label_width={self._label_width}")
         return labels
@@ -150,7 +153,7 @@ def _find_records(
     if index and len(opened) > 1:
         raise MXNetError(f"path_imgidx is the index of one file, but {path} has {len(opened)}")
     if index:
-        places = [(0, offset) for offset in sorted(tables.read_index(index, str).values())]
+        places = sorted((0, offset) for _, offset in tables.read_index(index, str))
     else:
         places = [(which, offset) for which, file in enumerate(opened) for offset in file.offsets()]
     if not places:

@@ -89,8 +89,22 @@ def test_bad_image_list(content, cause, saved):
         tables.read_image_list(saved(content))
 
 
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ('"best" cat.jpg', '"best" cat.jpg'),
+        ('"cat.jpg', '"cat.jpg'),
+        ('"a, b.jpg"', "a, b.jpg"),
+        ('"""best"" cat.jpg"', '"best" cat.jpg'),
+    ],
+)
+def test_only_quotes_around_a_whole_name_are_dropped(written, name, saved):
+    assert tables.read_image_list(saved(f'"7"\t"1"\t{written}'))[7][1] == name
+    assert tables.read_index(saved(f"{written}\t8"), str) == [(name, 8)]
+
+
 def test_index(saved):
-    assert tables.read_index(saved("\ufeff3\t0\r\n\r\n1.0  40 \r\n"), int) == {3: 0, 1: 40}
+    assert tables.read_index(saved("\ufeff3\t0\r\n\r\n1.0  40 \r\n"), int) == [(3, 0), (1, 40)]
     for content in ("1\t0\n2", "1\t0\nb\t4", "1\t0\n2\t-4"):
         with pytest.raises(MXNetError, match="line 2"):
             tables.read_index(saved(content), int)

@@ -51,3 +51,20 @@ def test_numbers_and_none_may_be_text():
     for name in ("shuffle", "seed", "num_parts", "preprocess_threads", "resize"):
         with pytest.raises(mx.MXNetError, match=f"{name} must be a number, not 'some'"):
             records(**{name: "some"})
+
+
+def test_records_that_share_a_key_are_all_read():
+    assert labels(records(path_imgidx="a.idx")) == IN_ORDER
+    assert mx.recordio.MXIndexedRecordIO("a.idx", "a.rec", "r").keys == [0, 1, 2] * 2
+
+
+def test_semicolons_join_paths_unless_they_are_part_of_a_name():
+    assert labels(records("a.rec;a.rec")) == IN_ORDER * 2
+    assert labels(table("a.csv;a.csv;a.csv")) == [0, 1, 2, 3] * 3
+    np.savetxt("a;b.csv", np.arange(3))
+    assert labels(table("a;b.csv")) == [0, 1, 2]
+
+
+def test_a_list_may_have_more_labels_than_are_wanted(tmp_path):
+    (tmp_path / "a.lst").write_text("".join(f"{n}\t{-n}\t7\ta.jpg\n" for n in IN_ORDER))
+    assert labels(records(path_imglist="a.lst")) == [-n for n in IN_ORDER]
