@@ -1,20 +1,15 @@
 """Threads, subprocesses and native tasks for the engine's tests."""
 
-import os
-import subprocess
-import sys
-import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
 from symbind import native
 from symbind.engine import TaskGraph, crew
+from tests.processes import run_script
 
-ROOT = Path(__file__).parents[2]
 PATIENCE = 60  # seconds for what must happen, however busy the machine is
 MOMENT = 0.02  # seconds in which what must not happen gets its chance
 
@@ -55,20 +50,8 @@ def fail(message="boom"):
     return body
 
 
-def run_script(source, *arguments, **environment):
-    """Run Python text in a process of its own, with a time-out."""
-    return subprocess.run(
-        [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(source), *arguments],
-        env={**os.environ, "PYTHONWARNINGS": "ignore::DeprecationWarning", **environment},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-        timeout=3 * PATIENCE,
-    )
-
-
 def output_of(source, *arguments, **environment):
-    """The words that a script prints. It must end cleanly."""
+    """The words that a script prints. It must succeed, and write nothing to stderr."""
     result = run_script(source, *arguments, **environment)
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout.split()

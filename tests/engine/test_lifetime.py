@@ -7,7 +7,8 @@ import textwrap
 import pytest
 
 from symbind.engine import ENGINE_NAMES
-from tests.engine.support import output_of, run_script
+from tests.engine.support import output_of
+from tests.processes import run_script
 
 concurrent = pytest.mark.concurrent
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")

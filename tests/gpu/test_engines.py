@@ -1,12 +1,7 @@
 """Workers, streams and copy queues."""
 
-import io
-import os
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +10,7 @@ import symbind as mx
 from symbind import engine
 from symbind.compiler.gpu import drivers
 from symbind.compiler.gpu.streams import deal
+from tests.engine.support import output_of
 from tests.gpu import networks
 from tests.gpu.networks import assert_close, bound, step
 
@@ -30,24 +26,12 @@ executor.forward(is_train=True)
 """
 
 
-def run_python(script, **settings):
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | settings,
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
-
-
 @pytest.mark.parametrize("streams", ["1", "2"])
-@pytest.mark.parametrize("kind", ["NaiveEngine", "ThreadedEngine", "ThreadedEnginePerDevice"])
+@pytest.mark.parametrize("kind", engine.ENGINE_NAMES)
 def test_every_engine_gives_the_same_bits_and_exits_cleanly(device, kind, streams):
-    text = run_python(SCRIPT, MXNET_ENGINE_TYPE=kind, MXNET_GPU_WORKER_NSTREAMS=streams)
+    numbers = output_of(SCRIPT, MXNET_ENGINE_TYPE=kind, MXNET_GPU_WORKER_NSTREAMS=streams)
     here = step(bound(networks.convolution, mx.gpu()))
-    np.testing.assert_array_equal(np.loadtxt(io.StringIO(text), np.float32), here)
+    np.testing.assert_array_equal(np.array(numbers, np.float32), here)
     assert_close(here, step(bound(networks.convolution, mx.cpu(), target="ref")))
 
 
@@ -157,7 +141,7 @@ import sys, symbind as mx
 (mx.sym.var("x") + 1).bind(mx.cpu(), [mx.nd.ones(1)], target="ref").forward()[0].copy().asnumpy()
 print("gpu" in mx.get_targets(), [m for m in sys.modules if "compiler.gpu" in m or ".cuda" in m])
 """
-    assert run_python(script).split() == ["True", "[]"]
+    assert output_of(script) == ["True", "[]"]
 
 
 def test_the_target_says_what_it_lacks():

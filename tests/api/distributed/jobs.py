@@ -4,11 +4,9 @@ import os
 import shutil
 import subprocess
 import sysconfig
-from pathlib import Path
 from sys import executable
 
-ROOT = Path(__file__).parents[3]
-PATIENCE_SECONDS = 120
+from tests.processes import PATIENCE_SECONDS, ROOT
 
 
 def run_job(ranks, module, *arguments, **environment):
