@@ -115,6 +115,11 @@ class Tasks:
             needs = [self.add(needs, **options)]
         return needs[0]
 
+    def hurry(self):
+        """Have the items that are left take no time."""
+        for block in self.blocks:
+            block[3] = 0
+
     def graph(self):
         count = len(self.results)
         return TaskGraph(

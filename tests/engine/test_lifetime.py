@@ -209,8 +209,7 @@ def test_ctrl_c_is_felt_in_long_work_which_then_goes_on(name):
 
         def hurry():
             assert not tasks.results[-1].all()
-            for block in tasks.blocks:
-                block[3] = 0
+            tasks.hurry()
 
         for build in (
             lambda: tasks.chain(3000, nanoseconds=20_000_000),

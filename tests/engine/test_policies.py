@@ -98,12 +98,15 @@ def test_the_environment_sets_the_number_of_workers(kind, monkeypatch):
     assert fourth.wait(PATIENCE)
 
 
-def test_bulk_wakes_a_worker_once_for_a_batch(threaded):
-    seen = []
+@pytest.mark.parametrize("kind", [engines.ThreadedEngine, engines.ThreadedEnginePerDevice])
+def test_bulk_wakes_a_worker_once_for_a_batch(kind):
+    engine, seen = kind(), []  # a new one, so that no worker is awake yet
     with engines.bulk(3):
-        threaded.push(lambda: seen.append(1))
-        threaded.push(lambda: seen.append(2))
-        threaded.push(lambda: seen.append(3))
+        engine.push(lambda: seen.append(1))
+        engine.push(lambda: seen.append(2))
+        time.sleep(MOMENT)
+        assert not seen
+        engine.push(lambda: seen.append(3))
         assert eventually(lambda: len(seen) == 3)
 
 

@@ -107,24 +107,28 @@ def test_independent_graphs_run_at_once(threaded, use_threads):
 
 @pytest.mark.parametrize("shape", ["chain", "split", "branches"])
 def test_a_long_graph_shares_its_cores_and_resumes_rightly(use_threads, shape):
+    """Two graphs fill both cores for half a minute, unless a third gets in and hurries them."""
     use_threads(2)
     engine, long = engines.ThreadedEngine(workers=4), [Tasks(), Tasks()]
     for tasks in long:
         if shape == "split":
-            tasks.add(size=300, nanoseconds=1_000_000)
+            tasks.add(size=1500, nanoseconds=20_000_000)
         else:
-            tasks.chain(300 if shape == "chain" else 150, nanoseconds=1_000_000)
+            tasks.chain(1500 if shape == "chain" else 750, nanoseconds=20_000_000)
         if shape == "branches":
-            tasks.chain(150, nanoseconds=1_000_000)
+            tasks.chain(750, nanoseconds=20_000_000)
     short = Tasks()
     short.add()
     graphs, result = [tasks.graph() for tasks in (*long, short)], new_variable()
     engine.push(graphs[0])
     engine.push(graphs[1])
-    assert eventually(lambda: any(tasks.results[0].any() for tasks in long))
+    assert eventually(lambda: all(tasks.results[0].any() for tasks in long))
     engine.push(graphs[2], writes=[result])
     wait_for_var(result)
     assert short.is_after(1)
+    assert not any(tasks.results[-1].all() for tasks in long)
+    for tasks in long:
+        tasks.hurry()
     wait_for_all()
     assert all(tasks.is_after(1) for tasks in long)
 
