@@ -15,7 +15,7 @@ from symbind._mpi.channel import finish
 from symbind._mpi.world import join
 from symbind.context import Context
 from symbind.graph import DType
-from symbind.graph.types import FLOAT32, INT32, UINT8, Array
+from symbind.graph.types import FLOAT32, FLOAT64, INT32, UINT8, Array
 from symbind.ndarray import NDArray
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.errors import BadType, BadValue
@@ -59,6 +59,8 @@ def _add_up(comm: Intracomm, parts: list[Array], totals: list[Array], average: b
     from mpi4py import MPI
 
     dtype = _SUMMED_AS.get(parts[0].dtype.name, parts[0].dtype)
+    if average and parts[0].dtype.kind in "iu":
+        dtype = FLOAT64  # The mean fits an integer type even where the sum does not.
     is_direct = len(parts) == 1 and dtype == parts[0].dtype
     if is_direct:
         flat = totals[0]

@@ -91,7 +91,8 @@ def collectives_take_every_type_and_size(rank, size):
             expect(x, rank * size)
             assert hvd.allreduce_(x) is x and x.dtype == np.dtype(dtype)
             expect(x, total)
-    expect(hvd.allreduce(mx.nd.full(2, 60_000, dtype="float16")), 60_000)
+    for dtype, large in {"float16": 60_000, "int8": -100, "uint8": 200, "int32": 2**30}.items():
+        expect(hvd.allreduce(mx.nd.full(2, large, dtype=dtype)), large)
     expect(hvd.allreduce(mx.nd.array([rank == 1, False], dtype=bool), op=hvd.Sum), [True, False])
     fours = mx.nd.full(2, 4, dtype="int32")
     expect(hvd.allreduce(fours, op=hvd.Sum, prescale_factor=0.5, postscale_factor=3), 6 * size)
