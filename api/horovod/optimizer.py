@@ -8,6 +8,8 @@ from symbind.ndarray import NDArray
 from symbind.optimizer.optimizer import Index, Optimizer
 from symbind.runtime.errors import BadType
 
+_State = tuple[object, dict[str, Optimizer]]  # Python's own form: the attributes, and the slots
+
 
 class DistributedOptimizer(Optimizer):
     """Adds gradients up over the ranks, and divides `rescale_grad` by their number.
@@ -23,9 +25,19 @@ class DistributedOptimizer(Optimizer):
     ) -> None:
         if not isinstance(optimizer, Optimizer) or isinstance(optimizer, DistributedOptimizer):
             raise BadType(f"DistributedOptimizer cannot wrap a {type(optimizer).__name__}")
+        self._wrap(optimizer)
+        self.rescale_grad /= join().size
+
+    def _wrap(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self.__dict__ = optimizer.__dict__
-        self.rescale_grad /= join().size
+
+    def __getstate__(self) -> _State:
+        return None, {"_optimizer": self._optimizer}
+
+    def __setstate__(self, state: _State) -> None:
+        """A copy must share its attributes too, or a new learning rate would not take effect."""
+        self._wrap(state[1]["_optimizer"])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_optimizer"), name)

@@ -34,6 +34,26 @@ def test_without_a_launcher_there_is_one_worker():
     assert run_python(program, SYMBIND_TARGET="ref") == "0 1 1.0\n0.5 0.9"
 
 
+def test_a_copy_of_a_distributed_optimizer_follows_its_own_learning_rate():
+    program = """
+        import copy, pickle
+        import symbind as mx
+        import symbind.horovod as hvd
+
+        def step(optimizer):
+            weight = mx.nd.zeros(1)
+            optimizer.update(0, weight, mx.nd.ones(1), None)
+            return weight.asscalar()
+
+        original = hvd.DistributedOptimizer(mx.optimizer.SGD(learning_rate=1))
+        step(original)
+        for twin in (copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
+            twin.set_learning_rate(2)
+            print(step(twin), step(original))
+    """
+    assert run_python(program, SYMBIND_TARGET="ref").split() == ["-2.0", "-1.0"] * 2
+
+
 def test_workers_that_mpi_does_not_know_of_are_refused():
     program = """
         import symbind as mx
