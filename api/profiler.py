@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import json
 import os
-import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.engine.profiling import MAX_SPANS, Span, recorder
 from symbind.engine.waiting import wait_quietly
 from symbind.formats import files
+from symbind.runtime.locks import new_lock
 
 __all__ = [
     "Counter",
@@ -69,7 +69,7 @@ class _Totals:
 
 class _Profile:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.filename = "profile.json"
         self.continuous = False
         self.running = False

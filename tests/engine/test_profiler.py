@@ -1,6 +1,7 @@
 """mx.profiler."""
 
 import json
+import os
 
 import pytest
 
@@ -121,6 +122,24 @@ def test_a_continuous_trace_is_written_at_exit(tmp_path):
     """
     output_of(script, str(tmp_path / "exit.json"))
     assert "last work" in (tmp_path / "exit.json").read_text()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_profiles_although_another_thread_was_dumping_at_the_fork():
+    script = """
+        import os, signal, threading, symbind as mx
+        from symbind.formats import files
+
+        writing = threading.Event()
+        files.write = lambda *_: (writing.set(), threading.Event().wait())
+        threading.Thread(target=mx.profiler.dump, daemon=True).start()
+        writing.wait()
+        if not (child := os.fork()):
+            signal.alarm(20)
+            os._exit(len(mx.profiler.dumps()))
+        print(os.waitpid(child, 0)[1])
+    """
+    assert output_of(script) == ["0"]
 
 
 @pytest.mark.parametrize(
