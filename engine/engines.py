@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from numbers import Integral
 from typing import ClassVar, TypeVar, cast
 
 from symbind.base import MXNetError, did_you_mean, settings
@@ -44,6 +45,7 @@ def delete_variable(variable: Variable, on_deleted: Callable[[], object] | None 
 
 def delete_operator(operation: Operation) -> None:
     """Refuse further pushes, and let go of the body after the pending ones. Safe in a finalizer."""
+    _check_operation(operation)
     operation._delete()
 
 
@@ -84,10 +86,10 @@ def call(
 
 def set_bulk_size(size: int) -> int:
     """Wake a worker once for every `size` of this thread's pushes. Returns the previous size."""
-    if not isinstance(size, int) or size < 0:
+    if not isinstance(size, Integral) or size < 0:
         raise MXNetError(f"the bulk size must be a whole number, not {size!r}")
     caller = this_thread.caller
-    previous, caller.bulk_size, caller.gathered = caller.bulk_size, size, 0
+    previous, caller.bulk_size, caller.gathered = caller.bulk_size, int(size), 0
     if not this_thread.inside:
         shielded(scheduler.settle)
     return previous
@@ -174,6 +176,7 @@ class Engine:
         Among ready operations, the higher `priority` starts first. `nbytes` is the memory that the
         push keeps alive; a producer is held back while too much of it is pending.
         """
+        _check_operation(operation)
         body, graph = operation._body, operation._graph
         if body is None:
             raise MXNetError(f"{operation._traits.name} cannot be pushed: it has been deleted")
@@ -292,9 +295,14 @@ def _worker_count(chosen: int | None) -> int:
     if chosen is None:
         # Two even on one core, so that a body which blocks does not stop all the others.
         return settings.count_setting("MXNET_CPU_WORKER_NTHREADS", max(2, settings.thread_count()))
-    if not isinstance(chosen, int) or not 1 <= chosen <= settings.MAX_THREADS:
+    if not isinstance(chosen, Integral) or not 1 <= chosen <= settings.MAX_THREADS:
         raise MXNetError(f"workers must be from 1 to {settings.MAX_THREADS}, not {chosen!r}")
-    return chosen
+    return int(chosen)
+
+
+def _check_operation(operation: object) -> None:
+    if not isinstance(operation, Operation):
+        raise MXNetError(f"expected an operation from new_operator(), not {operation!r}")
 
 
 def _delete(variable: Variable, job: Job) -> None:

@@ -373,3 +373,9 @@ def test_a_watch_sees_every_kind_of_write_once(engine):
 def test_a_bad_push_is_refused(engine, arguments, message):
     with pytest.raises(MXNetError, match=message):
         engine.push(**{"body": int, **arguments})
+
+
+def test_a_function_is_no_reusable_operation(engine):
+    for use in (engine.push_operator, engine.delete_operator):
+        with pytest.raises(MXNetError, match="expected an operation from new_operator"):
+            use(print)

@@ -3,6 +3,7 @@
 import threading
 import time
 
+import numpy as np
 import pytest
 
 from symbind import MXNetError
@@ -120,6 +121,12 @@ def test_idle_workers_leave_and_come_back(monkeypatch):
         wait_for_all()
     assert len(workers) == 19
     assert eventually(lambda: not any(worker.is_alive() for worker in workers))
+
+
+def test_counts_may_be_numpys():
+    with engines.use(engines.ThreadedEngine(np.int64(2))), engines.bulk(np.int32(5)):
+        engines.push(int)
+        assert engines.set_bulk_size(0) == 5
 
 
 def test_an_engine_is_chosen_for_a_block_and_a_thread():
