@@ -1,10 +1,11 @@
 """Who takes part, and the command-line options that all the benchmarks share."""
 
 import argparse
+import contextlib
 import importlib.metadata
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from benchmarks.worker import Worker, WorkerError
@@ -65,6 +66,13 @@ def installed(options: argparse.Namespace) -> list[Contender]:
     versions = ", ".join(f"{each.title} {each.version}" for each in present)
     print(f"{versions}." + (f" Missing: {', '.join(missing)}." if missing else ""), flush=True)
     return present
+
+
+@contextlib.contextmanager
+def workers_for(contenders: Sequence[Contender]) -> Iterator[dict[Contender, Worker]]:
+    """A process for each, until the block ends."""
+    with contextlib.ExitStack() as stack:
+        yield {each: stack.enter_context(Worker(each.python)) for each in contenders}
 
 
 def _version(package: str, python: str) -> str | None:

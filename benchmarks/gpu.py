@@ -1,21 +1,21 @@
 """Times forward + backward in float32 on the first GPU, beside PyTorch on the same GPU.
 
 The models are the training benchmark's. Without a GPU it measures nothing. The exit status is 1 if
-outputs or gradients differ; no speed is demanded.
+a contender fails, or if outputs or gradients differ; no speed is demanded.
 """
 
-import statistics
 import sys
 
 import symbind as mx
 from benchmarks import contenders, symbolic
-from benchmarks.race import first_difference
-from benchmarks.tables import Table, duration
+from benchmarks.heat import run_heat
+from benchmarks.tables import Table
 from benchmarks.training import tolerance
 from benchmarks.training_problems import ROWS, Problem, problem, title
 from benchmarks.turns import Arrays, Runner
-from benchmarks.worker import Worker
 from symbind.compiler.gpu.drivers import is_simulated
+
+FACTORIES = {contenders.OURS: "gpu.train_symbind", "torch": "gpu.train_torch"}
 
 
 class Synchronized(Runner):
@@ -59,27 +59,18 @@ def main() -> int:
     if not mx.context.num_gpus() or is_simulated():
         print("There is no GPU, so nothing is measured.")
         return 0
+    options.peers = [peer for peer in options.peers if peer in FACTORIES]
+    entrants = contenders.installed(options)
     titles = {row: title(row, options.odd) for row in options.only}
-    table, status = Table(["Model", "symbind", "PyTorch", "Speed-up"], titles.values()), 0
-    with Worker(sys.executable) as ours, Worker(sys.executable) as theirs:
-        factories = {ours: "gpu.train_symbind", theirs: "gpu.train_torch"}
+    table = Table(["Model", *(each.title for each in entrants), "Speed-up"], titles.values())
+    has_failed = False
+    with contenders.workers_for(entrants) as workers:
         for row, name in titles.items():
             task = problem(row, options.odd)
-            results = {side: side.call("turns.enter", factories[side], task) for side in factories}
-            found, wanted = (next(iter(each.values())) for each in results.values())
-            if difference := first_difference(found, wanted, tolerance):
-                print(f"symbind failed on {row}: {difference}", file=sys.stderr)
-                status = 1
-            samples = {(side, runner): [] for side in results for runner in results[side]}
-            for _ in range(options.rounds):
-                for (side, runner), seconds in samples.items():
-                    seconds += side.call("turns.take_turn", runner)
-            own, peer = (
-                min(statistics.median(samples[side, runner]) for runner in results[side])
-                for side in results
-            )
-            table.row(name, duration(own), duration(peer), f"{peer / own:.2f}x")
-    return status
+            outcome = run_heat(row, task, workers, FACTORIES, tolerance, options.rounds)
+            table.row(name, *outcome.cells(entrants))
+            has_failed |= outcome.has_failed
+    return int(has_failed)
 
 
 if __name__ == "__main__":

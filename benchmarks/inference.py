@@ -1,7 +1,7 @@
 """Times inference of ONNX models in float32, on all cores, beside ONNX Runtime and OpenVINO.
 
 A step goes from NumPy arrays to a NumPy array. The first run builds or downloads the models. The
-exit status is 1 if a contender fails, if outputs differ, or if symbind misses its target.
+exit status is 1 if a contender fails, or if symbind's outputs differ or it misses its target.
 """
 
 import sys

@@ -1,7 +1,7 @@
 """Times forward + backward in float32, on all cores, beside PyTorch, JAX and MXNet 1.9.1.
 
 The weights are rewritten before each step, so packing them is part of its time. The exit status is
-1 if a contender fails, if outputs or gradients differ, or if symbind misses its target.
+1 if a contender fails, or if symbind's outputs or gradients differ or it misses its target.
 """
 
 import sys

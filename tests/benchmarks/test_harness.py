@@ -1,10 +1,14 @@
+import contextlib
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import symbind as mx
-from benchmarks import symbolic, training_problems, turns
+from benchmarks import contenders, machine, symbolic, training_problems, turns
+from benchmarks.heat import first_difference
 from benchmarks.memory import most_live_bytes
-from benchmarks.race import first_difference
+from benchmarks.race import Race
 from benchmarks.tables import duration
 from benchmarks.worker import Worker, WorkerError
 from symbind.compiler.schedule.memory import MemoryPlan, Placement
@@ -25,6 +29,41 @@ WANTED = {"a": np.ones(4), "b": np.full(4, 2.0), "rounding": np.full(4, 1e-9)}
 )
 def test_results_are_compared_by_relative_error(changes, complaint):
     assert first_difference(WANTED | changes, WANTED, lambda name: 1e-3) == complaint
+
+
+def scripted_worker(seconds, result):
+    """Its one runner takes `seconds` to compute `result`, or crashes if that is None."""
+
+    def call(function, *_):
+        if result is None:
+            raise WorkerError("crashed")
+        results = {"only": {"y": np.full(2, result)}}
+        return {"turns.enter": results, "turns.take_turn": [seconds], "symbolic.flops": 1}[function]
+
+    return contextlib.nullcontext(SimpleNamespace(call=call))
+
+
+@pytest.mark.parametrize(
+    ("results", "cells", "passes"),
+    [
+        ((1, 1, 1), ["1.00 s", "3.00 s", "2.00 s", "2.00x"], True),
+        ((1, 1, 9), ["1.00 s", "3.00 s", "differs", "3.00x"], True),
+        ((9, 1, 1), ["FAILED", "3.00 s", "2.00 s", "-"], False),
+        ((9, 1, 9), ["FAILED", "3.00 s", "differs", "-"], False),
+        ((1, None, 1), ["1.00 s", "FAILED", "2.00 s", "2.00x"], False),
+    ],
+)
+def test_a_race_fails_for_our_wrong_results_and_not_for_a_peers(
+    monkeypatch, capsys, results, cells, passes
+):
+    packages = "symbind", "torch", "mxnet"
+    workers = dict(zip(packages, map(scripted_worker, (1, 3, 2), results), strict=True))
+    monkeypatch.setattr(contenders, "Worker", workers.get)
+    monkeypatch.setattr(machine, "fma_peak", lambda: 1)
+    race = Race({"row": "Net"}, dict.fromkeys(packages, ""), str, lambda name: 1e-3, 1.4, 1.0)
+    assert race.run([contenders.Contender(name, name, "1") for name in packages], 1) == passes
+    (row,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("| Net"))
+    assert [cell.strip() for cell in row.split("|")[2:6]] == cells
 
 
 def test_a_worker_carries_arrays_and_outlives_a_failed_request():
