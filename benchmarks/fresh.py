@@ -1,30 +1,11 @@
-"""Measurements that need a new process."""
+"""What a new process measures of itself. Whatever this file imports would skew it."""
 
-import contextlib
 import re
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from benchmarks.worker import Worker, find
-
-CACHES = ("empty", "warm")
-
-
-def in_new_process(python: str, function: str, *arguments: object, **environment: str) -> Any:
-    # An installed package has its bytecode, so a checkout may keep its own.
-    with Worker(python, {"PYTHONDONTWRITEBYTECODE": "", **environment}) as worker:
-        return worker.call(function, *arguments)
-
-
-@contextlib.contextmanager
-def empty_cache() -> Iterator[dict[str, str]]:
-    """The environment in which symbind has a kernel cache of its own, until the block ends."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield {"SYMBIND_CACHE_DIR": folder}
+from benchmarks.worker import find
 
 
 def first_step_seconds(factory: str, problem: object) -> float:

@@ -3,17 +3,25 @@
 The exit status is 1 if symbind misses a target.
 """
 
-import statistics
 import sys
 from collections.abc import Sequence
+from functools import partial
 
-from benchmarks import contenders, fresh, inference_problems, symbolic, training, training_problems
+from benchmarks import (
+    contenders,
+    inference_problems,
+    restarts,
+    symbolic,
+    training,
+    training_problems,
+)
 from benchmarks.contenders import Contender
-from benchmarks.tables import ABSENT, Table, verdict
+from benchmarks.restarts import in_new_process
+from benchmarks.tables import Table, verdict
 from benchmarks.worker import Worker
 from symbind.compiler.schedule.memory import MemoryPlan
 
-TRAINING = "training"
+TRAINING, PYTORCH = "training", contenders.TITLES["torch"]
 MOST_OF_PYTORCH, MOST_OF_BOUND = 0.9, 1.1
 
 
@@ -21,36 +29,23 @@ def megabytes(nbytes: float) -> str:
     return f"{nbytes / 1e6:.{0 if nbytes >= 1e8 else 2}f} MB"
 
 
-def peak_bytes(contender: Contender, problem: object, **environment: str) -> int:
+def peak_bytes(problem: object, contender: Contender, **environment: str) -> int:
     """With the contender's most frugal runner."""
     request = contender.python, "fresh.peak_after_steps", training.FACTORIES[contender.package]
-    first, count = fresh.in_new_process(*request, problem, 0, **environment)
-    others = (fresh.in_new_process(*request, problem, i, **environment)[0] for i in range(1, count))
+    first, count = in_new_process(*request, problem, 0, **environment)
+    others = (in_new_process(*request, problem, i, **environment)[0] for i in range(1, count))
     return min([first, *others])
 
 
 def compare_peaks(entrants: Sequence[Contender], rounds: int, odd: bool) -> bool:
-    ours, *peers = entrants
     batch = 499 if odd else 512
     problem = training_problems.problem("resnet20", odd, batch=batch)
-    own = [f"{ours.title}, {cache} kernel cache" for cache in fresh.CACHES]
-    samples: dict[str, list[int]] = {name: [] for name in (*own, *(peer.title for peer in peers))}
-    for _ in range(rounds):
-        with fresh.empty_cache() as environment:
-            for name in own:
-                samples[name].append(peak_bytes(ours, problem, **environment))
-        for peer in peers:
-            samples[peer.title].append(peak_bytes(peer, problem))
-
-    peaks = {name: statistics.median(found) for name, found in samples.items()}
-    pytorch = peaks.get(contenders.TITLES["torch"])
+    peaks = restarts.medians(entrants, rounds, partial(peak_bytes, problem))
     title = training_problems.title("resnet20", odd, batch=batch)
-    table = Table([title, "Process's peak", "Of PyTorch's"], peaks)
-    for name, peak in peaks.items():
-        table.row(name, megabytes(peak), f"{peak / pytorch:.2f}x" if pytorch else ABSENT)
-    if not pytorch:
+    restarts.print_beside(PYTORCH, peaks, [title, "Process's peak"], megabytes)
+    if PYTORCH not in peaks:
         return True
-    is_met = all(peaks[name] <= MOST_OF_PYTORCH * pytorch for name in own)
+    is_met = max(peaks[restarts.EMPTY], peaks[restarts.WARM]) <= MOST_OF_PYTORCH * peaks[PYTORCH]
     return verdict(f"at most {MOST_OF_PYTORCH}x", is_met)
 
 

@@ -10,43 +10,31 @@ import time
 from collections.abc import Sequence
 
 import symbind as mx
-from benchmarks import contenders, fresh, training, training_problems
+from benchmarks import contenders, restarts, training, training_problems
 from benchmarks.contenders import Contender
-from benchmarks.tables import ABSENT, Table, duration, verdict
+from benchmarks.tables import Table, duration, verdict
 
-MOST_OF_JAX = {"empty": 4.0, "warm": 0.4}
+JAX = contenders.TITLES["jax"]
+MOST_OF_JAX = {restarts.EMPTY: 4.0, restarts.WARM: 0.4}
 BLOCKS = (25, 50, 100, 200)
 MOST_GROWTH = 1.5  # of the time for a block. If binding were quadratic, it would be 8.
 
 
 def compare_first_steps(entrants: Sequence[Contender], rounds: int, odd: bool) -> bool:
-    ours, *peers = entrants
     problem = training_problems.problem("resnet20", odd)
 
     def seconds(contender: Contender, **environment: str) -> float:
         request = "fresh.first_step_seconds", training.FACTORIES[contender.package], problem
-        return fresh.in_new_process(contender.python, *request, **environment)
+        return restarts.in_new_process(contender.python, *request, **environment)
 
-    own = {f"{ours.title}, {cache} kernel cache": MOST_OF_JAX[cache] for cache in fresh.CACHES}
-    samples: dict[str, list[float]] = {name: [] for name in (*own, *(peer.title for peer in peers))}
-    for _ in range(rounds):
-        with fresh.empty_cache() as environment:
-            for name in own:
-                samples[name].append(seconds(ours, **environment))
-        for peer in peers:
-            samples[peer.title].append(seconds(peer))
-
-    medians = {name: statistics.median(found) for name, found in samples.items()}
-    jax = medians.get(contenders.TITLES["jax"])
+    medians = restarts.medians(entrants, rounds, seconds)
     title = training_problems.title("resnet20", odd)
-    table = Table([title, "Import to first step", "Of JAX's"], medians)
-    for name, median in medians.items():
-        table.row(name, duration(median), f"{median / jax:.2f}x" if jax else ABSENT)
-    if not jax:
+    restarts.print_beside(JAX, medians, [title, "Import to first step"], duration)
+    if JAX not in medians:
         return True
-    target = "at most {empty}x with an empty cache, and {warm}x with a warm one"
-    is_met = all(medians[name] <= most * jax for name, most in own.items())
-    return verdict(target.format_map(MOST_OF_JAX), is_met)
+    target = "at most {}x with an empty cache, and {}x with a warm one"
+    is_met = all(medians[name] <= most * medians[JAX] for name, most in MOST_OF_JAX.items())
+    return verdict(target.format(*MOST_OF_JAX.values()), is_met)
 
 
 def bind_seconds(blocks: int, width: int) -> float:

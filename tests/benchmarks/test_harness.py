@@ -1,11 +1,13 @@
 import contextlib
+import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import symbind as mx
-from benchmarks import contenders, machine, symbolic, training_problems, turns
+from benchmarks import contenders, machine, restarts, symbolic, training_problems, turns
 from benchmarks.heat import first_difference
 from benchmarks.memory import most_live_bytes
 from benchmarks.race import Race
@@ -64,6 +66,19 @@ def test_a_race_fails_for_our_wrong_results_and_not_for_a_peers(
     assert race.run([contenders.Contender(name, name, "1") for name in packages], 1) == passes
     (row,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("| Net"))
     assert [cell.strip() for cell in row.split("|")[2:6]] == cells
+
+
+def test_each_round_starts_symbind_on_an_empty_cache_and_then_on_the_same_one():
+    def entries_found(contender, SYMBIND_CACHE_DIR=None):
+        if SYMBIND_CACHE_DIR is None:
+            return 7
+        count = len(os.listdir(SYMBIND_CACHE_DIR))
+        Path(SYMBIND_CACHE_DIR, "kernel").touch()
+        return count
+
+    entrants = [contenders.Contender(name, "python", "1") for name in ("symbind", "jax")]
+    found = restarts.medians(entrants, 3, entries_found)
+    assert found == {restarts.EMPTY: 0, restarts.WARM: 1, "JAX": 7}
 
 
 def test_a_worker_carries_arrays_and_outlives_a_failed_request():
