@@ -33,7 +33,7 @@ ONE, TWO, APART = "1 rank", "2 ranks", "2 ranks, apart"
 JOBS = {ONE: (1, "dist_sync"), TWO: (2, "dist_sync"), APART: (2, "local")}
 
 
-def train(kvstore, steps, trace):
+def train(kvstore: str, steps: int, trace: str) -> None:
     """One rank's part. Rank 0 prints the seconds of a step, and writes the trace of one more."""
     symbol, shape = resnet20(mx, BATCH)
     random = np.random.RandomState(hvd.rank())
@@ -43,7 +43,7 @@ def train(kvstore, steps, trace):
     module.init_params(arg_params=starting_weights(mx, symbol, shape))
     module.init_optimizer(kvstore, "sgd", {"learning_rate": 0.01, "momentum": 0.9})
 
-    def run(count):
+    def run(count: int) -> float:
         """The loop of `fit`, until the slowest rank is through."""
         started = time.perf_counter()
         for _ in range(count):
@@ -69,7 +69,7 @@ def train(kvstore, steps, trace):
         print(seconds)
 
 
-def launch(ranks, *arguments):
+def launch(ranks: int, *arguments: object) -> float:
     folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     mpiexec = shutil.which("mpiexec", path=folders) or sys.exit("No mpiexec: pip install mpich")
     program = f"from benchmarks.distributed import train; train(*{arguments!r})"
@@ -78,7 +78,7 @@ def launch(ranks, *arguments):
     return float(subprocess.check_output(command, cwd=ROOT, env=environment).split()[-1])
 
 
-def buckets_sent_early(trace):
+def buckets_sent_early(trace: Path) -> int:
     """Prints when each bucket travelled, and counts those that were done before backward was."""
     spans = [event for event in json.loads(trace.read_text())["traceEvents"] if "dur" in event]
     first_layer = [s for s in spans if s["cat"] == "layer" and "stem" in s["name"]]
@@ -91,7 +91,7 @@ def buckets_sent_early(trace):
     return sum(lead > 0 for lead in leads)
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=5, help="runs of each job")
     parser.add_argument("--steps", type=int, default=20, help="timed steps in each run")

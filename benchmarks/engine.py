@@ -14,25 +14,30 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from benchmarks.contenders import OURS, TITLES, Contender, installed
+from benchmarks.tables import Table, duration, print_beside, verdict
 from benchmarks.worker import Worker
 
 CHAIN_LAYERS, CHAIN_WIDTH = 500, 8
 BRANCH_LAYERS, BRANCH_WIDTH = 200, 64
 MOST_MICROSECONDS_A_NODE = 0.5
 LEAST_GAIN = 1.6
+QUICKEST = "quickest 5%"
 
 
-def layers(mx, x, count, width, prefix):
+def layers(mx: Any, x: Any, count: int, width: int, prefix: str) -> Any:
     for index in range(count):
         x = mx.sym.FullyConnected(x, num_hidden=width, name=f"{prefix}{index}")
     return x
 
 
-def bind(mx, symbol, data_shape, **options):
+def bind(mx: Any, symbol: Any, data_shape: tuple[int, ...], **options: object) -> Any:
     """With rotations for weights, so that values neither grow nor become denormal."""
     executor = symbol.simple_bind(mx.cpu(), grad_req="null", data=data_shape, **options)
     random = np.random.RandomState(0)
@@ -42,7 +47,7 @@ def bind(mx, symbol, data_shape, **options):
     return executor
 
 
-def check(executor, prefixes, count):
+def check(executor: Any, prefixes: Iterable[str], count: int) -> None:
     """Compare with the sum of the named chains of layers, in NumPy."""
     arrays = {name: array.asnumpy().astype(float) for name, array in executor.arg_dict.items()}
     expected = 0
@@ -54,7 +59,7 @@ def check(executor, prefixes, count):
     np.testing.assert_allclose(executor.forward()[0].asnumpy(), expected, atol=1e-3)
 
 
-def call_seconds(executors, rounds=15, calls=40):
+def call_seconds(executors: Sequence[Any], rounds: int = 15, calls: int = 40) -> list[list[float]]:
     """Of each whole `forward` and the wait for it, by executor. They take turns."""
     times = [[] for _ in executors]
     for _ in range(rounds):
@@ -66,7 +71,7 @@ def call_seconds(executors, rounds=15, calls=40):
     return times
 
 
-def chain_microseconds(package, **options):
+def chain_microseconds(package: str, **options: object) -> float:
     mx = importlib.import_module(package)
     symbol = layers(mx, mx.sym.var("data"), CHAIN_LAYERS, CHAIN_WIDTH, "fc")
     executor = bind(mx, symbol, (1, CHAIN_WIDTH), **options)
@@ -74,7 +79,7 @@ def chain_microseconds(package, **options):
     return statistics.median(call_seconds([executor])[0]) * 1e6 / CHAIN_LAYERS
 
 
-def is_any_kernel_split(mx, executor):
+def is_any_kernel_split(mx: Any, executor: Any) -> bool:
     """A split kernel shows in the trace once for each core that took part."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trace.json")
@@ -86,7 +91,7 @@ def is_any_kernel_split(mx, executor):
     return max(Counter(event["name"] for event in events if event["ph"] == "X").values()) > 1
 
 
-def branch_seconds(mx, kind):
+def branch_seconds(mx: Any, kind: type) -> list[list[float]]:
     """With one worker, and with two."""
     data = mx.sym.var("data")
     left, right = (layers(mx, data, BRANCH_LAYERS, BRANCH_WIDTH, side) for side in "lr")
@@ -99,35 +104,43 @@ def branch_seconds(mx, kind):
     return call_seconds(executors, rounds=120, calls=10)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--mxnet-python", help="a Python that has MXNet 1.9.1")
-    options = parser.parse_args()
-    mx = importlib.import_module("symbind")  # MXNet's Python imports this file too
+def compare_chains(mx: Any, entrants: Sequence[Contender]) -> bool:
+    costs = {name: chain_microseconds(OURS, engine=name) for name in mx.engine.ENGINE_NAMES}
+    dearest = max(costs.values())
+    for peer in entrants[1:]:
+        with Worker(peer.python) as worker:
+            costs[peer.title] = worker.call("engine.chain_microseconds", peer.package)
+    headings = [f"A chain of {CHAIN_LAYERS} layers", "A layer"]
+    print_beside(TITLES["mxnet"], costs, headings, lambda cost: f"{cost:.3f} µs")
+    target = f"at most {MOST_MICROSECONDS_A_NODE} µs a layer"
+    return verdict(target, dearest <= MOST_MICROSECONDS_A_NODE)
 
-    met, peer = [], None
-    print(f"A chain of {CHAIN_LAYERS} layers, in µs a node (at most {MOST_MICROSECONDS_A_NODE})")
-    if options.mxnet_python:
-        with Worker(options.mxnet_python) as worker:
-            peer = worker.call("engine.chain_microseconds", "mxnet")
-        print(f"  {'MXNet':26}{peer:8.3f}")
-    for name in mx.engine.ENGINE_NAMES:
-        cost = chain_microseconds("symbind", engine=name)
-        met.append(cost <= MOST_MICROSECONDS_A_NODE)
-        print(f"  {name:26}{cost:8.3f}" + (f"{cost / peer:8.2f} of MXNet's" if peer else ""))
 
-    # A branch stays on its core, so a call is as slow as the more disturbed of the two cores. The
-    # quickest calls are those that nothing else on the machine has disturbed.
-    print(
-        f"Two branches: ms with one worker and two, and the gain (quickest: at least {LEAST_GAIN})"
-    )
+def compare_branches(mx: Any) -> bool:
+    """A branch stays on its core, so a call is as slow as the more disturbed of the two cores.
+
+    The quickest calls are those that nothing else on the machine has disturbed.
+    """
+    percentiles = {}
     for kind in (mx.engine.ThreadedEngine, mx.engine.ThreadedEnginePerDevice):
         times = branch_seconds(mx, kind)
-        for label, percent in (("median", 50), ("quickest 5%", 5)):
-            one, two = np.percentile(times, percent, axis=1)
-            print(f"  {kind.__name__:26}{label:12}{one * 1e3:8.3f}{two * 1e3:8.3f}{one / two:8.2f}")
-        met.append(one / two >= LEAST_GAIN)
-    return 0 if all(met) else 1
+        for label, percent in (("median", 50), (QUICKEST, 5)):
+            percentiles[f"{kind.__name__}, {label}"] = np.percentile(times, percent, axis=1)
+    table = Table(["Two branches", "One worker", "Two", "Gain"], percentiles)
+    for name, (one, two) in percentiles.items():
+        table.row(name, duration(one), duration(two), f"{one / two:.2f}x")
+    gains = [one / two for name, (one, two) in percentiles.items() if name.endswith(QUICKEST)]
+    return verdict(f"a gain of {LEAST_GAIN}x in the {QUICKEST}", min(gains) >= LEAST_GAIN)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--mxnet-python", default=sys.executable, help="a Python with MXNet 1.9.1")
+    parser.set_defaults(peers=["mxnet"])
+    entrants = installed(parser.parse_args())
+    mx = importlib.import_module(OURS)  # MXNet's Python imports this file too
+    verdicts = [compare_chains(mx, entrants), compare_branches(mx)]
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":

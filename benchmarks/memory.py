@@ -17,7 +17,7 @@ from benchmarks import (
 )
 from benchmarks.contenders import Contender
 from benchmarks.restarts import in_new_process
-from benchmarks.tables import Table, verdict
+from benchmarks.tables import Table, print_beside, verdict
 from benchmarks.worker import Worker
 from symbind.compiler.schedule.memory import MemoryPlan
 
@@ -42,7 +42,7 @@ def compare_peaks(entrants: Sequence[Contender], rounds: int, odd: bool) -> bool
     problem = training_problems.problem("resnet20", odd, batch=batch)
     peaks = restarts.medians(entrants, rounds, partial(peak_bytes, problem))
     title = training_problems.title("resnet20", odd, batch=batch)
-    restarts.print_beside(PYTORCH, peaks, [title, "Process's peak"], megabytes)
+    print_beside(PYTORCH, peaks, [title, "Process's peak"], megabytes)
     if PYTORCH not in peaks:
         return True
     is_met = max(peaks[restarts.EMPTY], peaks[restarts.WARM]) <= MOST_OF_PYTORCH * peaks[PYTORCH]

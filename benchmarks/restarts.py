@@ -3,11 +3,10 @@
 import statistics
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from benchmarks.contenders import OURS, TITLES, Contender
-from benchmarks.tables import ABSENT, Table
 from benchmarks.worker import Worker
 
 EMPTY, WARM = (f"{TITLES[OURS]}, {cache} kernel cache" for cache in ("empty", "warm"))
@@ -32,12 +31,3 @@ def medians(
         for peer in peers:
             samples[peer.title].append(measure(peer))
     return {name: statistics.median(found) for name, found in samples.items()}
-
-
-def print_beside(
-    peer: str, figures: Mapping[str, float], headings: Sequence[str], text: Callable[[float], str]
-) -> None:
-    """A table of the figures, each also as a multiple of the peer's."""
-    table, unit = Table([*headings, f"Of {peer}'s"], figures), figures.get(peer)
-    for name, figure in figures.items():
-        table.row(name, text(figure), f"{figure / unit:.2f}x" if unit else ABSENT)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import symbind as mx
 from benchmarks import contenders, restarts, training, training_problems
 from benchmarks.contenders import Contender
-from benchmarks.tables import Table, duration, verdict
+from benchmarks.tables import Table, duration, print_beside, verdict
 
 JAX = contenders.TITLES["jax"]
 MOST_OF_JAX = {restarts.EMPTY: 4.0, restarts.WARM: 0.4}
@@ -29,7 +29,7 @@ def compare_first_steps(entrants: Sequence[Contender], rounds: int, odd: bool) -
 
     medians = restarts.medians(entrants, rounds, seconds)
     title = training_problems.title("resnet20", odd)
-    restarts.print_beside(JAX, medians, [title, "Import to first step"], duration)
+    print_beside(JAX, medians, [title, "Import to first step"], duration)
     if JAX not in medians:
         return True
     target = "at most {}x with an empty cache, and {}x with a warm one"

@@ -1,6 +1,6 @@
 """Markdown tables that are printed a row at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 ABSENT = "-"
 
@@ -18,6 +18,15 @@ class Table:
     def row(self, name: str, *cells: str) -> None:
         padded = [name.ljust(self._widths[0]), *map(str.rjust, cells, self._widths[1:])]
         print(f"| {' | '.join(padded)} |", flush=True)
+
+
+def print_beside(
+    peer: str, figures: Mapping[str, float], headings: Sequence[str], text: Callable[[float], str]
+) -> None:
+    """A table of the figures, each also as a multiple of the peer's."""
+    table, unit = Table([*headings, f"Of {peer}'s"], figures), figures.get(peer)
+    for name, figure in figures.items():
+        table.row(name, text(figure), f"{figure / unit:.2f}x" if unit else ABSENT)
 
 
 def duration(seconds: float) -> str:

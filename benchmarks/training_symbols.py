@@ -4,21 +4,27 @@ Each returns a symbol that ends in SoftmaxOutput, and the shape of its input `da
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
+
+Network = tuple[Any, tuple[int, ...]]
 
 
-def _head(mx, x, classes):
+def _head(mx: Any, x: Any, classes: int) -> Any:
     scores = mx.sym.FullyConnected(x, num_hidden=classes, name="head")
     return mx.sym.SoftmaxOutput(scores, name="softmax")
 
 
-def mlp(mx, batch=128, widths=(784, 512, 256, 10)):
+def mlp(mx: Any, batch: int = 128, widths: Sequence[int] = (784, 512, 256, 10)) -> Network:
     x = mx.sym.var("data")
     for index, width in enumerate(widths[1:-1]):
         x = mx.sym.relu(mx.sym.FullyConnected(x, num_hidden=width, name=f"fc{index}"))
     return _head(mx, x, widths[-1]), (batch, widths[0])
 
 
-def lenet(mx, batch=64, widths=(20, 50, 500), size=28):
+def lenet(
+    mx: Any, batch: int = 64, widths: Sequence[int] = (20, 50, 500), size: int = 28
+) -> Network:
     x = mx.sym.var("data")
     for index, width in enumerate(widths[:2]):
         x = mx.sym.Convolution(x, kernel=(5, 5), num_filter=width, name=f"conv{index}")
@@ -27,8 +33,8 @@ def lenet(mx, batch=64, widths=(20, 50, 500), size=28):
     return _head(mx, x, 10), (batch, 1, size, size)
 
 
-def resnet20(mx, batch=32, width=16, size=32):
-    def normalised(x, channels, kernel, stride, name):
+def resnet20(mx: Any, batch: int = 32, width: int = 16, size: int = 32) -> Network:
+    def normalised(x: Any, channels: int, kernel: int, stride: int, name: str) -> Any:
         window = {"kernel": (kernel,) * 2, "stride": (stride,) * 2, "pad": (kernel // 2,) * 2}
         x = mx.sym.Convolution(x, num_filter=channels, no_bias=True, name=name, **window)
         return mx.sym.BatchNorm(x, fix_gamma=False, eps=1e-5, name=f"{name}_bn")
@@ -44,7 +50,7 @@ def resnet20(mx, batch=32, width=16, size=32):
     return _head(mx, x, 10), (batch, 3, size, size)
 
 
-def lstm(mx, batch=32, width=256, steps=35):
+def lstm(mx: Any, batch: int = 32, width: int = 256, steps: int = 35) -> Network:
     zeros = mx.sym.zeros((2, batch, width))
     parameters = mx.sym.var("lstm_parameters")
     x = mx.sym.RNN(
@@ -53,11 +59,13 @@ def lstm(mx, batch=32, width=256, steps=35):
     return _head(mx, x.reshape((-1, width)), 10), (steps, batch, width)
 
 
-def transformer(mx, batch=8, width=256, tokens=128, heads=4):
-    def dense(x, outputs, name):
+def transformer(
+    mx: Any, batch: int = 8, width: int = 256, tokens: int = 128, heads: int = 4
+) -> Network:
+    def dense(x: Any, outputs: int, name: str) -> Any:
         return mx.sym.FullyConnected(x, num_hidden=outputs, flatten=False, name=name)
 
-    def by_head(x):
+    def by_head(x: Any) -> Any:
         return x.reshape((0, 0, heads, -1)).transpose((0, 2, 1, 3)).reshape((-3, 0, 0))
 
     x = mx.sym.var("data")
