@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from symbind.metric.base import score_texts
 from symbind.model import BatchEndParam, save_checkpoint
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
@@ -54,8 +55,8 @@ def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEn
     def log(param: BatchEndParam) -> None:
         if param.eval_metric is None or param.nbatch % period:
             return
-        for name, value in param.eval_metric.get_name_value():
-            logging.info("Iter[%d] Batch[%d] Train-%s=%f", param.epoch, param.nbatch, name, value)
+        for score in score_texts(param.eval_metric.get_name_value()):
+            logging.info("Iter[%d] Batch[%d] Train-%s", param.epoch, param.nbatch, score)
         if auto_reset:
             param.eval_metric.reset_local()
 
@@ -89,7 +90,7 @@ class Speedometer:
         if param.eval_metric is None:
             logging.info("Iter[%d] Batch [%d]\t%s", param.epoch, param.nbatch, rate)
             return
-        scores = "".join(f"\t{n}={value:f}" for n, value in param.eval_metric.get_name_value())
+        scores = "".join(f"\t{score}" for score in score_texts(param.eval_metric.get_name_value()))
         first = param.nbatch - self.frequent if self.auto_reset else 0
         logging.info(
             "Epoch[%d] Batch [%d-%d]\t%s%s", param.epoch, first, param.nbatch, rate, scores
@@ -114,5 +115,5 @@ class LogValidationMetricsCallback:
     """An `eval_end_callback` that logs the validation metric."""
 
     def __call__(self, param: BatchEndParam) -> None:
-        for name, value in param.eval_metric.get_name_value() if param.eval_metric else ():
-            logging.info("Epoch[%d] Validation-%s=%f", param.epoch, name, value)
+        for score in score_texts(param.eval_metric.get_name_value() if param.eval_metric else ()):
+            logging.info("Epoch[%d] Validation-%s", param.epoch, score)

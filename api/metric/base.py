@@ -18,20 +18,20 @@ def check_label_shapes(
 ) -> tuple[Any, Any]:
     """Insist on equal lengths, or equal shapes. With `wrap`, lone arrays come back in lists."""
     if wrap and not shape:
-        labels, preds = _listed(labels), _listed(preds)
+        labels, preds = in_list(labels), in_list(preds)
     ours, theirs = (labels.shape, preds.shape) if shape else (len(labels), len(preds))
     if ours != theirs:
         raise MXNetError(f"The labels ({ours}) do not match the predictions ({theirs}) in size")
-    return (_listed(labels), _listed(preds)) if wrap else (labels, preds)
+    return (in_list(labels), in_list(preds)) if wrap else (labels, preds)
 
 
-def _listed(arrays: Any) -> Sequence[Any]:
+def in_list(arrays: Any) -> Sequence[Any]:
     return [arrays] if hasattr(arrays, "shape") else arrays
 
 
 def pairs(labels: Any, preds: Any) -> Iterator[tuple[Array, Array]]:
     """Each label with its prediction, in NumPy."""
-    labels, preds = _listed(labels), _listed(preds)
+    labels, preds = in_list(labels), in_list(preds)
     if len(labels) != len(preds):
         raise MXNetError(
             f"The metric got {len(labels)} labels for {len(preds)} outputs. "
@@ -47,8 +47,21 @@ def _chosen(arrays: Mapping[str, Any], names: Names) -> dict[str, Any]:
 
 
 def _name_value_pairs(name: Any, value: Any) -> list[tuple[str, Any]]:
-    names, values = (x if isinstance(x, list) else [x] for x in (name, value))
-    return list(zip(names, values, strict=False))
+    """A metric's `get` gives one name and score, or a sequence of each."""
+    has_many = isinstance(name, list | tuple)
+    values = value if isinstance(value, list) or (has_many and np.iterable(value)) else [value]
+    return list(zip(name if has_many else [name], values, strict=False))
+
+
+def score_texts(scores: Iterable[tuple[str, Any]]) -> list[str]:
+    """Each as `name=value`, for a log. Users' metrics often hold an array of one element."""
+    texts = []
+    for name, value in scores:
+        try:
+            texts.append(f"{name}={np.asarray(value).item():f}")
+        except (TypeError, ValueError):
+            texts.append(f"{name}={value}")
+    return texts
 
 
 class EvalMetric:
@@ -219,7 +232,8 @@ class CustomMetric(EvalMetric):
 
     def update(self, labels: Any, preds: Any) -> None:
         if self._allow_extra_outputs:
-            preds = _listed(preds)[: len(_listed(labels))]
+            labels, preds = in_list(labels), in_list(preds)
+            labels, preds = labels[: len(preds)], preds[: len(labels)]
         for label, pred in pairs(labels, preds):
             result = self._feval(label, pred)
             self._add(*(result if isinstance(result, tuple) else (result, 1)))

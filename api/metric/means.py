@@ -7,7 +7,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph.types import Array
-from symbind.metric.base import EvalMetric, Names, alias, pairs, register
+from symbind.metric.base import EvalMetric, Names, alias, in_list, pairs, register
 
 
 class _Mean(EvalMetric):
@@ -214,7 +214,7 @@ class Loss(EvalMetric):
         super().__init__(name, output_names, label_names, has_global_stats=True)
 
     def update(self, labels: Any, preds: Any) -> None:
-        for pred in map(np.asarray, [preds] if hasattr(preds, "shape") else preds):
+        for pred in map(np.asarray, in_list(preds)):
             self._add(float(pred.sum(dtype=np.float64)), pred.size)
 
 

@@ -13,6 +13,7 @@ from symbind.base import MXNetError
 from symbind.initializer import Uniform
 from symbind.io import DataBatch, DataDesc
 from symbind.metric import EvalMetric
+from symbind.metric.base import score_texts
 from symbind.module.checkpoints import Weights, read_params, tagged
 from symbind.module.resuming import DataOrder
 from symbind.ndarray import NDArray
@@ -152,8 +153,8 @@ class BaseModule:
         """Give all workers the mean of their auxiliary states."""
 
     def _log_scores(self, epoch: int, kind: str, scores: Sequence[tuple[str, Any]]) -> None:
-        for name, value in scores:
-            self.logger.info("Epoch[%d] %s-%s=%f", epoch, kind, name, value)
+        for score in score_texts(scores):
+            self.logger.info("Epoch[%d] %s-%s", epoch, kind, score)
 
     def score(
         self,

@@ -40,6 +40,22 @@ def test_functions_and_subclasses_are_metrics():
     assert metric.get_global_name_value() == [("custom(<lambda>)", 0.25), ("samples", 3)]
 
 
+@pytest.mark.parametrize("sequence", [list, tuple, np.array])
+def test_a_part_of_a_composite_may_give_several_scores(sequence):
+    class Two(mx.metric.EvalMetric):
+        def get(self):
+            return ("class", "box"), sequence([1, 2])
+
+    assert mx.metric.create([Two("two")]).get_name_value() == [("class", 1), ("box", 2)]
+
+
+@pytest.mark.parametrize(("labels", "preds"), [(1, 2), (2, 1)])
+def test_a_function_may_pass_over_extra_arrays(labels, preds):
+    metric = mx.metric.np(lambda label, pred: label.sum(), allow_extra_outputs=True)
+    metric.update([LABELS] * labels, [SCORES] * preds)
+    assert (metric.sum_metric, metric.num_inst) == (1, 1)
+
+
 def test_pearson_over_all_batches():
     x, y = np.random.default_rng(0).normal(3, 1, (2, 3, 10))
     metric = mx.metric.PearsonCorrelation(average="micro")

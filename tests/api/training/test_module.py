@@ -217,6 +217,27 @@ def test_fit_logs_and_calls_back_as_mxnet_does(caplog):
     assert [line[: len(start)] for line, start in lines] == starts
 
 
+@pytest.mark.parametrize(
+    ("total", "text"),
+    [(np.ones(1), "1.000000"), (mx.nd.ones(1), "1.000000"), (np.ones(2), "[1. 1.]")],
+)
+def test_a_score_that_is_an_array_is_logged(total, text, caplog):
+    class Summed(mx.metric.EvalMetric):
+        def update(self, labels, preds):
+            self.sum_metric += total
+            self.num_inst += 1
+
+    with caplog.at_level(logging.INFO):
+        fit_on(
+            mlp_data(mx),
+            eval_data=mlp_data(mx),
+            eval_metric=Summed("loss"),
+            batch_end_callback=[mx.callback.log_train_metric(3), mx.callback.Speedometer(8, 2)],
+            eval_end_callback=mx.callback.LogValidationMetricsCallback(),
+        )
+    assert sum(line.endswith(f"loss={text}") for line in caplog.messages) == 5
+
+
 def test_a_monitor_reports_every_other_batch_at_any_size():
     module, monitor = ready(), mx.mon.Monitor(2, lambda x: x.max(), "fc1", sort=True)
     module.install_monitor(monitor)
