@@ -40,8 +40,13 @@ class BatchEndParam(NamedTuple):
     locals: dict[str, Any] | None = None
 
 
+def _as_list(callbacks: Any) -> Sequence[Any]:
+    """Scripts that write their own `fit` import this by MXNet's name."""
+    return callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+
+
 def _call(callbacks: Any, *args: Any) -> None:
-    for callback in callbacks if isinstance(callbacks, list | tuple) else [callbacks]:
+    for callback in _as_list(callbacks):
         if callback is not None:
             callback(*args)
 
@@ -50,7 +55,8 @@ class BaseModule:
     """What modules have in common.
 
     A module is bound to input shapes, then given weights, then for training an optimizer. A
-    subclass defines those three steps and the work on one batch, and inherits the loops.
+    subclass defines those three steps and the work on one batch, and inherits the loops. They
+    pass options by keyword, since overrides written for MXNet often take `**kwargs`.
     """
 
     def __init__(self, logger: Any = logging) -> None:
@@ -99,14 +105,26 @@ class BaseModule:
         if num_epoch is None:
             raise MXNetError("fit needs num_epoch, the epoch at which to stop")
         if force_rebind or not self.binded:
-            labels = getattr(train_data, "provide_label", None)
-            self.bind(train_data.provide_data, labels, for_training=True, force_rebind=force_rebind)
+            self.bind(
+                data_shapes=train_data.provide_data,
+                label_shapes=getattr(train_data, "provide_label", None),
+                for_training=True,
+                force_rebind=force_rebind,
+            )
         if monitor is not None:
             self.install_monitor(monitor)
         if force_init or not self.params_initialized or arg_params is not None:
-            self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
+            self.init_params(
+                initializer=initializer,
+                arg_params=arg_params,
+                aux_params=aux_params,
+                allow_missing=allow_missing,
+                force_init=force_init,
+            )
         if not self.optimizer_initialized:
-            self.init_optimizer(kvstore, optimizer, optimizer_params)
+            self.init_optimizer(
+                kvstore=kvstore, optimizer=optimizer, optimizer_params=optimizer_params
+            )
         eval_metric = metric.create(eval_metric) if eval_metric else metric.CompositeEvalMetric()
         validation_metric = eval_metric if validation_metric is None else validation_metric
         self._data_order.resume(begin_epoch, train_data, eval_data)
@@ -133,8 +151,13 @@ class BaseModule:
             self._data_order.note(epoch + 1, train_data, is_reset=False)
             _call(epoch_end_callback, epoch, self.symbol, arg_params, aux_params)
             if eval_data is not None:
-                callbacks = eval_batch_end_callback, eval_end_callback
-                scores = self.score(eval_data, validation_metric, None, *callbacks, epoch=epoch)
+                scores = self.score(
+                    eval_data,
+                    validation_metric,
+                    batch_end_callback=eval_batch_end_callback,
+                    score_end_callback=eval_end_callback,
+                    epoch=epoch,
+                )
                 self._log_scores(epoch, "Validation", scores)
             train_data.reset()
             self._data_order.note(epoch + 1, train_data, is_reset=True)
@@ -233,7 +256,14 @@ class BaseModule:
         allow_extra: bool = False,
     ) -> None:
         """Copy values into the weights and auxiliary states."""
-        self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
+        self.init_params(
+            initializer=None,
+            arg_params=arg_params,
+            aux_params=aux_params,
+            allow_missing=allow_missing,
+            force_init=force_init,
+            allow_extra=allow_extra,
+        )
 
     def save_params(self, fname: str) -> None:
         """Write the weights and auxiliary states to a `.params` file."""
