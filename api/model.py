@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -13,7 +14,7 @@ from symbind.context import Context
 from symbind.io import NDArrayIter, ResizeIter
 from symbind.io.batches import described
 from symbind.module import Module
-from symbind.module.base_module import DEFAULT_INITIALIZER, BatchEndParam
+from symbind.module.base_module import DEFAULT_INITIALIZER, BatchEndParam, _as_list
 from symbind.module.checkpoints import load_checkpoint, load_params, save_checkpoint
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
@@ -62,10 +63,11 @@ class FeedForward:
         return cls(symbol, ctx, arg_params=args, aux_params=auxs, begin_epoch=epoch, **kwargs)
 
     @classmethod
-    def create(cls, symbol: Symbol, X: Any, y: Any = None, ctx: Any = None, **kwargs: Any) -> Self:
-        """A trained model. The keywords are those of the constructor and of `fit`."""
-        for_fit = {key: kwargs.pop(key) for key in _FIT_KEYWORDS if key in kwargs}
-        model = cls(symbol, ctx, **kwargs)
+    def create(cls, symbol: Symbol, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> Self:
+        """A trained model. Further arguments go to the constructor, or by keyword to `fit`."""
+        keywords = inspect.signature(cls.fit).parameters
+        for_fit = {key: kwargs.pop(key) for key in keywords if key in kwargs}
+        model = cls(symbol, *args, **kwargs)
         model.fit(X, y, **for_fit)
         return model
 
@@ -128,12 +130,17 @@ class FeedForward:
             eval_data = self._iterator(*eval_data)
         names = _names(data.provide_data), _names(data.provide_label)
         module = Module(self.symbol, *names, logger or logging, self.ctx, work_load_list)
+
+        def keep_weights(epoch: int, symbol: Symbol, args: Any, auxs: Any) -> None:
+            """So that a later callback can call `save` or `predict`."""
+            self.arg_params, self.aux_params = args, auxs
+
         data.reset()
         module.fit(
             data,
             eval_data,
             eval_metric,
-            epoch_end_callback,
+            [keep_weights, *_as_list(epoch_end_callback)],
             batch_end_callback,
             kvstore,
             self.optimizer,
@@ -177,9 +184,6 @@ class FeedForward:
             module.bind(data.provide_data, for_training=False)
             self._predictor = key, module
         return self._predictor[1]
-
-
-_FIT_KEYWORDS = tuple(FeedForward.fit.__annotations__)
 
 
 def _names(inputs: Any) -> list[str]:

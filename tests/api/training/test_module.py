@@ -238,6 +238,26 @@ def test_a_score_that_is_an_array_is_logged(total, text, caplog):
     assert sum(line.endswith(f"loss={text}") for line in caplog.messages) == 5
 
 
+def test_fit_passes_options_to_a_subclass_by_keyword():
+    class Wrapped(mx.mod.Module):
+        def bind(self, **options):
+            super().bind(**options)
+
+        def init_params(self, **options):
+            super().init_params(**options | {"initializer": by_name(mx)})
+
+        def init_optimizer(self, **options):
+            super().init_optimizer(**options)
+
+        def score(self, data, metric, **options):
+            return super().score(data, metric, **options)
+
+    wrapped, plain = Wrapped(mlp(mx)), ready()
+    for module in (wrapped, plain):
+        module.fit(mlp_data(mx), mlp_data(mx), num_epoch=1)
+    np.testing.assert_equal(weights(wrapped), weights(plain))
+
+
 def test_a_monitor_reports_every_other_batch_at_any_size():
     module, monitor = ready(), mx.mon.Monitor(2, lambda x: x.max(), "fc1", sort=True)
     module.install_monitor(monitor)
@@ -287,6 +307,14 @@ def test_feed_forward_trains_predicts_and_scores(tmp_path):
     accuracy = (predicted.argmax(1) == y).mean()
     loaded = pickle.loads(pickle.dumps(loaded))
     assert loaded.score(mx.io.NDArrayIter(x, y, 8)) == accuracy > 0.9
+
+
+def test_feed_forward_has_each_epochs_weights_for_a_callback_to_save(tmp_path):
+    model = mx.model.FeedForward.create(mlp(mx), mlp_data(mx), None, mx.cpu(), 1)
+    callbacks = [lambda *_: model.save(tmp_path / "own"), mx.callback.do_checkpoint(tmp_path / "a")]
+    model.fit(mlp_data(mx), epoch_end_callback=callbacks)
+    own, given = (tmp_path / f"{prefix}-0001.params" for prefix in ("own", "a"))
+    assert own.read_bytes() == given.read_bytes()
 
 
 def fit_on(data, **options):
