@@ -21,6 +21,9 @@ class _Momentum(CompiledOptimizer):
     def create_state(self, index: Index, weight: NDArray) -> Any:
         return self._zeros_like(weight) if self.momentum else None
 
+    def _takes_states(self, count: int) -> bool:
+        return count <= 1
+
     def _rates(self, index: Index) -> dict[str, float]:
         return super()._rates(index) | {"momentum": self.momentum}
 
@@ -248,8 +251,6 @@ class RMSProp(CompiledOptimizer):
     `centered` takes Graves's form, with momentum `gamma2`.
     """
 
-    _state_count = 1
-
     def __init__(
         self,
         learning_rate: float = 0.001,
@@ -266,6 +267,9 @@ class RMSProp(CompiledOptimizer):
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         return tuple(self._zeros_like(weight) for _ in range(3 if self.centered else 1))
+
+    def _takes_states(self, count: int) -> bool:
+        return count == (3 if self.centered else 1)
 
     def _rule(self) -> Rule:
         centered = partial(updates.rmspropalex_update, gamma2=self.gamma2)

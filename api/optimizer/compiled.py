@@ -25,6 +25,9 @@ class Slot(NamedTuple):
     master: NDArray
     states: tuple[NDArray, ...]
 
+    def arrays(self) -> tuple[NDArray, ...]:
+        return self.weight, self.master, *self.states
+
 
 class CompiledOptimizer(Optimizer):
     """A subclass gives its `_rule`, the `_rates` that the rule takes, and its `_state_count`."""
@@ -93,9 +96,12 @@ class CompiledOptimizer(Optimizer):
             step = self._steps[key] = _Step(rule, slots, grads, list(rates[0]), copies_grads)
         step.push(grads, [tuple(row.values()) for row in rates])
 
+    def _takes_states(self, count: int) -> bool:
+        return count == self._state_count
+
     def _check(self, index: Index, slot: Slot, grad: NDArray) -> None:
         shapes = [getattr(x, "shape", None) for x in (grad, slot.master, *slot.states)]
-        if set(shapes) != {slot.weight.shape} or len(slot.states) < self._state_count:
+        if set(shapes) != {slot.weight.shape} or not self._takes_states(len(slot.states)):
             raise MXNetError(
                 f"{type(self).__name__} cannot update {self.idx2name.get(index, index)!r} of shape "
                 f"{slot.weight.shape} with a gradient {shapes[0]} and states {shapes[2:]}"
@@ -110,8 +116,7 @@ def _as_tuple(state: Any) -> tuple[NDArray, ...]:
 
 
 def _identity(rule: Rule, slots: Sequence[Slot]) -> list[object]:
-    arrays = (x for slot in slots for x in (slot.weight, slot.master, *slot.states))
-    return [rule.func, rule.keywords, *(x.handle for x in arrays)]
+    return [rule.func, rule.keywords, *(x.handle for slot in slots for x in slot.arrays())]
 
 
 class _Step:
@@ -132,7 +137,7 @@ class _Step:
         shape, ctx = (len(slots), len(rate_names)), slots[0].weight.context
         self._table = ndarray.zeros(shape, ctx, FLOAT64 if is_wide else FLOAT32)
         self._rates: object = None
-        owned = (x for slot in slots for x in (slot.weight, slot.master, *slot.states))
+        owned = (x for slot in slots for x in slot.arrays())
         arrays = {x.handle: x for x in (*owned, *self.grads, self._table)}
 
         def step(tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:

@@ -67,6 +67,23 @@ def test_adamax_leaves_a_weight_with_no_gradient_alone():
     assert weight.asscalar() == 1
 
 
+@pytest.mark.parametrize("saved_with", [False, True])
+@pytest.mark.parametrize(
+    ("name", "option", "others"),
+    [("rmsprop", "centered", {}), ("sgd", "multi_precision", {"momentum": 0.9})],
+)
+def test_states_from_other_settings_are_refused(name, option, others, saved_with):
+    first, second = (
+        mx.optimizer.get_updater(mx.optimizer.create(name, **{option: value}, **others))
+        for value in (saved_with, not saved_with)
+    )
+    weight = mx.nd.ones(2, dtype="float16")
+    first(0, weight * 1, weight)
+    second.set_states(first.get_states())
+    with pytest.raises(mx.MXNetError, match="cannot update 0"):
+        second(0, weight * 1, weight)
+
+
 def test_a_store_sums_the_same_arrays_again_and_again():
     store, out = mx.kv.create("device"), mx.nd.zeros(2)
     parts = [mx.nd.zeros(2, mx.cpu(i)) for i in range(3)]
