@@ -12,8 +12,10 @@ from symbind.base import did_you_mean
 from symbind.compiler import Target
 from symbind.compiler.build import output_array, variable_array
 from symbind.compiler.inference import infer, infer_dtypes
+from symbind.formats.params import variable_name
 from symbind.graph import DType, Port, Shape, layers_of
 from symbind.graph.types import Array
+from symbind.module.checkpoints import epoch_file
 from symbind.ndarray import load as load_arrays
 from symbind.runtime.arguments import listed
 from symbind.runtime.buffer import Buffer, assign_all
@@ -68,7 +70,7 @@ class Predictor:
 
         variables = {x.name: Port(x) for x in layers_of(symbol.ports) if x.is_variable}
         stored = {**(arg_params or {}), **(aux_params or {})}
-        named = {key.removeprefix("arg:").removeprefix("aux:"): x for key, x in stored.items()}
+        named = {variable_name(key): x for key, x in stored.items()}
         given = {name: as_source(named[name]) for name in variables if name in named}
         fixed = {name: x.values.dtype for name, x in given.items() if isinstance(x, Buffer)}
         inferred = infer_dtypes(symbol.ports, fixed, complete=True)
@@ -89,7 +91,7 @@ class Predictor:
     def load(cls, prefix: str | os.PathLike[str], epoch: int = 0, **options: Any) -> Predictor:
         """The checkpoint in `prefix-symbol.json` and, for epoch 0, `prefix-0000.params`."""
         symbol = load_symbol(f"{os.fspath(prefix)}-symbol.json")
-        params = load_arrays(path := f"{os.fspath(prefix)}-{epoch:04d}.params")
+        params = load_arrays(path := epoch_file(prefix, epoch, "params"))
         if params and not isinstance(params, dict):
             raise BadValue(f"The arrays in {path} have no names")
         return cls(symbol, params, **options)

@@ -41,6 +41,11 @@ def write(destination: files.Destination, arrays: Arrays) -> None:
     files.write(destination, encode(arrays))
 
 
+def variable_name(key: str) -> str:
+    """A checkpoint tags each name with its kind."""
+    return key.removeprefix("arg:").removeprefix("aux:")
+
+
 def encode(arrays: Arrays) -> list[bytes | memoryview]:
     """The pieces of a file in the V2 layout. They share memory with the arrays."""
     names = list(arrays) if isinstance(arrays, Mapping) else []

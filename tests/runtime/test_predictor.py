@@ -14,7 +14,6 @@ model = sym.LinearRegressionOutput(dense, sym.var("wanted"), name="out")
 
 
 @pytest.mark.concurrent
-@pytest.mark.concurrent
 def test_threads_get_their_own_answers_at_any_size(any_engine, any_target):
     predictor = mx.Predictor(model, {"fc_weight": WEIGHT}, engine=any_engine, max_plans=3)
     random = np.random.default_rng(0)
