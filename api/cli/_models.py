@@ -12,11 +12,13 @@ import numpy as np
 
 from symbind._network import Network, allocating, stored_arrays, variables_of, without_labels
 from symbind.base import MXNetError, did_you_mean
+from symbind.cli._inputs import given_extents, given_inputs
 from symbind.compiler.inference.sweeps import ports_of
 from symbind.formats import params
 from symbind.formats.symbol_json import reader as symbol_reader
-from symbind.graph import DType, Port, Shape, TensorType, layers_of
-from symbind.graph.types import Array, as_dtype
+from symbind.graph import Port, Shape, TensorType, layers_of
+from symbind.graph.types import Array
+from symbind.module.checkpoints import epoch_file
 from symbind.ops.calls import output_name
 from symbind.runtime.arguments import listed
 
@@ -71,9 +73,9 @@ def _load_onnx(path: Path, options: argparse.Namespace) -> Model:
 
     model = reader.read(path, options.output or None)
     names = [x.name for x in model.inputs]
-    values, shapes, dtypes = _given(options, names, names)
+    values, shapes, dtypes = given_inputs(options, names, names)
     known = {d for x in model.inputs for d in x.shape or () if isinstance(d, str)}
-    extents = {name: _extent(text) for name, text in _by_name("--dim", options.dim, known).items()}
+    extents = given_extents(options, known)
     for x in model.inputs:
         for dimension, extent in zip(x.shape or (), shapes.get(x.name, ()), strict=False):
             if isinstance(dimension, str):
@@ -115,7 +117,7 @@ def _load_checkpoint(path: Path, options: argparse.Namespace) -> Model:
     weights = stored_arrays(stored)
     outputs = without_labels([_find_port(whole, name) for name in options.output] or whole)
     unstored = [name for name in variables_of(outputs) if name not in weights]
-    values, shapes, dtypes = _given(options, unstored, variables_of(whole))
+    values, shapes, dtypes = given_inputs(options, unstored, variables_of(whole))
     network = Network.of(outputs, weights, shapes, dtypes)
     graph = network.graph
     absent = [name for name in unstored if name not in shapes]
@@ -137,7 +139,7 @@ def _checkpoint_files(path: Path, options: argparse.Namespace) -> tuple[Path, Pa
     if options.params is not None:
         return symbol_path, Path(options.params)
     if options.epoch is not None:
-        return symbol_path, Path(f"{prefix}-{options.epoch:04d}.params")
+        return symbol_path, Path(epoch_file(prefix, options.epoch, "params"))
     if path.suffix.lower() == ".params":
         return symbol_path, path
     saved = map(_PARAMS_NAME.fullmatch, glob.glob(f"{glob.escape(prefix)}-*.params"))
@@ -164,60 +166,3 @@ def _stand_in(name: str, type_: TensorType) -> Array:
         low, high = (0.6, 1) if name.endswith(("var", "gamma")) else (-0.1, 0.1)
         values = generator.uniform(low, high, shape).astype(np.float32)
     return np.asarray(values, type_.dtype)
-
-
-def _given(
-    options: argparse.Namespace, inputs: Sequence[str], known: Sequence[str]
-) -> tuple[dict[str, Array], dict[str, Shape], dict[str, DType]]:
-    """The values, shapes and element types of the inputs that the options speak of."""
-    files, shapes, dtypes = (
-        _by_name(f"--{flag}", getattr(options, flag), known, inputs)
-        for flag in ("input", "shape", "dtype")
-    )
-    values = {name: _read_array(file) for name, file in files.items()}
-    for name in values.keys() & shapes.keys():
-        raise MXNetError(f"{name} has both --input and --shape; the file gives its shape")
-    return (
-        values,
-        {name: x.shape for name, x in values.items()}
-        | {name: _shape(text) for name, text in shapes.items()},
-        {name: as_dtype(text) for name, text in dtypes.items()},
-    )
-
-
-def _by_name(
-    flag: str, texts: Sequence[str], known: Sequence[str] | set[str], in_order: Sequence[str] = ()
-) -> dict[str, str]:
-    """Each NAME=VALUE. A VALUE alone is for the next of `in_order` that has none."""
-    pairs = [text.rpartition("=") for text in texts]
-    named = {name: value for name, equals, value in pairs if equals}
-    for name in named.keys() - set(known):
-        hint = (
-            did_you_mean(name, known) or f" It has {listed(sorted(in_order or known)) or 'none'}."
-        )
-        raise MXNetError(f"{flag}: the model has no {name!r}.{hint}")
-    bare = [value for _, equals, value in pairs if not equals]
-    rest = [name for name in in_order if name not in named]
-    if len(bare) > len(rest):
-        raise MXNetError(f"{flag} {bare[-1]}: say what it is for, as NAME={bare[-1]}")
-    return named | dict(zip(rest, bare, strict=False))
-
-
-def _shape(text: str) -> Shape:
-    return tuple(map(_extent, filter(None, re.split(r"[,x\s]", text.strip("()[] ")))))
-
-
-def _extent(text: str) -> int:
-    if not (text.isdecimal() and len(text) < 16 and int(text) > 0):
-        raise MXNetError(f"An extent must be a positive integer, not {text!r}")
-    return int(text)
-
-
-def _read_array(file: str) -> Array:
-    try:
-        array = np.load(Path(file).expanduser(), allow_pickle=False)
-    except (EOFError, ValueError):
-        array = None
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
-        raise MXNetError(f"{file} is not a .npy file of numbers")
-    return array

@@ -122,15 +122,14 @@ def _saved_median(path: str, inputs: dict[str, str]) -> float:
     content = files.read_bytes(path)
     try:
         saved = json.loads(content)
-        is_newer = saved["format"] == _FORMAT and saved["version"] > _VERSION
-        median, timed = (1, inputs) if is_newer else (saved["latency_ms"]["p50"], saved["inputs"])
+        if saved["format"] == _FORMAT and saved["version"] > _VERSION:
+            raise MXNetError(f"{path} was saved by a later release of symbind")
+        median, timed = saved["latency_ms"]["p50"], saved["inputs"]
         is_valid = saved["format"] == _FORMAT and 0 < median < math.inf
     except (LookupError, RecursionError, TypeError, ValueError):
         is_valid = False
     if not is_valid:
         raise MXNetError(f"{path} is not a result of `symbind perf --save`")
-    if is_newer:
-        raise MXNetError(f"{path} was saved by a later release of symbind")
     if timed != inputs:
         raise MXNetError(f"{path} is for the inputs {timed}, not {inputs}")
     return float(median)

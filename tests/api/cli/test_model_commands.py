@@ -103,6 +103,13 @@ class TestInspect:
         assert symbind("inspect net.onnx --json")["outputs"][0]["shape"] == [1, 5]
         assert symbind("inspect net.onnx --dim batch=7 --json")["outputs"][0]["shape"] == [7, 5]
 
+    def test_the_path_of_an_input_may_hold_an_equals_sign(self, symbind):
+        np.save("rate=1.npy", normal(3, 3, 6, 6))
+        assert symbind("inspect net --input data=rate=1.npy --json")["outputs"][0]["shape"] == [
+            3,
+            5,
+        ]
+
     def test_a_graph_with_no_weights_cut_at_a_layer(self, symbind):
         Path("net-0012.params").unlink()
         result = symbind("inspect net --shape data=1x3x6x6 --output relu --json")
@@ -161,6 +168,10 @@ class TestPerf:
         Path("base.json").write_text(text, encoding="utf-8-sig")
         printed = symbind(f"{self.LINE} --compare base.json --save base.json", status)
         assert ("SLOWER" in printed) == (Path("base.json").read_text("utf-8-sig") == text) == status
+
+    def test_a_result_of_a_later_release_is_refused(self, symbind):
+        Path("base.json").write_text('{"format": "symbind perf", "version": 2}')
+        assert "a later release" in symbind(f"{self.LINE} --compare base.json", 2)
 
     def test_a_result_for_other_inputs_is_refused(self, symbind):
         symbind(f"{self.LINE} --save base.json")
