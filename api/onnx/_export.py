@@ -3,9 +3,10 @@
 import operator
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
@@ -70,9 +71,10 @@ def export_model(
             f"({listed(needed) or 'there is none'}), but is {facts!r}"
         )
 
-    given = in_shapes if input_shape is None else input_shape
-    if isinstance(given, Sequence) and given and not isinstance(given[0], Sequence):
-        given = [given]
+    given: Any = in_shapes if input_shape is None else input_shape
+    given = given.tolist() if isinstance(given, np.ndarray) else given
+    if isinstance(given, Sequence) and given and not isinstance(given[0], Iterable):
+        given = [given]  # The shape of the only input.
     shapes = {
         name: _shape(name, shape) for name, shape in by_name("in_shapes", given or []).items()
     }

@@ -28,7 +28,7 @@ def import_model(
     `outputs` names the values to compute, in place of the model's outputs. `constants` fixes
     inputs by name, as those that decide shapes or axes must be. `float16` halves the weights.
     """
-    model = reader.read(model_file, [outputs] if isinstance(outputs, str) else outputs, float16)
+    model = reader.read(model_file, outputs, float16)
     symbol = Symbol(model.with_constants(constants or {}))
 
     def parameters(names: Sequence[str]) -> Parameters:

@@ -127,9 +127,8 @@ class Converter:
                 outputs = [Value(Port(stand_in), scope.level) for _ in node.output]
             for name, value in zip(node.output, outputs, strict=False):
                 scope.values[name] = value
-                if (declared := scope.declared.get(name)) and declared.tensor_type.HasField(
-                    "shape"
-                ):
+                declared = scope.declared.get(name)
+                if declared is not None and declared.tensor_type.HasField("shape"):
                     value.type = declared
             if schema is not None and not any(a.HasField("g") for a in node.attribute):
                 self._types.note(schema, node, inputs, outputs)

@@ -87,7 +87,7 @@ def read(
     """Read the part of a model that leads to `outputs`: by default, to the model's own."""
     proto, folders = protos.load_model(source)
     try:
-        return _read(proto, folders, outputs, float16)
+        return _read(proto, folders, [outputs] if isinstance(outputs, str) else outputs, float16)
     except (MXNetError, LookupError, TypeError, ValueError) as error:
         name = "the model" if isinstance(source, ModelProto) else files.describe(source)
         cause = None if isinstance(error, MXNetError) else error

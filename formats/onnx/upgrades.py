@@ -55,6 +55,8 @@ def upgrade(form: Form[Input], opset: int, output_count: int) -> None:
     for name in _TYPE_ATTRIBUTES:
         if code := attrs.pop(name, 0):
             attrs[name] = dtype_of(code)
+    if attrs.get("auto_pad") == "":  # ONNX Runtime takes this for the default.
+        del attrs["auto_pad"]
 
     if op in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
         attrs.update(flatten=True, axis=attrs.get("axis", 1))

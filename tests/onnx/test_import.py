@@ -102,8 +102,14 @@ def test_all_that_is_unsupported_is_named_at_once():
 def test_a_model_can_be_cut_before_what_is_unsupported():
     proto, x = model(UNSUPPORTED, domains=["com.example"]), normal(4, 4)
     assert_close(run(proto, x, outputs=["kept"])["kept"], np.maximum(x, 0))
+    assert_close(run(proto, x, outputs="kept")["kept"], np.maximum(x, 0))
     with pytest.raises(mx.MXNetError, match="Did you mean 'kept'"):
         mx.onnx.import_model(proto, outputs=["kepd"])
+
+
+def test_an_empty_auto_pad_is_the_default():
+    text = '(float[1,2,3] x) => (float[1,2,1] y) { y = MaxPool<kernel_shape=[3], auto_pad="">(x) }'
+    assert_close(run(model(text), X[None])[0], X[None].max(2, keepdims=True))
 
 
 def test_opsets_out_of_range():

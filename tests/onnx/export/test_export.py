@@ -108,6 +108,16 @@ def test_params_may_be_a_pair_and_shapes_may_include_the_label(net):
     assert list(declared(exported(symbol, [params, states], [IMAGE, (1,)]))) == ["data", "softmax"]
 
 
+@pytest.mark.parametrize(
+    "shapes", [(4, 3), np.array([4, 3]), [np.array([4, 3])], np.array([[4, 3]])]
+)
+def test_a_shape_may_stand_alone_or_be_an_array(shapes):
+    assert declared(exported(S.relu(S.var("x"), name="y"), {}, shapes)) == {
+        "x": (4, 3),
+        "y": (4, 3),
+    }
+
+
 def test_a_label_that_is_computed_drops_out():
     symbol = S.SoftmaxOutput(S.var("x"), S.reshape(S.var("words"), -1), name="p")
     assert declared(exported(symbol, {}, [(4, 3)])) == {"x": (4, 3), "p": (4, 3)}
