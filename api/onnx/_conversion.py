@@ -117,7 +117,7 @@ def _primitives(network: Network, rounding_up: set[str]) -> list[Tensor]:
         return None
 
     computation = network.inference().rewrite(hinted)
-    before: list[Tensor] = []
-    while before != (before := computation.results()):
-        computation = computation.rewrite(decompose)
+    # What stands for a node may need decomposing too.
+    while (decomposed := computation.rewrite(decompose)).results() != computation.results():
+        computation = decomposed
     return passes.simplify(computation).results()

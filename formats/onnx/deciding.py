@@ -41,9 +41,9 @@ def deciding_variables(
     return {layer.name: users[layer] for layer in layers if layer.is_variable and users[layer]}
 
 
-def _body_inputs(layer: Layer, named: int, counts: bool) -> dict[str, Port]:
-    """What a body's variables start from. If it `counts`, its first two are the loop's own."""
+def _body_inputs(layer: Layer, named: int, is_loop: bool) -> dict[str, Port]:
+    """What a body's variables start from. A loop's first two are its counter and its condition."""
     inputs = layer.inputs[named:]
     own = len(inputs) - int(layer.attrs.get("num_captured", len(inputs)))
-    arguments = {argument(at): port for at, port in enumerate(inputs[:own], 2 * counts)}
+    arguments = {argument(at): port for at, port in enumerate(inputs[:own], 2 if is_loop else 0)}
     return arguments | {captured(at): port for at, port in enumerate(inputs[own:])}

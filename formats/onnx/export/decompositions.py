@@ -1,6 +1,7 @@
 """The primitives, and the uses of primitives, that ONNX has no operator for, in terms of others."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,13 +23,10 @@ def decompose(node: Node) -> Restated:
 def joined_axis(regions: Sequence[Region], shape: Shape) -> int | None:
     """The axis along which `regions` follow one another to fill `shape`, if there is one."""
     for axis, extent in enumerate(shape):
-        start = 0
-        for region in regions:
-            if region != P.along(shape, axis, range(start, start := start + len(region[axis]))):
-                break
-        else:
-            if start == extent:
-                return axis
+        bounds = [0, *itertools.accumulate(len(region[axis]) for region in regions)]
+        slabs = [P.along(shape, axis, range(*ends)) for ends in itertools.pairwise(bounds)]
+        if bounds[-1] == extent and list(regions) == slabs:
+            return axis
     return None
 
 

@@ -136,8 +136,8 @@ class _Extents:
             return None
         for factors in self._products():
             product = tuple(map(math.prod, zip(*factors, strict=True)))
-            x = functools.reduce(functools.partial(V.apply, "Mul"), map(self._read.get, factors))
-            assert x is not None
+            extents = (self._read[factor] for factor in factors)
+            x = functools.reduce(functools.partial(V.apply, "Mul"), extents)
             if (found := _as_function(series, dtype, product, x)) is not None:
                 return V.cast(found, dtype)
         return None
@@ -160,8 +160,9 @@ def _as_function(series: Series, dtype: DType, known: Series, x: Value) -> Value
         scale = math.lcm(slope.denominator, offset.denominator)
         wide = FLOAT64 if dtype.kind == "f" else INT64
         result = V.cast(x, wide)
-        for kind, number in (("Mul", slope * scale), ("Add", offset * scale), ("Div", scale)):
-            if number != (kind != "Add"):
+        steps = ("Mul", slope * scale, 1), ("Add", offset * scale, 0), ("Div", scale, 1)
+        for kind, number, neutral in steps:
+            if number != neutral:
                 result = V.apply(kind, result, V.constant(int(number), wide))
         return result
     if dtype.kind != "f" or low == 0:

@@ -140,7 +140,8 @@ def _leaky(condition: Value, x: Value, otherwise: Value) -> Value | None:
         return None
     if otherwise.kind != "Mul" or x not in otherwise.inputs or otherwise.shape != x.shape:
         return None
-    slope = otherwise.inputs[otherwise.inputs[0] is x]
+    left, right = otherwise.inputs
+    slope = right if left is x else left
     if slope.array is None or x.dtype != FLOAT32:
         return None
     is_uniform = slope.number is not None

@@ -13,7 +13,8 @@ import symbind as mx
 from symbind.cli import main
 from symbind.compiler import make_target, register_target, unregister_target
 from symbind.ops import primitives as P
-from tests.onnx.export.support import assert_same, normal, random_params
+from tests.onnx.export.support import assert_same, random_params
+from tests.onnx.graphs import normal
 
 SHAPE = "--shape 2,3,6,6"
 BERT = Path(__file__).parents[2] / "onnx" / "models" / "bert-dynamo.onnx"

@@ -6,6 +6,7 @@ import onnx
 import onnxruntime
 
 import symbind as mx
+from tests.onnx.graphs import normal
 
 
 def run(model, **inputs):
@@ -23,10 +24,6 @@ def exported(symbol, params, shapes, types=None, **options):
 
 def kinds(model):
     return Counter(node.op_type for node in model.graph.node)
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
 
 def random_params(symbol, **shapes):

@@ -11,7 +11,8 @@ from symbind.base import MXNetError
 from symbind.formats.onnx.export import operators, writer
 from symbind.onnx import _checking
 from symbind.ops import primitives as P
-from tests.onnx.export.support import assert_same, exported, kinds, normal, random_params, run
+from tests.onnx.export.support import assert_same, exported, kinds, random_params, run
+from tests.onnx.graphs import normal
 
 S = mx.sym
 IMAGE = (1, 3, 12, 12)

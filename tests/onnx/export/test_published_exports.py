@@ -1,32 +1,25 @@
 """Published MXNet models, exported and run by ONNX Runtime, against MXNet 1.9.1's outputs."""
 
-import json
-import runpy
-from collections import Counter
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 
 import symbind as mx
-from tests.onnx.export.support import run
+from tests.formats.published import CUT, FOLDER, INDEX, assert_as_recorded, needs_models, recorder
+from tests.onnx.export.support import kinds, run
 
-FOLDER = Path(__file__).resolve().parents[4] / "shared" / "mxnet-models"
-INDEX = json.loads((FOLDER / "index.json").read_bytes()) if FOLDER.is_dir() else {}
 # The others have their batch size written into their graphs, or take long to check twice.
 DYNAMIC = ["lenet", "gluoncv-resnet18", "lffd-plate", "mobileface-id-v3", "yolo3-mobilefacedet"]
 
 pytestmark = [
     pytest.mark.conformance,
-    pytest.mark.skipif(not INDEX, reason="the models are other people's, kept in ../shared"),
+    needs_models,
 ]
 
 
 @pytest.fixture(scope="module")
 def check():
-    """The functions of the script that recorded the outputs."""
-    return runpy.run_path(str(FOLDER / "check.py"))
+    return recorder()
 
 
 def export(check, name, path, compared_only=True, **options):
@@ -60,17 +53,13 @@ def test_onnx_runtime_gives_the_recorded_outputs(check, name, tmp_path):
     model, inputs = export(check, name, tmp_path / "model.onnx", dynamic=name in DYNAMIC)
     onnx.checker.check_model(model, full_check=True)
     assert not any(x.name.endswith("label") for x in model.graph.input)
-    got = check["summary"](run(model, **{x.name: inputs[x.name] for x in model.graph.input}))
-    with np.load(FOLDER / name / "expected.npz") as expected:
-        assert check["difference"](got, dict(expected)) is None
+    outputs = run(model, **{x.name: inputs[x.name] for x in model.graph.input})
+    assert_as_recorded(check, name, outputs)
     if "resne" in name and "ssd" not in name:
-        assert not Counter(node.op_type for node in model.graph.node).keys() & {
-            "Transpose",
-            "Expand",
-        }
+        assert not kinds(model).keys() & {"Transpose", "Expand"}
 
 
-@pytest.mark.parametrize("name", [name for name, entry in INDEX.items() if entry["compare"]])
+@pytest.mark.parametrize("name", CUT)
 def test_suppression_and_ctc_heads_export_too(check, name, tmp_path):
     model, _ = export(check, name, tmp_path / "model.onnx", compared_only=False)
     assert len(model.graph.output) == len(mx.sym.load(FOLDER / name / "model-symbol.json"))
