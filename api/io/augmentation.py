@@ -1,7 +1,6 @@
 """How `ImageRecordIter` turns a decoded image into a sample. The fields are its options."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -23,11 +22,11 @@ class _Options:
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Self:
         """Remove this class's options from a dict. As in MXNet, they may be given as text."""
-        readers: dict[object, Callable[[str, Any], Any]] = {int: whole, bool: flag}
-        values = {}
+        values: dict[str, Any] = {}
         for field in fields(cls):
             if is_given(given := options.pop(field.name, None)):
-                values[field.name] = readers.get(field.type, number)(field.name, given)
+                read = whole if field.type is int else flag if field.type is bool else number
+                values[field.name] = read(field.name, given)
         return cls(**values)
 
 
