@@ -1,6 +1,8 @@
 """HTML and SVG, built so that a string is text unless it is marked as markup."""
 
+import base64
 import html
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +16,8 @@ PALETTE = (BLUE, ORANGE, GREEN, PURPLE, YELLOW, PINK, TEAL)
 # Monospaced, so that the width of a label is known with no browser to measure it.
 MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:11px"
 CHARACTER_WIDTH = 6.7
+_LEAST_SCALE = 0.8
+_SVG_NAMESPACE = "http://www.w3.org/2000/svg"
 _CELL = f"padding:3px 10px;border-bottom:1px solid {RULE};background:white;vertical-align:top"
 
 
@@ -42,6 +46,8 @@ class Picture:
 
 def printable(text: str) -> str:
     """Control characters and the like, spelt as in Python. Line breaks stay."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -67,11 +73,26 @@ def _escaped(value: object) -> str:
     return f"{value:.1f}" if isinstance(value, float) else html.escape(printable(str(value)))
 
 
-def svg(width: float, height: float, parts: Iterable[Markup], least_scale: float = 0.8) -> Markup:
-    """It shrinks to fit the page, but not so far that its text is lost."""
-    size = f"width:100%;max-width:{width:.0f}px;min-width:{width * least_scale:.0f}px;height:auto"
-    style = f"display:block;{size};{MONOSPACE}"
-    return element("svg", *parts, viewBox=f"0 0 {width:.0f} {height:.0f}", fill=INK, style=style)
+def svg(width: float, height: float, parts: Iterable[Markup]) -> Markup:
+    """It shrinks to fit the page, but not so far that its text is lost.
+
+    In a notebook that is not trusted, Jupyter drops SVG's tags and keeps what they enclose. That
+    uncovers a still image in `desc`, and leaves the loose labels in a font of no size.
+    """
+    widths = f"width:100%;max-width:{width:.0f}px;min-width:{width * _LEAST_SCALE:.0f}px"
+    size = f"display:block;{widths};height:auto"
+    frame = {"viewBox": f"0 0 {width:.0f} {height:.0f}", "fill": INK}
+    content = Markup("".join(parts))
+    source = _as_url(element("svg", content, **frame, xmlns=_SVG_NAMESPACE, style=MONOSPACE))
+    still = element("desc", element("img", src=source, alt="", loading="lazy", style=size))
+    drawing = element("svg", still, content, **frame, style=f"{size};{MONOSPACE}")
+    return element("div", drawing, style="font-size:0px;line-height:0")
+
+
+def _as_url(drawing: Markup) -> Markup:
+    """An image shows no tooltips, so they are left out."""
+    bare = re.sub(r"<title>[^<]*</title>", "", drawing)
+    return Markup(f"data:image/svg+xml;base64,{base64.b64encode(bare.encode()).decode()}")
 
 
 def label(text: str, x: float, y: float, anchor: str = "middle", **attributes: object) -> Markup:

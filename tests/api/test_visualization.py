@@ -1,3 +1,4 @@
+import base64
 import itertools
 import json
 import random
@@ -11,6 +12,7 @@ import symbind as mx
 from symbind.visualization import _diagrams, _layout
 
 SHAPE = {"data": (1, 3, 16, 16)}
+SVG = "{http://www.w3.org/2000/svg}"
 HOSTILE = [
     '<script>alert("x")</script>',
     'a" onload="b',
@@ -90,6 +92,12 @@ class TestDiagram:
         picture = mx.viz.diagram(net)
         assert len(texts(picture.html, "rect")) == _diagrams.MOST_BOXES
         assert "Only the first 3,000 of 3,002" in picture.text
+
+    def test_holds_a_still_image_for_notebooks_that_are_not_trusted(self):
+        html = mx.viz.diagram(mx.sym.Group([*map(mx.sym.var, HOSTILE), convnet()])).html
+        (image,) = ElementTree.fromstring(html).iterfind(".//svg/desc/img")
+        still = base64.b64decode(image.get("src").removeprefix("data:image/svg+xml;base64,"))
+        assert texts(still, f"{SVG}text") == texts(html, "text") != []
 
     def test_is_saved_as_a_page(self, tmp_path):
         picture = mx.viz.diagram(convnet())
@@ -237,7 +245,7 @@ class TestPlotNetwork:
         names = [*HOSTILE[:5], '\\"', "node", "same", "same"]
         net = mx.sym.Group([mx.sym.var(name) for name in names])
         drawn = mx.viz.plot_network(net).pipe("svg")
-        assert texts(drawn, "{http://www.w3.org/2000/svg}text") == names
+        assert texts(drawn, f"{SVG}text") == names
 
     def test_displays_a_diagram_without_the_program(self, monkeypatch):
         monkeypatch.setenv("PATH", "")
