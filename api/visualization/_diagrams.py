@@ -10,9 +10,9 @@ from symbind.ops import primitives as P
 from symbind.runtime.executor import GraphExecutor
 from symbind.symbol import Symbol
 from symbind.visualization import _markup as markup
+from symbind.visualization._layers import DTypes, Shapes, Survey, colour_of, operation_of
 from symbind.visualization._layout import Slot, lay_out
 from symbind.visualization._markup import Markup, Picture, counted, element
-from symbind.visualization._network import DTypes, Network, Shapes, colour_of, operation_of
 from symbind.visualization._programs import computation_after
 
 MOST_BOXES = 3000
@@ -34,37 +34,36 @@ def diagram(
     hide_weights: bool = True,
 ) -> Picture:
     """A symbol's layers, with the shapes that follow from `shape` and from its own variables'."""
-    network = Network(symbol, shape, dtype)
-    shown = [layer for layer in network.layers if not (hide_weights and network.is_weight(layer))]
+    survey = Survey(symbol, shape, dtype)
+    shown = survey.shown(hide_weights)
     numbers = {layer: number for number, layer in enumerate(shown)}
 
     def type_of(port: Port) -> str:
-        if (extents := network.extents(port)) is None:
+        if (extents := survey.extents(port)) is None:
             return ""
-        kind = network.graph.dtypes[port]
-        return f"({', '.join(extents)}{',' * (len(extents) == 1)})" + (
-            "" if kind == FLOAT32 else f" {kind.name}"
-        )
+        text = f"({extents[0]},)" if len(extents) == 1 else f"({', '.join(extents)})"
+        kind = survey.graph.dtypes[port]
+        return text if kind == FLOAT32 else f"{text} {kind.name}"
 
     def box(layer: Layer) -> _Box:
-        types = " ".join(dict.fromkeys(map(type_of, network.outputs_of(layer))))
+        types = " ".join(dict.fromkeys(map(type_of, survey.outputs_of(layer))))
         lines = list(filter(None, [operation_of(layer), layer.name, types]))
         details = [f"{key} = {markup.shortened(text, 80)}" for key, text in layer.attrs.items()]
         details += [f"reads {port.layer.name} {type_of(port)}" for port in layer.inputs]
-        colour = markup.GREEN if layer.op is None else colour_of(layer.op)
         sources = [numbers[port.layer] for port in layer.inputs if port.layer in numbers]
-        return _Box(lines, "\n".join(lines + details), colour, sources, layer.is_variable)
+        tooltip = "\n".join(lines + details)
+        return _Box(lines, tooltip, colour_of(layer.op), sources, layer.is_variable)
 
     boxes = list(map(box, shown[:MOST_BOXES]))
     title = counted(sum(not layer.is_variable for layer in shown), "layer")
-    if parameters := network.parameter_count(network.layers):
-        weights = map(Port, filter(network.is_weight, network.layers))
-        is_exact = None not in map(network.graph.known_shape, weights)
+    if parameters := survey.parameter_count(survey.layers):
+        weights = map(Port, filter(survey.is_weight, survey.layers))
+        is_exact = None not in map(survey.graph.known_shape, weights)
         title += f", {'' if is_exact else 'at least '}{counted(parameters, 'parameter')}"
     notes = []
-    if network.problem:
-        notes.append(f"Shapes cannot be inferred. {network.problem}")
-    elif not any(map(network.extents, symbol.ports)):
+    if survey.problem:
+        notes.append(f"Shapes cannot be inferred. {survey.problem}")
+    elif not any(map(survey.extents, symbol.ports)):
         notes.append('For shapes, use mx.viz.diagram(symbol, shape={"data": ...}).')
     text = "\n".join("  ".join(each.lines) for each in boxes)
     return _drawn(title, boxes, len(shown), text, notes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import itertools
 import re
@@ -14,7 +15,7 @@ from symbind.graph import Layer, Port
 from symbind.symbol import Symbol
 from symbind.visualization import _markup as markup
 from symbind.visualization._diagrams import diagram
-from symbind.visualization._network import DTypes, Network, Shapes, colour_of, operation_of
+from symbind.visualization._layers import DTypes, Shapes, Survey, colour_of, operation_of
 
 if TYPE_CHECKING:
     from symbind.visualization._graphviz import Plot
@@ -34,7 +35,7 @@ def print_summary(
 
     `positions` are where the four columns end, in characters or as shares of the line.
     """
-    network = Network(symbol, shape, None)
+    survey = Survey(symbol, shape, None)
     if len(positions) != 4:
         raise MXNetError(f"positions must give the ends of four columns, not {positions!r}")
     ends = [int(end * line_length if positions[-1] <= 1 else end) for end in positions]
@@ -46,22 +47,19 @@ def print_summary(
         return text
 
     def is_listed(layer: Layer) -> bool:
-        return not (
-            network.is_weight(layer) or (layer.is_variable and layer.name.endswith("label"))
-        )
+        is_label = layer.is_variable and layer.name.endswith("label")
+        return not (is_label or survey.is_weight(layer))
 
     def entry(layer: Layer) -> str:
         first, *others = [x.layer.name for x in layer.inputs if is_listed(x.layer)] or [""]
         name = f"{layer.name}({layer.op or 'null'})"
-        own = line(
-            name, _sample_shape(network, Port(layer)), network.parameter_count([layer]), first
-        )
+        own = line(name, _sample_shape(survey, Port(layer)), survey.parameter_count([layer]), first)
         return "\n".join([own, *(line("", "", "", other) for other in others)])
 
     thin, thick = "_" * line_length, "=" * line_length
     header = line("Layer (type)", "Output Shape", "Param #", "Previous Layer")
-    entries = f"\n{thin}\n".join(map(entry, filter(is_listed, network.layers)))
-    total = f"Total params: {network.parameter_count(network.layers)}"
+    entries = f"\n{thin}\n".join(map(entry, filter(is_listed, survey.layers)))
+    total = f"Total params: {survey.parameter_count(survey.layers)}"
     print(thin, header, thick, entries, thick, total, thin, sep="\n")
 
 
@@ -82,8 +80,8 @@ def plot_network(
         raise _MissingExtra("plot_network needs the graphviz package: pip install 'symbind[viz]'")
     from symbind.visualization._graphviz import Plot, as_label
 
-    network = Network(symbol, shape, dtype)
-    shown = [layer for layer in network.layers if not (hide_weights and network.is_weight(layer))]
+    survey = Survey(symbol, shape, dtype)
+    shown = survey.shown(hide_weights)
     # A name identifies its node unless it is shared, or DOT would read something into it.
     uses = Counter(layer.name for layer in shown)
     spares = (f"layer {number}" for number in itertools.count())
@@ -93,23 +91,23 @@ def plot_network(
     }
 
     plot = Plot(name=title, format=save_format)
-    plot.substitute = lambda: diagram(symbol, shape, dtype, hide_weights)
+    plot.substitute = functools.partial(diagram, symbol, shape, dtype, hide_weights)
     for layer in shown:
         lines = [layer.name, operation_of(layer)]
-        colour = markup.GREEN if layer.op is None else colour_of(layer.op)
-        style = {"style": "filled", "fillcolor": colour, "shape": "box", **(node_attrs or {})}
+        style = {"style": "filled", "fillcolor": colour_of(layer.op), "shape": "box"}
+        style |= node_attrs or {}
         if layer.is_variable:
             style["shape"] = "oval"
         plot.node(ids[layer], **{"label": as_label("\n".join(filter(None, lines))), **style})
     for layer in shown:
         for port in layer.inputs:
             if port.layer in ids:
-                text = _sample_shape(network, port)
-                text += f"({network.graph.dtypes[port].name})" if dtype else ""
+                text = _sample_shape(survey, port)
+                text += f"({survey.graph.dtypes[port].name})" if dtype else ""
                 # As in MXNet, edges run backwards, which puts the inputs at the bottom.
                 plot.edge(ids[layer], ids[port.layer], text or None, dir="back", arrowtail="open")
     return plot
 
 
-def _sample_shape(network: Network, port: Port) -> str:
-    return "x".join((network.extents(port) or [])[1:])
+def _sample_shape(survey: Survey, port: Port) -> str:
+    return "x".join((survey.extents(port) or [])[1:])

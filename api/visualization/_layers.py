@@ -32,7 +32,7 @@ _COLOURS = {
 }
 
 
-class Network:
+class Survey:
     """A symbol with all that can be inferred of it.
 
     What the caller gives must fit. If nothing is given, any graph will do, and `problem` says why
@@ -68,6 +68,9 @@ class Network:
     def is_weight(self, layer: Layer) -> bool:
         return layer.is_variable and layer.name in self._weights
 
+    def shown(self, hide_weights: bool) -> list[Layer]:
+        return [layer for layer in self.layers if not (hide_weights and self.is_weight(layer))]
+
     def outputs_of(self, layer: Layer) -> list[Port]:
         return [Port(layer, output) for output in range(self._output_counts[layer])]
 
@@ -86,7 +89,10 @@ class Network:
         return sum(math.prod(s) for name, s in shapes.items() if s and name not in self._states)
 
 
-def colour_of(operation: str) -> str:
+def colour_of(operation: str | None) -> str:
+    """A variable has no operation."""
+    if operation is None:
+        return markup.GREEN
     matching = (c for pattern, c in _COLOURS.items() if re.search(pattern, operation.lower()))
     return next(matching, markup.TEAL)
 
