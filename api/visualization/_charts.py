@@ -39,7 +39,7 @@ def memory_plan(executor: GraphExecutor, is_train: bool | None = None) -> Pictur
         if stage != PREPARE:
             width = len(tasks) * across
             parts.append(_rule(x, _TOP - 18, x, bottom, markup.FAINT_INK))
-            if width > (len(stage) + 1) * markup.CHARACTER_WIDTH:
+            if width > markup.width_of(f"{stage} "):
                 parts.append(label(stage, x + width / 2, _TOP - 8))
             x += width
 
@@ -79,7 +79,7 @@ def timeline(run: Callable[[], object] | None = None) -> Picture:
     size, unit = _time_unit(duration)
     workers = sorted({span.worker for span in spans}, key=lambda name: (len(name), name))
     names = [markup.shortened(worker, 30) for worker in workers]
-    left = max(map(len, names)) * markup.CHARACTER_WIDTH + 16
+    left = max(map(markup.width_of, names)) + 16
     bottom = 4 + len(workers) * _ROW_HEIGHT
     across = (_RIGHT - left) / duration
     top_of = {worker: 4 + row * _ROW_HEIGHT for row, worker in enumerate(workers)}
@@ -96,7 +96,8 @@ def timeline(run: Callable[[], object] | None = None) -> Picture:
     for span in spans:
         totals[span.name] += span.end - span.start
     busiest = totals.most_common(len(markup.PALETTE))
-    colours = {name: colour for (name, _), colour in zip(busiest, markup.PALETTE, strict=False)}
+    # By name, so that the same work has the same colours in the next timeline.
+    colours = dict(zip(sorted(name for name, _ in busiest), markup.PALETTE, strict=False))
     # The longest come first, so that they do not cover what ran inside them.
     for span in sorted(spans, key=lambda span: span.start - span.end)[:_MOST_BARS]:
         x, length = left + (span.start - origin) * across, span.end - span.start
@@ -104,9 +105,11 @@ def timeline(run: Callable[[], object] | None = None) -> Picture:
         parts.append(_bar(x, top_of[span.worker], length * across, 22, colour, span.name, tooltip))
 
     parts.append(label("Most time", left, bottom + 44, "start", font_weight=700))
+    if others := len(totals) - len(busiest):
+        busiest.append((f"({others:,} more)", totals.total() - sum(time for _, time in busiest)))
     y = bottom + 52
     for name, total in busiest:
-        parts.append(_bar(left, y, 12, 12, colours[name], "", name))
+        parts.append(_bar(left, y, 12, 12, colours.get(name, markup.GREY), "", name))
         parts.append(label(_in_time(total), left + 84, y + 10, "end"))
         parts.append(label(markup.shortened(name, 76), left + 96, y + 10, "start"))
         y += 17
@@ -136,19 +139,22 @@ def _bar(
     size = {"x": x, "y": y, "width": max(width, 0.6), "height": max(height, 0.6)}
     outline = {"stroke": markup.FAINT_INK, "stroke_width": 0.5 if min(width, height) > 3 else 0.2}
     parts = [element("title", tooltip), element("rect", **size, fill=colour, **outline)]
-    room = int((width - 4) / markup.CHARACTER_WIDTH)
+    room = int(len(name) * (width - 4) / markup.width_of(name)) if name else 0  # in characters
     if height >= 12 and room >= min(len(name), 8):
         parts.append(label(markup.shortened(name, room), x + width / 2, y + height / 2 + 4))
     return element("g", *parts)
 
 
 def _omitted(count: int, kept: str) -> Sequence[str]:
-    return [f"Only the {_MOST_BARS:,} {kept} of {count:,} are drawn."] * (count > _MOST_BARS)
+    if count <= _MOST_BARS:
+        return []
+    return [f"Only the {_MOST_BARS:,} {kept} of {count:,} are drawn."]
 
 
 def _time_unit(nanoseconds: int) -> tuple[int, str]:
-    power = 1 + sum(nanoseconds >= 1000**power for power in (2, 3))
-    return 1000**power, ("µs", "ms", "s")[power - 1]
+    if nanoseconds >= 10**9:
+        return 10**9, "s"
+    return (10**6, "ms") if nanoseconds >= 10**6 else (10**3, "µs")
 
 
 def _in_time(nanoseconds: int) -> str:

@@ -1,5 +1,6 @@
 """Diagrams of a symbol's layers, and of the primitives that the compiler works on."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -64,7 +65,8 @@ def diagram(
     if survey.problem:
         notes.append(f"Shapes cannot be inferred. {survey.problem}")
     elif not any(map(survey.extents, symbol.ports)):
-        notes.append('For shapes, use mx.viz.diagram(symbol, shape={"data": ...}).')
+        first = next((layer.name for layer in shown if layer.is_variable), "data")
+        notes.append(f'For shapes, use mx.viz.diagram(symbol, shape={{"{first}": ...}}).')
     text = "\n".join("  ".join(each.lines) for each in boxes)
     return _drawn(title, boxes, len(shown), text, notes)
 
@@ -103,8 +105,8 @@ def _boxes_of(computation: Computation) -> Iterator[_Box]:
 
 
 def _drawn(title: str, boxes: Sequence[_Box], count: int, text: str, notes: list[str]) -> Picture:
-    lines = [[markup.shortened(line, _LONGEST_LINE) for line in box.lines] for box in boxes]
-    widths = [max(map(len, each), default=0) * markup.CHARACTER_WIDTH + 20 for each in lines]
+    lines = [[part for line in box.lines for part in _wrapped(line)] for box in boxes]
+    widths = [max(map(markup.width_of, each), default=0) + 20 for each in lines]
     layout = lay_out(widths, [box.sources for box in boxes])
 
     wires: list[str] = []
@@ -141,6 +143,18 @@ def _drawn(title: str, boxes: Sequence[_Box], count: int, text: str, notes: list
         *shapes,
     ]
     return markup.picture(title, markup.svg(layout.width, top - _ROW_GAP + 2, parts), text, notes)
+
+
+def _wrapped(text: str) -> list[str]:
+    """A long text takes two lines, and breaks between the words that are nearest its middle."""
+    text = markup.shortened(text, 2 * _LONGEST_LINE)
+    if len(text) <= _LONGEST_LINE:
+        return [text]
+    middle = len(text) // 2
+    breaks = [separator.end() for separator in re.finditer(r"[/._ ]", text)]
+    fitting = [at for at in breaks if max(at, len(text) - at) <= _LONGEST_LINE]
+    at = min(fitting, key=lambda at: abs(at - middle), default=middle)
+    return [text[:at], text[at:]]
 
 
 def _entry(upper: Slot, lower: Slot) -> float:

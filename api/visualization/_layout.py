@@ -4,12 +4,12 @@ A row holds few boxes, so a large graph grows long, never wide, and its text kee
 """
 
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
-_BOXES_IN_A_ROW = 4
+_BOXES_IN_A_ROW, _ROW_WIDTH = 4, 760
 _BOX_GAP, _WIRE_GAP = 16.0, 7.0
 _MOST_WIRES = 40_000
 _SWEEPS = 4
@@ -40,7 +40,7 @@ def lay_out(widths: Sequence[float], sources: Sequence[Sequence[int]]) -> Layout
     for box, feeding in enumerate(sources):
         for source in dict.fromkeys(feeding):
             users[source].append(box)
-    row_of = _choose_rows(sources, users)
+    row_of = _choose_rows(widths, sources, users)
     slots = [Slot(box, row_of[box], width + _BOX_GAP) for box, width in enumerate(widths)]
     rows: list[list[Slot]] = [[] for _ in set(row_of)]
     for slot in slots:
@@ -73,20 +73,26 @@ def lay_out(widths: Sequence[float], sources: Sequence[Sequence[int]]) -> Layout
     return Layout(rows, width, omitted)
 
 
-def _choose_rows(sources: Sequence[Sequence[int]], users: Sequence[Sequence[int]]) -> list[int]:
+def _choose_rows(
+    widths: Sequence[float], sources: Sequence[Sequence[int]], users: Sequence[Sequence[int]]
+) -> list[int]:
     """Results come as early as they can, and all else as late as there is room for."""
     rows: list[int] = []
     for feeding in sources:
         rows.append(max((rows[source] + 1 for source in feeding), default=0))
-    taken: Counter[int] = Counter()
+    taken: defaultdict[int, list[float]] = defaultdict(list)  # the widths in each row
     for box in reversed(range(len(rows))):
         row = min((rows[user] - 1 for user in users[box]), default=rows[box])
-        while taken[row] == _BOXES_IN_A_ROW:
+        while not _has_room(taken[row], widths[box]):
             row -= 1
         rows[box] = row
-        taken[row] += 1
+        taken[row].append(widths[box])
     numbers = {row: number for number, row in enumerate(sorted(taken))}
     return [numbers[row] for row in rows]
+
+
+def _has_room(row: Sequence[float], width: float) -> bool:
+    return not row or (len(row) < _BOXES_IN_A_ROW and sum(row) + width <= _ROW_WIDTH)
 
 
 def _join(upper: Slot, lower: Slot) -> None:

@@ -3,6 +3,7 @@
 import base64
 import html
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -56,6 +57,12 @@ def shortened(text: str, most: int) -> str:
     text = printable(text).replace("\n", " ")
     head = most // 3
     return text if len(text) <= most else f"{text[:head]}…{text[len(text) + head + 1 - most :]}"
+
+
+def width_of(text: str) -> float:
+    """In pixels. A Chinese, Japanese or Korean character takes two places."""
+    wide = 0 if text.isascii() else sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return (len(text) + wide) * CHARACTER_WIDTH
 
 
 def element(tag: str, *children: object, **attributes: object) -> Markup:

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -60,6 +61,19 @@ class TestDiagram:
     def test_a_symbol_displays_itself_with_the_shapes_that_it_knows(self):
         net = mx.sym.FullyConnected(mx.sym.var("data", shape=(0, 5)), num_hidden=3)
         assert "(?, 3)" in texts(net._repr_html_(), "text")
+
+    def test_without_shapes_it_names_the_input_that_needs_one(self):
+        assert 'shape={"tokens": ...}' in mx.viz.diagram(-mx.sym.var("tokens")).text
+
+    @pytest.mark.parametrize(
+        "lines", [["/encoder/layer.3/attention/", "self/query/MatMul_output_0"], ["x" * 20] * 2]
+    )
+    def test_a_long_name_takes_two_lines(self, lines):
+        assert texts(mx.sym.var("".join(lines))._repr_html_(), "text") == lines
+
+    def test_a_box_is_wide_enough_for_wide_characters(self):
+        page = ElementTree.fromstring(mx.sym.var("卷积" * 10)._repr_html_())
+        assert float(page.find(".//rect").get("width")) > 20 * 11
 
     def test_a_partial_count_of_parameters_says_so(self):
         net = mx.sym.var("data") * mx.sym.var("a_weight") + mx.sym.var("b_weight", shape=(2, 3))
@@ -127,6 +141,10 @@ class TestLayout:
                         (upper,) = upper.above
                     drawn.add((upper.box, slot.box))
         assert drawn == {(source, box) for box, each in enumerate(sources) for source in each}
+
+    @pytest.mark.parametrize(("width", "in_a_row"), [(50, 4), (230, 3), (2000, 1)])
+    def test_a_row_holds_fewer_boxes_if_they_are_wide(self, width, in_a_row):
+        assert {len(row) for row in _layout.lay_out([width] * 12, [[]] * 12).rows} == {in_a_row}
 
     def test_too_many_wires_are_counted_out(self, monkeypatch):
         monkeypatch.setattr(_layout, "_MOST_WIRES", 1)
@@ -200,6 +218,22 @@ class TestTimeline:
         assert {"fc1, act", "fc2"} <= set(labels)
         assert any(text.startswith("core ") for text in labels)
         assert "No work has been recorded" in mx.viz.timeline().text
+
+    def test_the_legend_accounts_for_work_with_no_colour(self):
+        picture = mx.viz.timeline(lambda: [mx.engine.push(list, name=n) for n in "abcdefghij"])
+        assert "(3 more)" in texts(picture.html, "text")
+
+    def test_colours_do_not_depend_on_what_took_longest(self, monkeypatch):
+        def colours(slow, fast):
+            spans = [
+                SimpleNamespace(name=name, worker="w", start=0, end=end)
+                for name, end in ((slow, 2000), (fast, 1000))
+            ]
+            monkeypatch.setattr(mx.profiler, "recorded_spans", lambda run: spans)
+            bars = ElementTree.fromstring(mx.viz.timeline().html).iter("g")
+            return {bar.findtext("title")[0]: bar.find("rect").get("fill") for bar in bars}
+
+        assert colours("a", "b") == colours("b", "a")
 
     def test_a_run_joins_a_running_profile(self):
         mx.profiler.set_state("run")
