@@ -44,9 +44,8 @@ def main() -> int:
     progress = trange(EPOCHS, desc="training", unit="epoch")
     for _ in progress:
         losses = []
-        for batch in rng.permutation(len(images))[: len(images) // BATCH * BATCH].reshape(
-            -1, BATCH
-        ):
+        order = rng.permutation(len(images))[: len(images) // BATCH * BATCH]
+        for batch in order.reshape(-1, BATCH):
             (scores,) = exe.forward(is_train=True, data=images[batch], softmax_label=labels[batch])
             exe.backward()
             for name, weight in weights.items():
