@@ -8,7 +8,7 @@ import pytest
 
 from tests.processes import run_python
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 EXAMPLE = re.compile(r"^(?P<sketch><!-- sketch -->\s+)?```python\n(?P<code>.*?)^```", re.M | re.S)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
