@@ -12,13 +12,14 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.compiler import Computation, passes
-from symbind.compiler.build import FORWARD, build_computation, variable_array
+from symbind.compiler.build import FORWARD, build_computation, trace_graph
 from symbind.compiler.inference import Inferred, infer
 from symbind.graph import DType, Layer, Port, Shape, TensorType, layers_of, map_layers
 from symbind.graph.types import FLOAT16, FLOAT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.calls import call_of
 from symbind.ops.primitives import Tensor
+from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.ndarray import as_source
 
@@ -78,7 +79,7 @@ class Network:
         )
 
     def computation(self) -> Computation:
-        return build_computation(self.graph, False, {}, frozenset(self.weights))
+        return build_computation(trace_graph(self.graph, False), {}, frozenset(self.weights))
 
     def inference(self) -> Computation:
         """The outputs alone, with nothing that only gradients need."""

@@ -9,15 +9,16 @@ from typing import Any
 
 from symbind import engine as engines
 from symbind.base import did_you_mean
+from symbind.base.errors import listed
 from symbind.compiler import Target
-from symbind.compiler.build import output_array, variable_array
-from symbind.compiler.inference import infer, infer_dtypes
+from symbind.compiler.build import output_array
+from symbind.compiler.inference import infer_and_trace, infer_dtypes
 from symbind.formats.params import variable_name
 from symbind.graph import DType, Port, Shape, layers_of
 from symbind.graph.types import Array
 from symbind.module.checkpoints import epoch_file
 from symbind.ndarray import load as load_arrays
-from symbind.runtime.arguments import listed
+from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context, usable
 from symbind.runtime.errors import BadType, BadValue
@@ -160,4 +161,5 @@ def _plan(
 ) -> Plan:
     shapes = {name: weight.shape for name, weight in weights.items()} | dict(inputs)
     steady = frozenset(weights.keys() - dict(inputs).keys())
-    return Plan(infer(symbol.ports, shapes, dtypes), {}, target, steady)
+    graph, trace = infer_and_trace(symbol.ports, shapes, dtypes)
+    return Plan(graph, {}, target, steady, trace=trace)

@@ -1,7 +1,7 @@
 """The one exception type, and help with wording its messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class MXNetError(RuntimeError):
@@ -12,3 +12,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to an error about `word`, or "" when nothing known is close."""
     matches = difflib.get_close_matches(word[:100], list(known), n=1)
     return f" Did you mean {matches[0]!r}?" if matches else ""
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)

@@ -10,7 +10,7 @@ def gradients(
     outputs: Sequence[Tensor], output_grads: Sequence[Tensor], inputs: Sequence[Tensor]
 ) -> list[Tensor]:
     """The gradient for each of `inputs`, given one for each of `outputs`. Only floats have one."""
-    nodes = P.nodes_of(outputs)
+    nodes = P.nodes_of(outputs) if inputs else []
     affected: set[Node] = {x.node for x in inputs}
     for node in nodes:
         if any(x.node in affected for x in node.inputs):

@@ -9,7 +9,7 @@ from symbind.compiler.autodiff import gradients
 from symbind.compiler.computation import Computation
 from symbind.compiler.inference import Inferred
 from symbind.ops import primitives as P
-from symbind.ops.tracing import Tracer
+from symbind.ops.tracing import Trace, Tracer, variable_array
 
 FORWARD, UPDATE, BACKWARD = "forward", "update", "backward"
 
@@ -18,10 +18,6 @@ Buckets: TypeAlias = tuple[tuple[str, ...], ...]
 
 def backward_stages(buckets: Buckets) -> list[str]:
     return [f"{BACKWARD} {number}" for number in range(1, len(buckets) + 1)] or [BACKWARD]
-
-
-def variable_array(name: str) -> str:
-    return f"variable:{name}"
 
 
 def gradient_array(name: str) -> str:
@@ -37,9 +33,19 @@ def output_gradient_array(index: int) -> str:
 
 
 @collection_paused()
+def trace_graph(graph: Inferred, is_train: bool) -> Trace:
+    variables = {
+        name: P.placeholder(variable_array(name), graph.type_of(port))
+        for name, port in graph.variables.items()
+    }
+    shapes = {port: s for port in graph.shapes if (s := graph.known_shape(port)) is not None}
+    tracer = Tracer(is_train, shapes)
+    return Trace(variables, tracer.graph(graph.outputs, variables), tracer.updates)
+
+
+@collection_paused()
 def build_computation(
-    graph: Inferred,
-    is_train: bool,
+    trace: Trace,
     grad_req: Mapping[str, str],
     steady: frozenset[str] = frozenset(),
     buckets: Buckets = (),
@@ -53,16 +59,9 @@ def build_computation(
     With `buckets` of variables, BACKWARD is cut into `backward_stages`, each of which completes
     the gradients of one bucket. The last also has those of all other variables.
     """
-    variables = {
-        name: P.placeholder(variable_array(name), graph.type_of(port))
-        for name, port in graph.variables.items()
-    }
-    shapes = {port: s for port in graph.shapes if (s := graph.known_shape(port)) is not None}
-    tracer = Tracer(is_train, shapes)
-    outputs = tracer.graph(graph.outputs, variables)
-
+    variables, outputs = trace.variables, trace.outputs
     updates = {}
-    for state, value in tracer.updates.items():
+    for state, value in trace.updates.items():
         if state.node.primitive is not P.PLACEHOLDER:
             raise MXNetError(f"Layer {value.node.layer!r} updates a state that is not a variable")
         updates[state.node.attrs["name"]] = value.astype(state.dtype)

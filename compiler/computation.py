@@ -71,18 +71,23 @@ class Computation:
         more is gone: a graph holds no dead code.
         """
         moved: dict[Tensor, Tensor] = {}
-        for old in self.nodes():
-            node = old
-            if moved and not moved.keys().isdisjoint(old.inputs):
-                node = old.with_inputs(tuple([moved.get(x, x) for x in old.inputs]))
-            new: Tensor | Sequence[Tensor] = node.outputs
-            if only is None or node.primitive in only:
-                with P.in_layer(node.layer):
+        untouched = moved.keys().isdisjoint
+        with P.in_layer("") as scope:
+            for old in self.nodes():
+                node = old
+                if not untouched(old.inputs):
+                    node = old.with_inputs(tuple(map(moved.get, old.inputs, old.inputs)))
+                new: Tensor | Sequence[Tensor] = node.outputs
+                if only is None or node.primitive in only:
+                    scope.name = node.layer
                     new = rule(node) or new
-            if new is not old.outputs:
-                moved.update(
-                    zip(old.outputs, [new] if isinstance(new, Tensor) else new, strict=True)
-                )
+                if len(old.outputs) > 1:
+                    assert not isinstance(new, Tensor)
+                    moved.update(
+                        (a, b) for a, b in zip(old.outputs, new, strict=True) if a is not b
+                    )
+                elif new is not old.outputs:
+                    (moved[old.outputs[0]],) = [new] if isinstance(new, Tensor) else new
         if not moved:
             return self
         stages = {

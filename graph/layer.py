@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from symbind.graph.traversal import topological_order
@@ -41,9 +42,8 @@ class Port(NamedTuple):
 
 def layers_of(outputs: Iterable[Port]) -> list[Layer]:
     """Every layer that `outputs` depend on, in the order that MXNet lists them."""
-    return topological_order(
-        (port.layer for port in outputs), lambda layer: (port.layer for port in layer.inputs)
-    )
+    layer_of = attrgetter("layer")
+    return topological_order(map(layer_of, outputs), lambda layer: map(layer_of, layer.inputs))
 
 
 def rebuild(

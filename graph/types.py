@@ -1,7 +1,7 @@
 """Shapes and element types. Inside symbind they mean what they mean in NumPy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,24 +42,22 @@ def as_dtype(dtype: DTypeLike) -> DType:
         raise MXNetError(f"{dtype!r} is not an element type; choose from {known}") from None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(init=False, slots=True, unsafe_hash=True)
 class TensorType:
-    """A known shape and element type."""
+    """A known shape and element type. Immutable, though not frozen, which is slow to build."""
 
     shape: Shape
     dtype: DType
+    size: int = field(init=False, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
-        if len(self.shape) > MAX_RANK:
-            raise MXNetError(f"a tensor has at most {MAX_RANK} axes, not {len(self.shape)}")
-        if min(self.shape, default=0) < 0:
-            raise MXNetError(f"the shape {self.shape} has a negative extent")
-        if math.prod(filter(None, self.shape)) > MAX_ELEMENTS:
-            raise MXNetError(f"the shape {self.shape} has more than 2**48 elements")
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
+        if len(shape) > MAX_RANK:
+            raise MXNetError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+        if shape and min(shape) < 0:
+            raise MXNetError(f"the shape {shape} has a negative extent")
+        if (self.size or math.prod(filter(None, shape))) > MAX_ELEMENTS:
+            raise MXNetError(f"the shape {shape} has more than 2**48 elements")
 
     @property
     def nbytes(self) -> int:

@@ -1,8 +1,7 @@
 """A layer together with its operator: parsed attributes, and names for inputs and outputs."""
 
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -33,10 +32,14 @@ class Call:
 
     def by_position(self, answer: Mapping[str, Any]) -> dict[int, Any]:
         """What a rule's answer says of the inputs."""
-        found = {at: answer.get(name) for at, name in enumerate(self.input_names)}
+        found = dict(enumerate(map(answer.get, self.input_names)))
         if self.operator.variadic is not None:
             found.update(enumerate(answer.get(self.operator.variadic, ()), len(self.input_names)))
         return {at: fact for at, fact in found.items() if fact is not None}
+
+    def parameters(self, count: int) -> tuple[str | None, ...]:
+        """The parameter of the operator's body that takes each of `count` inputs."""
+        return self.input_names + (self.operator.variadic,) * (count - len(self.input_names))
 
     def input_name(self, position: int) -> str:
         extra = position - len(self.input_names)
@@ -70,21 +73,30 @@ def call_of(layer: Layer) -> Call | None:
     return kept[1]
 
 
-@contextmanager
-def blamed_on(layer: Layer, details: Iterable[str] = ()) -> Iterator[None]:
-    """Report a failure as this layer's. `details` are read only then.
+# An operator's body is plain Python, so nonsense in a model can also surface as a failed unpacking
+# or division.
+FAULTS = (MXNetError, ArithmeticError, IndexError, MemoryError, ValueError)
 
-    An operator's body is plain Python, so nonsense in a model can also surface as a failed
-    unpacking or division.
-    """
-    try:
-        yield
-    except (MXNetError, ArithmeticError, IndexError, MemoryError, ValueError) as error:
-        lines = [f"Layer {layer.name!r} ({layer.op or 'variable'}): {error}", *details]
-        if layer.origin:
-            lines.append(f"made at {layer.origin}")
-        cause = None if isinstance(error, MXNetError) else error
-        raise MXNetError("\n  ".join(lines)) from cause
+
+class blamed_on:
+    """Reports a failure in this block as this layer's. `details` are read only then."""
+
+    __slots__ = ("_details", "_layer")
+
+    def __init__(self, layer: Layer, details: Iterable[str] = ()) -> None:
+        self._layer, self._details = layer, details
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, FAULTS):
+            layer = self._layer
+            lines = [f"Layer {layer.name!r} ({layer.op or 'variable'}): {error}", *self._details]
+            if layer.origin:
+                lines.append(f"made at {layer.origin}")
+            cause = None if isinstance(error, MXNetError) else error
+            raise MXNetError("\n  ".join(lines)) from cause
 
 
 def require_known_operators(layers: Iterable[Layer]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from symbind.base import MXNetError
 from symbind.graph import Layer, Port, Shape, layers_of
@@ -12,6 +12,19 @@ from symbind.ops.definition import Updated
 from symbind.ops.primitives import Tensor
 
 SEED = "seed"  # The name of the placeholder that all random numbers come from.
+
+
+def variable_array(name: str) -> str:
+    """The name of the placeholder that stands for a variable."""
+    return f"variable:{name}"
+
+
+class Trace(NamedTuple):
+    """A graph of layers, as primitives. `updates` has the new value of each state that changes."""
+
+    variables: Mapping[str, Tensor]
+    outputs: Sequence[Tensor]
+    updates: Mapping[Tensor, Tensor]
 
 
 @dataclass(frozen=True)

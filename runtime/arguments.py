@@ -1,11 +1,14 @@
-"""An executor's arrays by name, from MXNet's several ways of giving them."""
+"""An executor's arrays and shapes by name, from MXNet's several ways of giving them."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from symbind.base import did_you_mean
-from symbind.graph import TensorType
+from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import listed
+from symbind.graph import PartialShape, TensorType
 from symbind.runtime.buffer import Buffer
+from symbind.runtime.context import Context
 from symbind.runtime.errors import BadType, BadValue
 from symbind.runtime.ndarray import NDArray
 
@@ -79,8 +82,27 @@ def checked_array(what: str, array: object, expected: TensorType | None = None) 
     return array
 
 
-def listed(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+def zeros(type_: TensorType, ctx: Context) -> NDArray:
+    return NDArray(Buffer.allocate(type_, ctx, zeroed=True))
+
+
+def within(array: NDArray, type_: TensorType) -> NDArray | None:
+    """An array of this type in the first part of the memory of `array`, if it fits."""
+    values = array.handle.values
+    if values.dtype != type_.dtype or values.size < type_.size:
+        return None
+    return NDArray(array.handle.view(values.reshape(-1)[: type_.size].reshape(type_.shape)))
+
+
+def as_partial_shape(name: str, shape: Any) -> PartialShape:
+    """A shape as users give it, in which 0 and -1 also stand for an unknown extent."""
+    try:
+        extents = [None if extent is None else operator.index(extent) for extent in shape]
+    except TypeError:
+        raise BadType(f"The shape of {name} must be a tuple of ints, not {shape!r}") from None
+    if any(extent is not None and extent < -1 for extent in extents):
+        raise MXNetError(f"The shape of {name} has a negative extent: {tuple(extents)}")
+    return tuple(extent if extent and extent > 0 else None for extent in extents)
 
 
 def _by_name(

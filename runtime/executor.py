@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import listed
 from symbind.compiler import Computation, Program, Target
-from symbind.compiler.build import Buckets, gradient_array, output_array, variable_array
+from symbind.compiler.build import Buckets, gradient_array, output_array
 from symbind.compiler.inference import old_pooling_hint
 from symbind.engine import Engine
-from symbind.graph import PartialShape, Port, TensorType, layers_of
-from symbind.graph.types import Array, as_dtype
-from symbind.ops.calls import output_name, require_known_operators, variable_names
+from symbind.graph import PartialShape
+from symbind.graph.types import Array
+from symbind.ops.calls import output_name
+from symbind.ops.tracing import variable_array
 from symbind.runtime.arguments import (
-    Arrays,
     BoundArrays,
-    GradReq,
-    all_arrays,
-    arrays_by_name,
-    checked_array,
-    gradient_requests,
-    listed,
+    as_partial_shape,
+    within,
+    zeros,
 )
 from symbind.runtime.buffer import Buffer, assign_all
-from symbind.runtime.context import Context, usable
+from symbind.runtime.context import Context
 from symbind.runtime.errors import BadType, BadValue
 from symbind.runtime.monitor import Monitor
 from symbind.runtime.ndarray import NDArray, as_source
-from symbind.runtime.plan import Mode, Plan, plan_for, target_for
+from symbind.runtime.plan import Mode, Plan, plan_for
 from symbind.runtime.runner import Runner, Workspace
 
 
@@ -54,7 +50,7 @@ class GraphExecutor:
         engine: Engine | str | None = None,
     ) -> None:
         graph = plan.graph
-        self.outputs = [_zeros(graph.type_of(port), ctx) for port in graph.outputs]
+        self.outputs = [zeros(graph.type_of(port), ctx) for port in graph.outputs]
         arrays = {variable_array(name): x.handle for name, x in {**args, **aux}.items()}
         arrays |= {gradient_array(name): x.handle for name, x in grads.items()}
         arrays |= {output_array(index): y.handle for index, y in enumerate(self.outputs)}
@@ -173,7 +169,9 @@ class GraphExecutor:
         lets arrays grow, which gives them new memory.
         """
         runner = self._runner
-        plan = self._plan_with({name: _partial(shape) for name, shape in shapes.items()})
+        plan = self._plan_with(
+            {name: as_partial_shape(name, shape) for name, shape in shapes.items()}
+        )
 
         def resized(name: str, array: NDArray) -> NDArray:
             type_ = plan.graph.type_of(plan.graph.variables[name])
@@ -184,8 +182,8 @@ class GraphExecutor:
                 raise MXNetError(f"{change}. Give its shape too, or pass partial_shaping=True.")
             if type_.size > array.size and not allow_up_sizing:
                 raise MXNetError(f"{change}, which needs allow_up_sizing=True.")
-            view = _within(array, type_)
-            return _zeros(type_, array.context) if view is None else view
+            view = within(array, type_)
+            return zeros(type_, array.context) if view is None else view
 
         args, grads, aux = (
             {name: resized(name, array) for name, array in arrays.items() if array is not None}
@@ -243,111 +241,6 @@ class GraphExecutor:
         open_ = [name for name, port in graph.variables.items() if graph.known_shape(port) is None]
         kept = {name: arrays[name].shape for name in open_}
         return plan_for(old.graph.outputs, kept | shapes, dtypes, old.grad_req, old.target)
-
-
-def bind(
-    outputs: tuple[Port, ...],
-    ctx: Context | None,
-    args: Arrays,
-    args_grad: Arrays | None = None,
-    grad_req: GradReq = "write",
-    aux_states: Arrays | None = None,
-    group2ctx: Mapping[str, Context] | None = None,
-    shared_exec: GraphExecutor | None = None,
-    *,
-    target: Target | str | None = None,
-    engine: Engine | str | None = None,
-) -> GraphExecutor:
-    """An executor over the given arrays. An argument with no gradient array gets no gradient."""
-    ctx = _checked_placement(ctx, group2ctx, shared_exec)
-    require_known_operators(layers_of(outputs))
-    arg_names, aux_names = variable_names(outputs)
-    arguments = all_arrays("args", args, arg_names)
-    states = all_arrays("aux_states", aux_states, aux_names)
-    grads = arrays_by_name("args_grad", args_grad, arg_names)
-    types = {name: array.handle.type for name, array in (arguments | states).items()}
-    shapes = {name: type_.shape for name, type_ in types.items()}
-    dtypes = {name: type_.dtype for name, type_ in types.items()}
-    requests = {n: r for n, r in gradient_requests(grad_req, arg_names).items() if n in grads}
-    plan = plan_for(tuple(outputs), shapes, dtypes, requests, target_for(ctx, target))
-    for name in requests:
-        checked_array(f"The gradient of {name}", grads[name], types[name])
-    return GraphExecutor(plan, ctx, arguments, grads, states, shared_exec, engine)
-
-
-def simple_bind(
-    outputs: tuple[Port, ...],
-    ctx: Context | None,
-    shapes: Mapping[str, Sequence[int | None]],
-    grad_req: GradReq = "write",
-    type_dict: Mapping[str, DTypeLike] | None = None,
-    shared_arg_names: Sequence[str] | None = None,
-    shared_exec: GraphExecutor | None = None,
-    shared_buffer: MutableMapping[str, NDArray] | None = None,
-    *,
-    target: Target | str | None = None,
-    engine: Engine | str | None = None,
-) -> GraphExecutor:
-    """An executor over new arrays of zeros, whose shapes follow from `shapes`.
-
-    The arrays of `shared_arg_names`, their gradients and the auxiliary states are `shared_exec`'s.
-    Other arguments reuse the memory in `shared_buffer`, where they fit, or else are added to it.
-    """
-    place = _checked_placement(ctx, None, shared_exec)
-    dtypes = {name: as_dtype(dtype) for name, dtype in (type_dict or {}).items()}
-    given = {name: _partial(shape) for name, shape in shapes.items()}
-    arg_names, aux_names = variable_names(outputs)
-    requests = gradient_requests(grad_req, arg_names)
-    plan = plan_for(tuple(outputs), given, dtypes, requests, target_for(place, target))
-    types = {name: plan.graph.type_of(port) for name, port in plan.graph.variables.items()}
-    shared = {*(shared_arg_names or ()), *aux_names}
-
-    def array_for(name: str, key: str, lent: Mapping[str, NDArray | None]) -> NDArray:
-        if name in shared and lent.get(name) is not None:
-            return checked_array(f"The shared {key}", lent[name], types[name])
-        if name in shared or shared_buffer is None:
-            return _zeros(types[name], place)
-        if key not in shared_buffer or (array := _within(shared_buffer[key], types[name])) is None:
-            array = shared_buffer[key] = _zeros(types[name], place)
-        return array
-
-    lent_variables = {} if shared_exec is None else shared_exec._variables()
-    lent_grads = {} if shared_exec is None else shared_exec._grads.bound
-    args = {name: array_for(name, name, lent_variables) for name in arg_names}
-    aux = {name: array_for(name, name, lent_variables) for name in aux_names}
-    grads = {name: array_for(name, f"grad of {name}", lent_grads) for name in plan.grad_req}
-    return GraphExecutor(plan, place, args, grads, aux, shared_exec, engine)
-
-
-def _checked_placement(
-    ctx: Context | None, group2ctx: Mapping[str, Context] | None, shared_exec: object
-) -> Context:
-    """Every context can reach all memory, so every group of layers runs on `ctx`."""
-    for group_ctx in (group2ctx or {}).values():
-        usable(group_ctx)
-    if not isinstance(shared_exec, GraphExecutor | None):
-        raise BadType(f"shared_exec must be an executor, not {type(shared_exec).__name__}")
-    return usable(ctx)
-
-
-def _partial(shape: Sequence[int | None]) -> PartialShape:
-    """A shape as users give it, in which 0 also stands for an unknown extent."""
-    try:
-        return tuple(None if extent in (0, None) else operator.index(extent) for extent in shape)
-    except TypeError:
-        raise BadType(f"A shape must be a tuple of integers, not {shape!r}") from None
-
-
-def _zeros(type_: TensorType, ctx: Context) -> NDArray:
-    return NDArray(Buffer.allocate(type_, ctx, zeroed=True))
-
-
-def _within(array: NDArray, type_: TensorType) -> NDArray | None:
-    """An array of this type in the first part of the memory of `array`, if it fits."""
-    values = array.handle.values
-    if values.dtype != type_.dtype or values.size < type_.size:
-        return None
-    return NDArray(array.handle.view(values.reshape(-1)[: type_.size].reshape(type_.shape)))
 
 
 def _checked_copy(

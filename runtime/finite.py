@@ -11,13 +11,14 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.compiler import Computation, Program
-from symbind.compiler.build import BACKWARD, FORWARD, build_computation, variable_array
+from symbind.compiler.build import BACKWARD, FORWARD, build_computation, trace_graph
 from symbind.engine import Engine
 from symbind.graph import TensorType, layers_of
 from symbind.graph.types import FLOAT32
 from symbind.ops import primitives as P
 from symbind.ops.calls import blamed_on
 from symbind.ops.primitives import Tensor
+from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
 from symbind.runtime.plan import Mode, Plan
@@ -85,7 +86,7 @@ def _probe(plan: Plan, mode: Mode) -> _Probe | None:
     """Only what leaves a layer is graded: inside one, an infinity may be part of the method."""
     stage = BACKWARD if mode.with_gradients else FORWARD
     computation = build_computation(
-        plan.graph, mode.is_train, dict.fromkeys(plan.grad_req, "write")
+        trace_graph(plan.graph, mode.is_train), dict.fromkeys(plan.grad_req, "write")
     )
     results = computation.stages[stage].values()
     nodes = P.nodes_of(results)

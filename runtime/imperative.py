@@ -14,7 +14,7 @@ from symbind.graph import DType, Shape, TensorType
 from symbind.graph.types import UINT32
 from symbind.ops import primitives as P
 from symbind.ops import registry
-from symbind.ops.calls import Call, make_call
+from symbind.ops.calls import FAULTS, Call, make_call
 from symbind.ops.definition import Operator
 from symbind.ops.primitives import Node, Tensor
 from symbind.ops.tracing import SEED, Tracer
@@ -133,7 +133,7 @@ def _trace(
         _check_shapes(call, [type_.shape for type_ in types])
         with P.in_layer(operator.name):
             outputs = tracer.call(call, inputs)
-    except (MXNetError, ArithmeticError, IndexError, MemoryError, ValueError) as error:
+    except FAULTS as error:
         details = f"\n  inputs: {', '.join(map(str, types))}" if types else ""
         cause = None if isinstance(error, MXNetError) else error
         raise MXNetError(f"{operator.name}: {error}{details}") from cause

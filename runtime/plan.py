@@ -5,11 +5,12 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from symbind.compiler import Computation, Program, Target, make_target
-from symbind.compiler.build import Buckets, backward_stages, build_computation
-from symbind.compiler.inference import Inferred, infer
+from symbind.compiler.build import Buckets, backward_stages, build_computation, trace_graph
+from symbind.compiler.inference import Inferred, infer_and_trace
 from symbind.graph import DType, PartialShape, Port, layers_of
 from symbind.ops import primitives as P
 from symbind.ops.calls import call_of
+from symbind.ops.tracing import Trace
 from symbind.runtime.context import Context, gpu_device
 from symbind.runtime.locks import new_lock
 
@@ -28,6 +29,7 @@ class Plan:
     `grad_req` is "write" or "add" for each variable that needs a gradient. `parameters` names the
     variables that seldom change in inference; by default, those that evidently are parameters.
     The gradients of each of `buckets` can be read before those of the next are computed.
+    `trace` is the graph in inference mode, if the caller has it at hand.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Plan:
         target: Target,
         parameters: frozenset[str] | None = None,
         buckets: Buckets = (),
+        trace: Trace | None = None,
     ) -> None:
         self.graph = graph
         self.grad_req = grad_req
@@ -44,6 +47,7 @@ class Plan:
         self.buckets = buckets
         self.backward_stages = backward_stages(buckets)
         self._parameters = parameters
+        self._trace = None if grad_req else trace
         self._programs: dict[Mode, Program] = {}
         self._lock = new_lock()
 
@@ -57,11 +61,15 @@ class Plan:
 
     def computation(self, mode: Mode) -> Computation:
         """What the target is given to compile. It is large, so it is built anew, not kept."""
+        with self._lock:
+            trace, self._trace = self._trace, None
+        if trace is None or mode.is_train:
+            trace = trace_graph(self.graph, mode.is_train)
         if mode.is_train or mode.with_gradients:
             grad_req = self.grad_req if mode.with_gradients else {}
-            return build_computation(self.graph, mode.is_train, grad_req, buckets=self.buckets)
+            return build_computation(trace, grad_req, buckets=self.buckets)
         steady = evident_parameters(self.graph) if self._parameters is None else self._parameters
-        return build_computation(self.graph, False, {}, steady)
+        return build_computation(trace, {}, steady)
 
     def program(self, mode: Mode) -> Program:
         """Compiled once, unless it calls Python, whose state must not pass between executors."""
@@ -89,8 +97,11 @@ def plan_for(
     # An operator may have been defined again since, as happens in a notebook.
     operators = tuple(call and call.operator for call in map(call_of, layers_of(outputs)))
     key = outputs, operators, target, *(tuple(each.items()) for each in (shapes, dtypes, grad_req))
-    kept = _recent.get(key)
-    plan = kept[0] if kept else Plan(infer(outputs, shapes, dtypes), grad_req, target)
+    if kept := _recent.get(key):
+        plan, _ = kept
+    else:
+        graph, trace = infer_and_trace(outputs, shapes, dtypes)
+        plan = Plan(graph, grad_req, target, trace=trace)
     if len(operators) <= _MOST_LAYERS:
         with _recent_lock:
             _recent.pop(key, None)

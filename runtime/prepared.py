@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from symbind.compiler.program import PREPARE, Program
-from symbind.engine import Engine, Operation, Watch
+from symbind.engine import Watch
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
 from symbind.runtime.locks import new_lock
@@ -34,11 +34,11 @@ class Prepared:
         places = tuple((n, arrays[n].storage, arrays[n].values.ctypes.data) for n in names)
         return _shared.setdefault((program.prepared_key, places), made)
 
-    def refresh(self, operations: Sequence[Operation], engine: Engine) -> None:
-        """Push the operations that fill the block, unless it is up to date."""
+    def refresh(self, push: Callable[[], None]) -> None:
+        """Call `push` for the operations that fill the block, unless it is up to date."""
         with self._lock:
             was_stale, self._is_stale = self._is_stale, True  # It stays so if we are interrupted.
             is_stale = self._watch.changed() or was_stale
-            for operation in operations if is_stale else ():
-                engine.push_operator(operation)
+            if is_stale:
+                push()
             self._is_stale = is_stale and any(storage.is_exposed for storage in self._storages)

@@ -16,7 +16,7 @@ from symbind.compiler.build import (
     output_gradient_array,
 )
 from symbind.compiler.program import PREPARE, Program
-from symbind.engine import Engine
+from symbind.engine import Engine, Operation
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.primitives import SEED_TYPE
@@ -29,7 +29,7 @@ from symbind.runtime.locks import new_lock
 from symbind.runtime.plan import Mode, Plan
 from symbind.runtime.prepared import Prepared
 from symbind.runtime.seeds import next_seed
-from symbind.runtime.steps import arrays_read, block, reusable, steps_of
+from symbind.runtime.steps import Linked, arrays_read, block, reusable
 
 
 class Workspace:
@@ -66,15 +66,23 @@ class Instance:
     ) -> None:
         self._prepared = Prepared.of(program, arrays, ctx)
         updated = sums | program.writes.get(UPDATE, frozenset())
-        steps = steps_of(program, arrays, arena, self._prepared.buffer, updated, sums)
-        self._stages = {stage: reusable(steps[stage], stage, ctx) for stage in steps}
+        self._linked = Linked(program, arrays, arena, self._prepared.buffer, updated, sums)
+        self._ctx = ctx
+        self._stages: dict[str, list[Operation]] = {}
         self.is_random = SEED in arrays_read(program)
 
     def push(self, stage: str, engine: Engine) -> None:
-        if stage == FORWARD and PREPARE in self._stages:
-            self._prepared.refresh(self._stages[PREPARE], engine)
-        for operation in self._stages.get(stage, ()):
+        if stage == FORWARD and PREPARE in self._linked.stages:
+            self._prepared.refresh(lambda: self.push(PREPARE, engine))
+        for operation in self._operations(stage):
             engine.push_operator(operation)
+
+    def _operations(self, stage: str) -> list[Operation]:
+        """Built on demand: PREPARE never runs if another program has filled the shared block."""
+        if stage not in self._stages:
+            steps = self._linked.steps(stage) if stage in self._linked.stages else []
+            self._stages[stage] = reusable(steps, stage, self._ctx)
+        return self._stages[stage]
 
 
 class Runner:

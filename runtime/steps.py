@@ -1,6 +1,6 @@
 """Turns a program and its buffers into steps for the engine."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from symbind.runtime.buffer import Buffer, Storage, aligned_bytes, effects
 from symbind.runtime.context import Context, gpu_device
 
 NO_BYTES = aligned_bytes(0)
+_add_quietly = np.errstate(all="ignore")(np.add)
 
 
 class Step(NamedTuple):
@@ -36,15 +37,8 @@ def arrays_read(program: Program) -> frozenset[str]:
     return frozenset[str]().union(*program.reads.values())
 
 
-def steps_of(
-    program: Program,
-    arrays: Mapping[str, Buffer],
-    arena: Buffer,
-    prepared: Buffer,
-    updated: Collection[str],
-    sums: Collection[str] = (),
-) -> dict[str, list[Step]]:
-    """The steps of each stage.
+class Linked:
+    """A program on particular memory.
 
     Of the arrays that are stored to, the old values of only those in `updated` matter. Of these,
     `sums` are only added to.
@@ -52,37 +46,65 @@ def steps_of(
     A program must not store to an array that overlaps another, so such an array gets a stand-in,
     which is copied to it after the stage.
     """
-    stored = {name for names in program.writes.values() for name in names}
-    used = {name: arrays[name] for name in stored | arrays_read(program)}
-    stand_ins = {
-        name: Buffer.allocate(used[name].type, used[name].storage.ctx)
-        for name in sorted(_overlapping(used) & stored)
-    }
-    used |= stand_ins
-    values = {name: buffer.values for name, buffer in used.items()}
-    first = next((stage for stage in program.reads if stage != PREPARE), None)
-    steps: dict[str, list[Step]] = {}
-    for stage, segments in program.instantiate(values, arena.values, prepared.values).items():
-        writes = program.writes.get(stage, frozenset())
+
+    def __init__(
+        self,
+        program: Program,
+        arrays: Mapping[str, Buffer],
+        arena: Buffer,
+        prepared: Buffer,
+        updated: Collection[str],
+        sums: Collection[str] = (),
+    ) -> None:
+        self._program, self._arena, self._prepared = program, arena, prepared
+        self._updated, self._sums = updated, sums
+        stored = {name for names in program.writes.values() for name in names}
+        self._arrays = bound = {name: arrays[name] for name in stored | arrays_read(program)}
+        self._stand_ins = {
+            name: Buffer.allocate(bound[name].type, bound[name].storage.ctx)
+            for name in sorted(_overlapping(bound) & stored)
+        }
+        self._used = bound | self._stand_ins
+        self._values = {name: buffer.values for name, buffer in self._used.items()}
+        self.stages = program.instantiate(self._values, arena.values, prepared.values)
+
+    def steps(self, stage: str) -> list[Step]:
+        writes = self._program.writes.get(stage, frozenset())
         # A stage may read back what it has just stored, which does not make that an input.
-        reads = {name for name in program.reads[stage] if name in updated or name not in writes}
-        inputs = [used[name] for name in reads] + [prepared] * (stage != PREPARE)
-        results = [used[name] for name in writes] + [prepared] * (stage == PREPARE)
-        found = steps[stage] = [
-            _load(arrays[name], x, name in sums) for name, x in stand_ins.items() if name in reads
+        reads = {n for n in self._program.reads[stage] if n in self._updated or n not in writes}
+        return [
+            *(self._load(name) for name in self._stand_ins if name in reads),
+            *self._segment_steps(stage, reads, writes),
+            *(self._unload(name) for name in self._stand_ins if name in writes),
         ]
-        for position, segment in enumerate(segments):
-            step = Step(_body(segment, (values, arena, prepared)), *effects(inputs, results))
+
+    def _load(self, name: str) -> Step:
+        array, stand_in = self._arrays[name], self._stand_ins[name]
+        if name in self._sums:
+            return Step(partial(stand_in.values.fill, 0), *effects([], [stand_in]))
+        copy = partial(np.copyto, stand_in.values, array.values)
+        return Step(copy, *effects([array], [stand_in]))
+
+    def _unload(self, name: str) -> Step:
+        array, stand_in = self._arrays[name], self._stand_ins[name]
+        if name in self._sums:
+            add = partial(_add_quietly, array.values, stand_in.values, array.values)
+            return Step(add, *effects([stand_in, array], [array]))
+        copy = partial(np.copyto, array.values, stand_in.values)
+        return Step(copy, *effects([stand_in], [array]))
+
+    def _segment_steps(
+        self, stage: str, reads: Iterable[str], writes: Iterable[str]
+    ) -> Iterator[Step]:
+        inputs, results = [self._used[n] for n in reads], [self._used[n] for n in writes]
+        (results if stage == PREPARE else inputs).append(self._prepared)
+        read, written, updated = effects(inputs, results)
+        arena, memory = self._arena.storage.variable, (self._values, self._arena, self._prepared)
+        first = next((name for name in self._program.reads if name != PREPARE), None)
+        for position, segment in enumerate(self.stages[stage]):
             # The arena carries a failure on to the later steps of a run, until the next run starts.
-            carried = [arena.storage.variable] * (position > 0 or stage not in (PREPARE, first))
-            written = [*step.writes, arena.storage.variable]
-            found.append(step._replace(reads=[*step.reads, *carried], writes=written))
-        found += [
-            _unload(x, arrays[name], name in sums)
-            for name, x in stand_ins.items()
-            if name in writes
-        ]
-    return steps
+            carried = [arena] * (position > 0 or stage not in (PREPARE, first))
+            yield Step(_body(segment, memory), [*read, *carried], [*written, arena], updated)
 
 
 def all_steps(
@@ -90,8 +112,8 @@ def all_steps(
 ) -> list[Step]:
     """The steps of every stage in turn, on scratch memory of their own."""
     arena, prepared = block(program.arena_bytes, ctx), block(program.prepared_bytes, ctx)
-    stages = steps_of(program, arrays, arena, prepared, updated)
-    return [step for steps in stages.values() for step in steps]
+    linked = Linked(program, arrays, arena, prepared, updated)
+    return [step for stage in linked.stages for step in linked.steps(stage)]
 
 
 def reusable(steps: Sequence[Step], name: str, ctx: Context) -> list[Operation]:
@@ -102,21 +124,6 @@ def _body(segment: Segment, memory: object) -> Callable[[], object] | TaskGraph:
     if not isinstance(segment, Kernels):
         return segment
     return TaskGraph(**vars(replace(segment, keep_alive=(segment.keep_alive, memory))))
-
-
-def _load(array: Buffer, stand_in: Buffer, is_sum: bool) -> Step:
-    if is_sum:
-        return Step(partial(stand_in.values.fill, 0), *effects([], [stand_in]))
-    return Step(partial(np.copyto, stand_in.values, array.values), *effects([array], [stand_in]))
-
-
-def _unload(stand_in: Buffer, array: Buffer, is_sum: bool) -> Step:
-    if is_sum:
-        add = partial(
-            np.errstate(all="ignore")(np.add), array.values, stand_in.values, array.values
-        )
-        return Step(add, *effects([stand_in, array], [array]))
-    return Step(partial(np.copyto, array.values, stand_in.values), *effects([stand_in], [array]))
 
 
 def _overlapping(arrays: Mapping[str, Buffer]) -> set[str]:

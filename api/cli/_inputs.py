@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import listed
 from symbind.graph import DType, Shape
 from symbind.graph.types import Array, as_dtype
-from symbind.runtime.arguments import listed
 
 
 def given_inputs(

@@ -12,6 +12,7 @@ import numpy as np
 
 from symbind._network import Network, allocating, stored_arrays, variables_of, without_labels
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import listed
 from symbind.cli._inputs import given_extents, given_inputs
 from symbind.compiler.inference.sweeps import ports_of
 from symbind.formats import params
@@ -20,7 +21,6 @@ from symbind.graph import Port, Shape, TensorType, layers_of
 from symbind.graph.types import Array
 from symbind.module.checkpoints import epoch_file
 from symbind.ops.calls import output_name
-from symbind.runtime.arguments import listed
 
 Declared = Sequence[int | str | None] | None
 

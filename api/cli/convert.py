@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 from symbind.base import MXNetError
+from symbind.base.errors import listed
 from symbind.cli import _reports as reports
 from symbind.cli._models import add_model_arguments, load_model
-from symbind.runtime.arguments import listed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

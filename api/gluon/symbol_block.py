@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from symbind import ndarray, symbol
 from symbind.base import MXNetError
+from symbind.base.errors import listed
 from symbind.compiler.inference import infer_dtypes
 from symbind.context import Context
 from symbind.formats.files import PathName, Source
@@ -16,7 +17,6 @@ from symbind.graph import DType, rebuild
 from symbind.module.checkpoints import save_checkpoint
 from symbind.ndarray import NDArray
 from symbind.predictor import Predictor
-from symbind.runtime.arguments import listed
 from symbind.runtime.context import usable
 from symbind.symbol import Symbol
 from symbind.symbol.inference import require_variables

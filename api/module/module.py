@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from symbind import ndarray
 from symbind.base import MXNetError
+from symbind.base.errors import listed
 from symbind.context import Context, cpu
 from symbind.formats import files
 from symbind.initializer import InitDesc
@@ -29,7 +30,6 @@ from symbind.module.trainer import Trainer
 from symbind.ndarray import NDArray
 from symbind.optimizer import Optimizer, Updater, storage
 from symbind.runtime import seeds
-from symbind.runtime.arguments import listed
 from symbind.symbol import Symbol
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from symbind._network import Network, relative_error, scaled_differences
 from symbind.base import MXNetError
-from symbind.compiler.build import variable_array
 from symbind.formats.onnx.export.decompositions import decompose
 from symbind.graph.types import UINT32, Array
 from symbind.onnx._conversion import Converted
@@ -15,7 +14,7 @@ from symbind.onnx._runtimes import NoKernel, Run, has_onnxruntime, on_onnxruntim
 from symbind.ops import primitives as P
 from symbind.ops.calls import output_name
 from symbind.ops.primitives import Node, Tensor
-from symbind.ops.tracing import SEED
+from symbind.ops.tracing import SEED, variable_array
 
 _CHECKED_SEED = np.array([0x243F6A88, 0x85A308D3], UINT32)
 _NUDGE = 1e-5

@@ -7,7 +7,6 @@ from onnx import ModelProto, TensorProto
 
 from symbind._network import Network
 from symbind.compiler import passes
-from symbind.compiler.build import variable_array
 from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export import writer
 from symbind.formats.onnx.export.decompositions import Restated, decompose
@@ -22,7 +21,7 @@ from symbind.onnx._sizes import Declared
 from symbind.ops import primitives as P
 from symbind.ops.calls import call_of, output_name
 from symbind.ops.primitives import Node, Tensor
-from symbind.ops.tracing import SEED
+from symbind.ops.tracing import SEED, variable_array
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from symbind._network import Network, allocating, stored_arrays, variables_of, without_labels
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import listed
 from symbind.formats import files
 from symbind.formats import params as params_format
 from symbind.formats.onnx.protos import Dimension
@@ -20,7 +21,6 @@ from symbind.graph.types import Array, as_dtype
 from symbind.onnx._checking import check
 from symbind.onnx._conversion import convert
 from symbind.onnx._sizes import Declared, choose_sizes, name_free_axes
-from symbind.runtime.arguments import listed
 from symbind.symbol import Symbol
 from symbind.symbol import load as load_symbol
 

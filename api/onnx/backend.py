@@ -18,7 +18,7 @@ from symbind.formats import files
 from symbind.formats.onnx import reader
 from symbind.graph.types import Array
 from symbind.onnx._import import to_ndarray
-from symbind.runtime import executor
+from symbind.runtime import binding
 from symbind.runtime.executor import GraphExecutor
 from symbind.runtime.ndarray import NDArray
 
@@ -95,7 +95,7 @@ class PreparedModel(base.BackendRep):
 
     def _bind(self, arrays: Mapping[str, Array], fixed: Mapping[str, Array]) -> GraphExecutor:
         bound: dict[str, NDArray] = self._weights | {n: to_ndarray(x) for n, x in arrays.items()}
-        return executor.bind(
+        return binding.bind(
             self._model.with_constants(fixed),
             None,
             bound,

@@ -1,16 +1,16 @@
 """Shape and type inference, in the forms that MXNet's scripts give and expect."""
 
-import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import listed
 from symbind.compiler import inference
 from symbind.graph import PartialShape, Port, layers_of
 from symbind.graph.types import as_dtype
 from symbind.ops.calls import variable_names
-from symbind.runtime.errors import BadType
+from symbind.runtime.arguments import as_partial_shape
 
 Fact = TypeVar("Fact")
 # For the arguments, the outputs and the auxiliary states; or three times None.
@@ -24,7 +24,7 @@ def infer_shapes(
     given = _by_name(outputs, args, kwargs)
     shapes = {name: shape for name in given if (shape := as_partial_shape(name, given[name]))}
     found = inference.infer(outputs, shapes, {}).shapes
-    speaks_none = any(None in _extents(shape) for shape in given.values())
+    speaks_none = any(extent is None for shape in given.values() for extent in shape)
 
     def is_settled(port: Port) -> bool:
         return (shape := found[port]) is not None and (speaks_none or None not in shape)
@@ -64,22 +64,8 @@ def _by_name(
 
 def require_variables(names: Iterable[str], known: Sequence[str]) -> None:
     if unknown := sorted(set(names).difference(known)):
-        hint = did_you_mean(unknown[0], known) or f" It has {_listed(known)}."
+        hint = did_you_mean(unknown[0], known) or f" It has {listed(known) or 'none'}."
         raise MXNetError(f"The symbol has no variable called {unknown[0]!r}.{hint}")
-
-
-def _extents(shape: Any) -> tuple[int | None, ...]:
-    return tuple(None if extent is None else operator.index(extent) for extent in shape)
-
-
-def as_partial_shape(name: str, shape: Any) -> PartialShape:
-    try:
-        extents = _extents(shape)
-    except TypeError:
-        raise BadType(f"The shape of {name} must be a tuple of ints, not {shape!r}") from None
-    if any(extent is not None and extent < -1 for extent in extents):
-        raise MXNetError(f"The shape of {name} has a negative extent: {extents}")
-    return tuple(extent if extent and extent > 0 else None for extent in extents)
 
 
 def _answer(
@@ -92,12 +78,8 @@ def _answer(
     if is_settled is not None:
         ports = (*variables.values(), *outputs)
         if unsettled := [port.layer.name for port in ports if not is_settled(port)]:
-            message = f"Cannot infer the {facts} of {_listed(unsettled)}. Give those of the inputs."
+            message = f"Cannot infer the {facts} of {listed(unsettled)}. Give those of the inputs."
             warnings.warn(message, stacklevel=4)
             return None, None, None
     arguments, states = ([spell(variables[n]) for n in names] for names in variable_names(outputs))
     return arguments, list(map(spell, outputs)), states
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + ", ..." * (len(names) > 10) or "none"

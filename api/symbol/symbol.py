@@ -18,7 +18,7 @@ from symbind.operator_functions import Function, OperatorFunctions, Request
 from symbind.ops import registry
 from symbind.ops.calls import blamed_on, call_of, output_counts, output_name, variable_names
 from symbind.ops.variables import implicit_variable, input_annotations
-from symbind.runtime import executor
+from symbind.runtime import binding
 from symbind.runtime.errors import BadType
 from symbind.runtime.executor import GraphExecutor
 from symbind.symbol import inference, layers
@@ -218,7 +218,7 @@ class Symbol(Arithmetic):
         `grad_req` is "write", "add" or "null", for all arguments or for each.
         """
         arrays = (args, args_grad, grad_req, aux_states)
-        return executor.bind(
+        return binding.bind(
             self._ports, ctx, *arrays, group2ctx, shared_exec, target=target, engine=engine
         )
 
@@ -247,7 +247,7 @@ class Symbol(Arithmetic):
         if isinstance(engine, tuple | list):
             shapes["engine"], engine = engine, None
         sharing = (shared_arg_names, shared_exec, shared_buffer)
-        return executor.simple_bind(
+        return binding.simple_bind(
             self._ports, ctx, shapes, grad_req, type_dict, *sharing, target=target, engine=engine
         )
 

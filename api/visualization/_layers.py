@@ -12,10 +12,11 @@ from symbind.compiler.inference import Inferred, infer
 from symbind.graph import Layer, Port, layers_of
 from symbind.graph.types import as_dtype
 from symbind.ops.calls import output_counts, variable_names
+from symbind.runtime.arguments import as_partial_shape
 from symbind.runtime.errors import BadType
 from symbind.runtime.plan import evident_parameters
 from symbind.symbol import Symbol
-from symbind.symbol.inference import as_partial_shape, require_variables
+from symbind.symbol.inference import require_variables
 from symbind.visualization import _markup as markup
 
 Shapes = Mapping[str, Sequence[int | None]]

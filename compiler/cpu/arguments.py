@@ -10,7 +10,10 @@ from symbind.graph.types import Array
 
 
 class ArgumentTable:
-    """Nested records, flattened into one array. `positions` has the byte offset of each record."""
+    """Nested tuples and lists of integers, flattened into one array.
+
+    `positions` has the byte offset of each record.
+    """
 
     def __init__(self, records: Iterable[object]) -> None:
         self._words: list[int] = []
@@ -37,11 +40,11 @@ class ArgumentTable:
         assert isinstance(record, list | tuple)
         start = len(self._words)
         self._words += record
-        for position, field in enumerate(record, start):
+        for position, field in enumerate(record if isinstance(record, tuple) else (), start):
             if isinstance(field, int):
                 continue
             if isinstance(field, View):
-                self._point(position, field.buffer, field.offset * field.dtype.itemsize)
+                self._point(position, field.buffer, field.offset * field.buffer.dtype.itemsize)
             elif isinstance(field, Kernel):
                 self._words[position] = field.address()
             else:

@@ -3,10 +3,12 @@
 import math
 
 from symbind.compiler.cpu import loops
+from symbind.compiler.cpu.codegen import block_kernel
 from symbind.compiler.cpu.kernels.records import Blocks, Grid, Matrices, Product, Winograd
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.tasks import Kernel, Task, units_per_item
 from symbind.compiler.schedule.buffers import CACHE_LINE, ceil_div
+from symbind.compiler.schedule.nests import axes_of, merged, on_axes, unit_axis
 from symbind.compiler.schedule.steps import Loop
 
 VECTOR_COST = 0.165  # nanoseconds for a multiply-add
@@ -106,13 +108,12 @@ def _epilogue(loop: Loop, columns: int, sums_stride: int, machine: Machine) -> G
     sums = loop.sums
     assert sums is not None
     loop = loop.with_first_load(sums)
-    loop = loop.transposed(
-        sorted(range(len(sums.shape)), key=lambda a: -(sums.strides[a] or math.inf))
-    )
-    if columns == 1:
-        loop = loop.reshaped((*loop.shape, 1)) or loop
-    loop = loops.simplest_shape(loop, range(len(loop.shape)), kept=1)
-    elements = [view.restrided([*view.axes, (1, 0), (1, 0)]) for view in loop.views]
-    grid = loops.make_grid(loop, elements, 0, machine)
-    steps = [stride * view.dtype.itemsize for view in loop.views for stride in view.strides[-2:]]
-    return grid._replace(starts=[0, *grid.starts[1:]], steps=[sums_stride, *steps[1:]])
+    order = sorted(range(len(sums.shape)), key=lambda axis: -(sums.strides[axis] or math.inf))
+    axes, unit = axes_of(loop.views, order), unit_axis(len(loop.views))
+    last = unit if columns == 1 else axes.pop()
+    axes = [*(merged(axes) or [unit]), last]
+    views = on_axes(loop.views, axes)
+    kernel = block_kernel(loop, views, machine.loop_lanes)
+    grid = loops.make_grid(kernel, on_axes(views, [*axes, unit, unit]), views[0].shape)
+    steps = [stride for view in views for stride in view.byte_strides[-2:]]
+    return grid._replace(starts=(0, *grid.starts[1:]), steps=[sums_stride, *steps[1:]])

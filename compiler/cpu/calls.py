@@ -40,9 +40,8 @@ def run_routine(arguments, begin, end):
 
 def call_task(call: Call) -> Task:
     attrs = call.node.attrs
-    name = getattr(attrs["function"], "__name__", "function").lstrip("_")
     if call.node.primitive is P.HOST:
-        return Task(f"{name}, on host", call.layers, None, call, call.reads, call.writes)
+        return Task(f"{call.name}, on host", call.layers, None, call, call.reads, call.writes)
 
     batch = call.outputs[0].shape[0] if attrs["batched"] else 1
     cost = _ELEMENT_COST * sum(view.size for view in call.outputs) + 50
@@ -56,10 +55,10 @@ def call_task(call: Call) -> Task:
         status="status" if attrs["failure"] else 0,
     )
     return Task(
-        summary=f"routine {name} {list(call.outputs[0].shape)}",
+        summary=f"routine {call.name} {list(call.outputs[0].shape)}",
         layers=call.layers,
         kernel=Kernel(_HEADER + _source_of(attrs["function"]) + entry, "run_routine"),
-        arguments=words,
+        arguments=tuple(words),
         reads=call.reads,
         writes=call.writes,
         items=max(ceil_div(batch, per_item), 1),

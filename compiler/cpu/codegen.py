@@ -23,23 +23,21 @@ class _Operand(NamedTuple):
     combine: str | None = None
 
 
-def block_kernel(loop: Loop, lanes: int) -> Kernel:
-    """For a loop whose last two axes are rows and columns. Operands come as in `loop.views`."""
-    terms = tuple(
-        [
-            _Operand(term.dtype, _along_row(term), _is_scalar(term), position)
-            if isinstance(term, View)
-            else term
-            for position, term in enumerate(loop.formula)
-        ]
-    )
-    stores = tuple(
-        [
-            _Operand(view.dtype, _along_row(view), False, term, combine)
-            for view, term, combine in loop.stores
-        ]
-    )
-    return _written(terms, stores, lanes)
+def block_kernel(loop: Loop, views: Sequence[View], lanes: int) -> Kernel:
+    """`views` stand for those of the loop, and their last two axes are rows and columns."""
+    terms: list[_Operand | Apply] = []
+    operands = iter(views)
+    for position, term in enumerate(loop.formula):
+        if isinstance(term, Apply):
+            terms.append(term)
+        else:
+            view = next(operands)
+            terms.append(_Operand(view.dtype, _along_row(view), _is_scalar(view), position))
+    stores = [
+        _Operand(view.dtype, _along_row(view), False, term, combine)
+        for view, (_, term, combine) in zip(operands, loop.stores, strict=True)
+    ]
+    return _written(tuple(terms), tuple(stores), lanes)
 
 
 @functools.lru_cache(maxsize=4096)

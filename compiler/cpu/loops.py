@@ -1,8 +1,9 @@
 """Cuts a loop into two-dimensional blocks, which suit the vector unit, the cache and the cores."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from operator import attrgetter
 
 from symbind.compiler.cpu.codegen import block_kernel
 from symbind.compiler.cpu.kernels.records import Grid
@@ -10,8 +11,9 @@ from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.tasks import Kernel, Task, units_per_item
 from symbind.compiler.schedule.buffers import View, ceil_div
 from symbind.compiler.schedule.formulas import Apply
+from symbind.compiler.schedule.nests import Axis, axes_of, merged, on_axes
 from symbind.compiler.schedule.steps import Loop, Store
-from symbind.graph import TensorType
+from symbind.graph import Shape, TensorType
 
 _RUN_GRID = Kernel.imported("grid", "run_grid")
 
@@ -34,80 +36,72 @@ def loop_tasks(loop: Loop, machine: Machine) -> Iterator[Task]:
     """One task, and then more for a reduction that leaves partial results."""
     pending = [loop]
     while pending:
-        loop = _with_rows_and_columns(pending.pop())
-        block = _block_shape(loop)
-        counts = [
-            ceil_div(extent, step) for extent, step in zip(loop.shape[-2:], block, strict=True)
-        ]
-        blocked = [_blocked(view, block, counts) for view in loop.views]
+        loop = pending.pop()
+        views = _with_rows_and_columns(loop)
+        block = _block_shape(loop, views)
+        counts = list(map(ceil_div, views[0].shape[-2:], block))
+        blocked = [_blocked(view, block, counts) for view in views]
         for index, store in enumerate(loop.stores, len(loop.loads)):
-            if store.combine and (staged := _partial_results(store.view, block, counts)):
+            if store.combine and (staged := _partial_results(views[index], block, counts)):
                 blocked[index], shares, total = staged
                 pending.append(Loop((shares,), (Store(total, 0, store.combine),), loop.layers))
-        yield _task(loop, blocked, block, machine)
+        yield _task(loop, views[0].shape, blocked, machine)
 
 
-def simplest_shape(loop: Loop, order: Sequence[int], kept: int = 0) -> Loop:
-    """The loop in this order of axes, with neighbours merged where all operands allow it.
-
-    The last `kept` axes stay as they are.
-    """
-    loop = loop.transposed(order)
-    shape, strides = loop.shape, list(zip(*(view.strides for view in loop.views), strict=True))
-    merged: list[int] = []
-    outer: Sequence[int] = ()
-    for extent, inner in zip(shape[: len(shape) - kept], strides, strict=False):
-        if extent == 1:
-            continue
-        if merged and all(a == extent * b for a, b in zip(outer, inner, strict=True)):
-            merged[-1] *= extent
-        else:
-            merged.append(extent)
-        outer = inner
-    simplest = (*merged, *shape[len(shape) - kept :])
-    return loop.reshaped((1,) * (2 - len(simplest)) + simplest) or loop
+def _totals_index(loop: Loop) -> int | None:
+    """Where a reduction's result is among the views. All those of one loop reduce the same axes."""
+    for index, store in enumerate(loop.stores, len(loop.loads)):
+        if store.combine:
+            return index
+    return None
 
 
-def _with_rows_and_columns(loop: Loop) -> Loop:
-    """Follow the memory order of the result, and put the best two axes last."""
+def _with_rows_and_columns(loop: Loop) -> list[View]:
+    """The loop's views, in the memory order of its result, but with the best two axes last."""
     plain = [store.view for store in loop.stores if not store.combine]
-    leader = max([*plain, *loop.loads], key=lambda view: math.prod(n for n, s in view.axes if s))
-    loop = simplest_shape(loop, leader.order())
-    shape = loop.shape
-    *others, columns = range(len(shape))
-    if shape[columns] <= _SHORT_AXIS < shape[others[-1]]:
+    leader = max([*plain, *loop.loads], key=attrgetter("distinct_size"))
+    axes = merged(axes_of(loop.views, leader.order()))
+    if len(axes) < 2:
+        return on_axes(loop.views, axes)
+    *others, columns = axes
+    if columns.extent <= _SHORT_AXIS and columns.extent < others[-1].extent:
         others[-1], columns = columns, others[-1]
 
-    totals = loop.totals
+    totals = _totals_index(loop)
     # Where an operand runs across the others, a block should be short along both directions.
     crossing = [
-        v.strides.index(1) for v in loop.views if abs(v.strides[columns]) > 1 and 1 in v.strides
+        at
+        for operand, stride in enumerate(columns.strides)
+        if abs(stride) > 1
+        for at, axis in enumerate(others)
+        if axis.strides[operand] == 1
     ]
-    if totals is not None and totals.strides[columns]:
-        rows = _innermost_long([axis for axis in others if not totals.strides[axis]], shape)
-    elif crossing and shape[crossing[0]] > _SHORT_AXIS:
+    if totals is not None and columns.strides[totals]:
+        rows = _innermost_long(others, [at for at, a in enumerate(others) if not a.strides[totals]])
+    elif crossing and others[crossing[0]].extent > _SHORT_AXIS:
         rows = crossing[0]
     else:
-        rows = _innermost_long(others, shape)
-    return loop.transposed([*(axis for axis in others if axis != rows), rows, columns])
+        rows = _innermost_long(others, range(len(others)))
+    others.append(others.pop(rows))
+    return on_axes(loop.views, [*others, columns])
 
 
-def _innermost_long(axes: Sequence[int], shape: Sequence[int]) -> int:
-    return max(reversed(axes), key=lambda axis: min(shape[axis], 2 * _SHORT_AXIS))
+def _innermost_long(axes: Sequence[Axis], candidates: Sequence[int]) -> int:
+    return max(reversed(candidates), key=lambda at: min(axes[at].extent, 2 * _SHORT_AXIS))
 
 
 def _sums_down(view: View) -> bool:
     return view.strides[-1] != 0 or view.shape[-1] == 1
 
 
-def _block_shape(loop: Loop) -> tuple[int, int]:
-    rows, columns = loop.shape[-2:]
-    totals = loop.totals
+def _block_shape(loop: Loop, views: Sequence[View]) -> tuple[int, int]:
+    rows, columns = views[0].shape[-2:]
+    totals = _totals_index(loop)
     elements = most_columns = _BLOCK_ELEMENTS // (4 if _element_cost(loop) > 1 else 1)
-    if totals is not None and _sums_down(totals):
+    if totals is not None and _sums_down(views[totals]):
         columns = min(columns, _MOST_SUMMED_COLUMNS)
         return min(rows, _MOST_SUMMED_ROWS, 4 * _BLOCK_ELEMENTS // columns), columns
-    if totals is None and rows > _SHORT_AXIS and any(abs(v.strides[-1]) > 1 for v in loop.views):
+    if totals is None and rows > _SHORT_AXIS and any(abs(v.strides[-1]) > 1 for v in views):
         most_columns = _STRIDED_BLOCK_COLUMNS
     columns = min(columns, most_columns)
     return min(rows, elements // columns), columns
@@ -115,9 +109,9 @@ def _block_shape(loop: Loop) -> tuple[int, int]:
 
 def _blocked(view: View, block: Sequence[int], counts: Sequence[int]) -> View:
     """With the axes (*outer, row block, column block, row, column). Last blocks may overhang."""
-    within = list(zip(block, view.strides[-2:], strict=True))
-    between = [(count, step * stride) for count, (step, stride) in zip(counts, within, strict=True)]
-    return view.restrided([*view.axes[:-2], *between, *within])
+    (rows, columns), (down, across) = block, view.strides[-2:]
+    strides = (*view.strides[:-2], rows * down, columns * across, down, across)
+    return view.restrided(zip((*view.shape[:-2], *counts, *block), strides, strict=True))
 
 
 def _partial_results(
@@ -140,21 +134,23 @@ def _partial_results(
     return shares.restrided(axes), shares, remaining
 
 
-def make_grid(loop: Loop, blocked: Sequence[View], cost: float, machine: Machine) -> Grid:
-    """`blocked` has the views of the loop, with the axes that `_blocked` gives them."""
+def make_grid(
+    kernel: Kernel, blocked: Sequence[View], shape: Sequence[int], cost: float = 0
+) -> Grid:
+    """For a loop of `shape`, whose views have the axes that `_blocked` gives them."""
     *extents, block_rows, block_columns = blocked[0].shape
-    strides = [[stride * view.dtype.itemsize for stride in view.strides] for view in blocked]
+    *between, down, across = zip(*[view.byte_strides for view in blocked], strict=True)
     blocks = math.prod(extents)
     return Grid(
-        block=block_kernel(loop, machine.loop_lanes),
+        block=kernel,
         operands=len(blocked),
-        starts=list(blocked),
-        steps=[stride for row in strides for stride in row[-2:]],
+        starts=tuple(blocked),
+        steps=list(itertools.chain(*zip(down, across, strict=True))),
         rank=len(extents),
         extents=extents,
-        strides=[row[axis] for axis in range(len(extents)) for row in strides],
-        rows=loop.shape[-2],
-        columns=loop.shape[-1],
+        strides=list(itertools.chain(*between)),
+        rows=shape[-2],
+        columns=shape[-1],
         block_rows=block_rows,
         block_columns=block_columns,
         blocks=blocks,
@@ -162,22 +158,16 @@ def make_grid(loop: Loop, blocked: Sequence[View], cost: float, machine: Machine
     )
 
 
-def _task(loop: Loop, blocked: Sequence[View], block: Sequence[int], machine: Machine) -> Task:
-    stored = blocked[len(loop.loads) :]
-    # The block function must see how the partial results lie, and not the final ones.
-    stores = [
-        store._replace(view=view.restrided(zip(loop.shape[-2:], view.strides[-2:], strict=True)))
-        for store, view in zip(loop.stores, stored, strict=True)
-    ]
+def _task(loop: Loop, shape: Shape, blocked: Sequence[View], machine: Machine) -> Task:
     cost = loop_cost(loop)
-    grid = make_grid(replace(loop, stores=tuple(stores)), blocked, cost, machine)
+    grid = make_grid(block_kernel(loop, blocked, machine.loop_lanes), blocked, shape, cost)
     return Task(
-        summary=f"loop {list(loop.shape)}: {loop.describe()}",
+        summary=f"loop {list(shape)}: {loop.describe()}",
         layers=loop.layers,
         kernel=_RUN_GRID,
         arguments=grid,
         reads=loop.reads,
-        writes=[view.buffer for view in stored],
+        writes=[view.buffer for view in blocked[len(loop.loads) :]],
         items=ceil_div(grid.blocks, grid.blocks_per_item),
         cost=int(cost),
         in_place=loop.in_place_pairs(),

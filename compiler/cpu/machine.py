@@ -1,5 +1,6 @@
 """The vector unit that kernels are shaped for."""
 
+import functools
 import platform
 from dataclasses import dataclass, field
 
@@ -39,7 +40,7 @@ class Machine:
         """Two registers at a time halve a loop's overhead, and hide the latency of its sums."""
         return min(2 * self.lanes, _MOST_LOOP_LANES)
 
-    @property
+    @functools.cached_property
     def tile_heights(self) -> tuple[int, ...]:
         """The rows of a tile of 1, 2, ... vectors: its sums, a row of weights and a value fit."""
         widths = range(1, 5 if self.registers >= 32 else 4)

@@ -1,5 +1,6 @@
 """Right operands of products: the width of their panels, and the tasks that pack them."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -73,25 +74,33 @@ class Panels:
             item_bytes=dtype.itemsize,
             lanes=lanes,
             panel_width=vectors * lanes,
-            pack=Kernel.specialised(
-                "packing", "panel_packer", right.dtype.name, dtype.name, lanes, arity=6
-            ),
+            pack=_packing_kernel(right.dtype, dtype, lanes),
             multiply=tile_kernel(dtype, self._machine),
             tile_height=heights[vectors - 1],
         )
 
 
+@functools.cache
+def _packing_kernel(stored: DType, packed: DType, lanes: int) -> Kernel:
+    return Kernel.specialised("packing", "panel_packer", stored.name, packed.name, lanes, arity=6)
+
+
+@functools.cache
 def tile_kernel(dtype: DType, machine: Machine) -> Kernel:
     shape = machine.lanes_of(dtype), machine.tile_heights
     return Kernel.specialised("tiles", "tile_multiplier", dtype.name, *shape)
 
 
 def flat_axes(view: View, axes: Sequence[tuple[int, int]]) -> Axes:
-    extents, strides = zip(*coalesce(axes) or [(1, 0)], strict=True)
-    return Axes(len(extents), list(extents), [stride * view.dtype.itemsize for stride in strides])
+    extents, strides = [], []
+    for extent, stride in coalesce(axes) or [(1, 0)]:
+        extents.append(extent)
+        strides.append(stride * view.buffer.dtype.itemsize)
+    return Axes(len(extents), extents, strides)
 
 
-def _best_tile_width(vectors: int, heights: Sequence[int]) -> int:
+@functools.lru_cache(1024)
+def _best_tile_width(vectors: int, heights: tuple[int, ...]) -> int:
     """In vectors: the width at which a row of `vectors` takes the fewest cycles."""
 
     def cycles_per_row(width: int) -> float:

@@ -17,7 +17,7 @@ from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.fusion import fuse
 from symbind.compiler.schedule.lowering import lower
 from symbind.compiler.schedule.memory import MemoryPlan, plan_memory
-from symbind.compiler.schedule.steps import Call
+from symbind.compiler.schedule.steps import Call, arrays_touched
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
 
@@ -28,8 +28,7 @@ class CpuProgram(Program):
     def __init__(self, computation: Computation, machine: Machine) -> None:
         self.machine = machine
         self.stages = select_tasks(fuse(lower(computation)), computation, machine)
-        self.reads = {stage: _names(t.reads for t in ts) for stage, ts in self.stages.items()}
-        self.writes = {stage: _names(t.writes for t in ts) for stage, ts in self.stages.items()}
+        self.reads, self.writes = arrays_touched(self.stages)
 
         preparing = self.stages.get(PREPARE, [])
         self.tasks = [t for stage, tasks in self.stages.items() if stage != PREPARE for t in tasks]
@@ -144,7 +143,3 @@ def _host_segment(call: Call, locate: Locate) -> Segment:
 def _run_on_host(node: P.Node, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     for output, value in zip(outputs, P.evaluate_in_layer(node, inputs), strict=True):
         np.copyto(output, value)
-
-
-def _names(buffers: Iterator[Sequence[Buffer]]) -> frozenset[str]:
-    return frozenset(buffer.name for group in buffers for buffer in group if buffer.name)

@@ -8,7 +8,7 @@ from symbind.graph.types import Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
 
-_COMBINES = ("replace", "add", "multiply", "maximum", "minimum")
+COMBINES = ("replace", "add", "multiply", "maximum", "minimum")
 
 
 def use_routines(computation: Computation) -> Computation:
@@ -83,7 +83,7 @@ def _gather(y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
 
 
 def _scatter(y: Tensor, *inputs: Tensor, combine: str) -> Sequence[Tensor]:
-    return P.routine(scatter_rows, inputs, [y.type], [_COMBINES.index(combine)], batched=True)
+    return P.routine(scatter_rows, inputs, [y.type], [COMBINES.index(combine)], batched=True)
 
 
 def _cumsum(y: Tensor, x: Tensor, axis: int) -> Sequence[Tensor]:

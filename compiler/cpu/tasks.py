@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from symbind import native
@@ -38,8 +37,7 @@ class Kernel(NamedTuple):
         return native.load(*self)
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """`kernel(arguments, begin, end)` does a range of its `items`; None is a call to Python."""
 
     summary: str

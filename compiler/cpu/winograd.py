@@ -111,19 +111,19 @@ def _tiles(images: View, tiling: Tiling, machine: Machine, of_results: bool) -> 
     spread = Kernel.specialised(
         "transforms", "tile_spreader", machine.lanes, POINT_PAIRS[span], side, arity=7
     )
-    strides = [stride * FLOAT32.itemsize for stride in images.strides]
+    image_stride, row_stride, pixel_stride, _ = images.byte_strides
     return Tiles(
-        images,
-        strides[0],
-        strides[1],
-        strides[2],
-        height,
-        width,
-        top,
-        left,
-        step,
-        down,
-        across,
-        count * down * across,
-        spread,
+        start=images,
+        image_stride=image_stride,
+        row_stride=row_stride,
+        pixel_stride=pixel_stride,
+        height=height,
+        width=width,
+        top_padding=top,
+        left_padding=left,
+        step=step,
+        down=down,
+        across=across,
+        total=count * down * across,
+        spread=spread,
     )

@@ -19,8 +19,7 @@ class HostCall:
 
     def __init__(self, call: Call) -> None:
         node = call.node
-        name = getattr(node.attrs["function"], "__name__", "function").lstrip("_")
-        self.summary, self.layers = f"{name}, on host", call.layers
+        self.summary, self.layers = f"{call.name}, on host", call.layers
         self._views = {str(at): view for at, view in enumerate((*call.inputs, *call.outputs))}
         inputs = tuple(P.placeholder(str(at), x.type) for at, x in enumerate(node.inputs))
         outputs = enumerate(node.with_inputs(inputs).outputs, len(inputs))

@@ -1,5 +1,6 @@
 """Kernels as text, and the launches that give them their arrays and numbers."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from symbind.compiler.gpu.expressions import stored_as, with_helpers
 from symbind.compiler.schedule.buffers import Buffer, View, ceil_div
+from symbind.compiler.schedule.nests import axes_of, merged
 from symbind.graph import DType
 from symbind.graph.types import INT64
 
@@ -137,15 +139,8 @@ class Walk:
     def __init__(
         self, writer: KernelWriter, name: str, views: Sequence[View], axes: Iterable[int]
     ) -> None:
-        runs: list[tuple[int, list[int]]] = []  # Axes that all views cross as one are merged.
-        self.count = 1
-        for axis in axes:
-            extent, strides = views[0].shape[axis], [view.strides[axis] for view in views]
-            self.count *= extent
-            if runs and runs[-1][1] == [extent * stride for stride in strides]:
-                runs[-1] = runs[-1][0] * extent, strides
-            elif extent != 1:
-                runs.append((extent, strides))
+        runs = merged(axes_of(views, axes))
+        self.count = math.prod(extent for extent, _ in runs)
         self._indices = [f"{name}{axis}" for axis in range(len(runs))]
         self._extents = [writer.word(extent) for extent, _ in runs[1:]]
         self._terms = [

@@ -20,7 +20,7 @@ from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.fusion import fuse
 from symbind.compiler.schedule.lowering import lower
 from symbind.compiler.schedule.memory import aligned, plan_memory
-from symbind.compiler.schedule.steps import Call, Step
+from symbind.compiler.schedule.steps import Call, Step, arrays_touched
 from symbind.graph.types import Array
 
 Task: TypeAlias = Launch | HostCall
@@ -35,8 +35,7 @@ class GpuProgram(Program):
             if steps or computation.stages.get(stage):
                 self.stages[stage] = [task for step in steps for task in _tasks(step, geometry)]
         self.tasks = tasks = [task for members in self.stages.values() for task in members]
-        self.reads = {stage: _names(t.reads for t in ts) for stage, ts in self.stages.items()}
-        self.writes = {stage: _names(t.writes for t in ts) for stage, ts in self.stages.items()}
+        self.reads, self.writes = arrays_touched(self.stages)
 
         preparing = len(self.stages.get(PREPARE, ()))
         needed = {buffer for task in tasks[preparing:] for buffer in task.reads}
@@ -158,10 +157,6 @@ def _tasks(step: Step, geometry: Geometry) -> Sequence[Task]:
     return product_launches(step, step.contraction, geometry)
 
 
-def _names(groups: Iterable[Sequence[Buffer]]) -> frozenset[str]:
-    return frozenset(buffer.name for group in groups for buffer in group if buffer.name)
-
-
 def _laid_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
     """An offset for each buffer in one block, and the size of that block."""
     distinct = list(dict.fromkeys(buffers))
@@ -173,7 +168,7 @@ def _device_for(arrays: Iterable[Array]) -> Device:
     if not devices():
         raise MXNetError(
             "The target 'gpu' has no device to run on. It needs an NVIDIA GPU, and "
-            "`pip install symbind[cuda]`. See docs/gpu.md."
+            "`pip install 'symbind[cuda]'`. See docs/gpu.md."
         )
     return next(filter(None, map(device_of, arrays)), devices()[0])
 

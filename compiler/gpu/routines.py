@@ -11,8 +11,6 @@ from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Call
 from symbind.graph import DType
 
-_COMBINES = ("replace", "add", "multiply", "maximum", "minimum")
-
 _GATHER = """\
 line = item // {width}
 row = min(max(indices[line], 0), {rows} - 1)
@@ -111,7 +109,7 @@ def _scatter(call: Call, geometry: Geometry) -> list[Launch]:
         return launches
     batch, rows, width = x.shape
     shares = power_of_two_within(min(rows, geometry.blocks * geometry.threads // (batch * width)))
-    text = _joining(_SCATTER, _COMBINES[call.node.attrs["scalars"][0]], x.dtype)
+    text = _joining(_SCATTER, routines.COMBINES[call.node.attrs["scalars"][0]], x.dtype)
     inputs = {"indices": indices, "updates": updates, "result": result}
     template = _Template("scatter", text, inputs, {"result": result})
     numbers = {"rows": rows, "count": indices.shape[1], "width": width, "shares": shares}

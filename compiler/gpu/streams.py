@@ -19,9 +19,8 @@ def deal(dependencies: Sequence[Collection[int]], count: int) -> list[Turn]:
     for index, earlier in enumerate(dependencies):
         continued = [stream for stream in range(count) if last[stream] in earlier]
         own = max(continued, key=last.__getitem__) if continued else last.index(min(last))
-        follows = {turns[at].stream for at in earlier if at > awaited[own][turns[at].stream]} - {
-            own
-        }
+        follows = {turns[at].stream for at in earlier if at > awaited[own][turns[at].stream]}
+        follows.discard(own)
         for other in follows:
             awaited[own][other] = last[other]
         last[own] = index

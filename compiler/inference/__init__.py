@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from symbind.base import MXNetError
 from symbind.base.collection import collection_paused
+from symbind.base.errors import listed
 from symbind.compiler.inference.dtypes import infer_dtypes
+from symbind.compiler.inference.extents import is_known
 from symbind.compiler.inference.shapes import ShapeSolver
 from symbind.graph import DType, PartialShape, Port, Shape, TensorType, layers_of, map_layers
 from symbind.ops import old_pooling
-from symbind.ops.calls import require_known_operators
+from symbind.ops.tracing import Trace
 
-__all__ = ["Inferred", "infer", "infer_dtypes", "old_pooling_hint"]
+__all__ = ["Inferred", "infer", "infer_and_trace", "infer_dtypes", "old_pooling_hint"]
 
 
 @dataclass(frozen=True)
@@ -24,23 +26,19 @@ class Inferred:
     dtypes: Mapping[Port, DType]
 
     def known_shape(self, port: Port) -> Shape | None:
-        shape = self.shapes[port]
-        known = tuple(extent for extent in shape or () if extent is not None)
-        return known if known == shape else None
+        return shape if is_known(shape := self.shapes[port]) else None
 
     def type_of(self, port: Port) -> TensorType:
         """The type of a port. If it is unknown, the error says which variables need a shape."""
         if (shape := self.known_shape(port)) is None:
-            names = [n for n, variable in self.variables.items() if not self._is_known(variable)]
-            listed = ", ".join(names[:10] or [port.layer.name]) + ", ..." * (len(names) > 10)
-            raise MXNetError(f"Cannot infer the shapes of {listed}. Give the shape of each input.")
+            names = [
+                n for n, variable in self.variables.items() if not is_known(self.shapes[variable])
+            ]
+            unknown = listed(names or [port.layer.name])
+            raise MXNetError(f"Cannot infer the shapes of {unknown}. Give the shape of each input.")
         return TensorType(shape, self.dtypes[port])
 
-    def _is_known(self, port: Port) -> bool:
-        return self.known_shape(port) is not None
 
-
-@collection_paused()
 def infer(
     outputs: Sequence[Port], shapes: Mapping[str, PartialShape], dtypes: Mapping[str, DType]
 ) -> Inferred:
@@ -49,6 +47,13 @@ def infer(
     What is given overrides a variable's own `__shape__` and `__dtype__`. A variable whose element
     type does not follow from anything is float32.
     """
+    return infer_and_trace(outputs, shapes, dtypes)[0]
+
+
+def infer_and_trace(
+    outputs: Sequence[Port], shapes: Mapping[str, PartialShape], dtypes: Mapping[str, DType]
+) -> tuple[Inferred, Trace | None]:
+    """`infer` runs the operators' bodies in inference mode, which often leaves a whole trace."""
     try:
         return _infer(outputs, shapes, dtypes)
     except MXNetError as error:
@@ -70,12 +75,13 @@ def old_pooling_hint(
     return f"\n{old_pooling.EXPLANATION}"
 
 
+@collection_paused()
 def _infer(
     outputs: Sequence[Port], shapes: Mapping[str, PartialShape], dtypes: Mapping[str, DType]
-) -> Inferred:
+) -> tuple[Inferred, Trace | None]:
     layers = layers_of(outputs)
-    require_known_operators(layers)
     solver = ShapeSolver(layers, shapes, infer_dtypes(outputs, dtypes, complete=True))
     solver.solve(outputs)
     variables = {layer.name: Port(layer) for layer in layers if layer.is_variable}
-    return Inferred(tuple(outputs), variables, solver.shapes(), solver.dtypes)
+    inferred = Inferred(tuple(outputs), variables, solver.shapes(), solver.dtypes)
+    return inferred, solver.trace(outputs)

@@ -29,15 +29,14 @@ def infer_dtypes(
                 known.setdefault(layer.name, _parse_dtype(layer.attrs["__dtype__"]))
 
     calls = [layer for layer in layers if not layer.is_variable]
-    sweep(calls, lambda layer: _visit(layer, known), known.__len__)
+    unfinished = sweep(calls, lambda layer: _visit(layer, known), known.__len__)
     if complete:
-        for layer in layers:
-            if not layer.is_variable:
-                _complete(layer, known)
+        for layer in filter(unfinished.__contains__, calls):
+            _complete(layer, known)
         for layer in layers:
             known.setdefault(identity(Port(layer)), FLOAT32)
-    ports = (port for layer in layers for port in ports_of(layer))
-    return {port: known[identity(port)] for port in ports if identity(port) in known}
+    keys = {port: identity(port) for layer in layers for port in ports_of(layer)}
+    return {port: known[key] for port, key in keys.items() if key in known}
 
 
 def _complete(layer: Layer, known: dict[Hashable, DType]) -> None:
@@ -75,15 +74,16 @@ def _visit(layer: Layer, known: dict[Hashable, DType]) -> bool:
     if operator.dtype_rule is not None:
         with blamed_on(layer):
             answer = operator.dtype_rule(call.by_name([known.get(key) for key in inputs]))
-    if answer is not None:
+    if answer:
         stated.update((inputs[at], dtype) for at, dtype in call.by_position(answer).items())
         named = zip(call.output_names, outputs, strict=True)
         stated.update((port, answer[name]) for name, port in named if name in answer)
-        names = (*call.input_names, *[operator.variadic] * len(inputs))
-        tied = [key for key, n in zip(inputs, names, strict=False) if n not in operator.any_type]
+    if answer is not None:
+        names = call.parameters(len(inputs))
+        tied = [key for key, n in zip(inputs, names, strict=True) if n not in operator.any_type]
         tied = [key for key in (*tied, *outputs) if key not in stated]
         if shared := [known[key] for key in tied if key in known]:
             stated.update(dict.fromkeys(tied, shared[0]))
     for key, dtype in stated.items():
         known.setdefault(key, dtype)
-    return all(key in known for key in (*inputs, *outputs))
+    return known.keys() >= {*inputs, *outputs}

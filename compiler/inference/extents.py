@@ -1,7 +1,8 @@
 """Unknown extents, and how code that knows only integers is made to compute with them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from types import NoneType
+from typing import TypeAlias, TypeGuard, TypeVar, cast
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape
@@ -23,8 +24,17 @@ Extent: TypeAlias = int | Unknown
 OpenShape: TypeAlias = tuple[Extent, ...]
 
 
+_OPEN = frozenset({Unknown, NoneType})
+
+
+def is_known(shape: Sequence[Extent | None] | None) -> TypeGuard[Shape]:
+    return shape is not None and _OPEN.isdisjoint(map(type, shape))
+
+
 def resolve(shape: Sequence[Extent | None]) -> OpenShape:
     """`shape`, with all that has been learnt filled in, and a new unknown for each None."""
+    if is_known(shape):
+        return tuple(shape)
     return tuple(Unknown() if extent is None else _resolve(extent) for extent in shape)
 
 
@@ -35,12 +45,9 @@ def _resolve(extent: Extent) -> Extent:
 
 
 def as_partial(shape: OpenShape) -> PartialShape:
-    return tuple(extent if isinstance(extent, int) else None for extent in resolve(shape))
-
-
-def as_known(shape: OpenShape | None) -> Shape | None:
-    known = tuple(extent for extent in shape or () if isinstance(extent, int))
-    return known if known == shape else None
+    if is_known(shape):
+        return shape
+    return tuple(None if isinstance(extent, Unknown) else extent for extent in resolve(shape))
 
 
 def unify(first: OpenShape, second: OpenShape) -> int | None:
@@ -60,17 +67,17 @@ def unify(first: OpenShape, second: OpenShape) -> int | None:
 
 
 def probe(
-    function: Callable[[list[Shape | None]], Mapping[Key, PartialShape]],
+    function: Callable[[Sequence[Shape | None]], Mapping[Key, PartialShape]],
     shapes: Sequence[OpenShape | None],
-) -> dict[Key, Sequence[Extent | None]]:
+) -> Mapping[Key, Sequence[Extent | None]]:
     """Apply a function of known shapes to shapes that may have unknown extents.
 
     It runs twice, with other numbers standing in for the unknowns. An extent of its answer that
     stays the same is known, and one that follows an unknown both times is that unknown.
     """
-    unknowns = dict.fromkeys(e for shape in shapes for e in shape or () if isinstance(e, Unknown))
+    unknowns = dict.fromkeys([e for shape in shapes if shape for e in shape if type(e) is Unknown])
     if not unknowns:
-        return dict(function(list(map(as_known, shapes))))
+        return function(cast("Sequence[Shape | None]", shapes))
     # Multiples of 48 survive most strides, splits and reshapes.
     stand_ins = {
         unknown: (48 * (5 + 2 * i), 48 * (6 + 2 * i)) for i, unknown in enumerate(unknowns)

@@ -10,10 +10,10 @@ from symbind.compiler.inference.sweeps import identity, known_call, ports_of, sw
 from symbind.graph import DType, Layer, PartialShape, Port, Shape, TensorType, layers_of
 from symbind.ops import primitives as P
 from symbind.ops.attributes import parser_for
-from symbind.ops.calls import blamed_on, bodies_of
+from symbind.ops.calls import Call, blamed_on, bodies_of
 from symbind.ops.definition import Feed, Rule
 from symbind.ops.primitives import Tensor
-from symbind.ops.tracing import Tracer, check_port
+from symbind.ops.tracing import Trace, Tracer, check_port, variable_array
 
 _parse_shape = parser_for(tuple[int | None, ...] | None)
 
@@ -30,11 +30,12 @@ class ShapeSolver:
         self.dtypes = dict(dtypes)
         self._layers = layers
         self._shapes: dict[Hashable, OpenShape] = {n: extents.resolve(s) for n, s in given.items()}
-        self._tensors: dict[Port, Tensor] = {}  # They carry constants, which may decide a shape.
+        self._tensors: dict[Hashable, Tensor] = {}  # Constants among them may decide a shape.
         self._last_seen: dict[Layer, list[OpenShape | None]] = {}
         self._output_shapes: dict[Port, Shape] = {}
         self._tracer = Tracer(shapes=self._output_shapes)
         self._learnt = 0
+        self._is_in_order = True  # So far, every layer has been finished at its first visit.
         for layer in layers:
             if layer.is_variable and layer.name not in given:
                 self._read_declared_shape(layer)
@@ -44,6 +45,17 @@ class ShapeSolver:
             check_port(port)
         calls = [layer for layer in self._layers if not layer.is_variable]
         sweep(calls, self._visit, lambda: self._learnt)
+
+    def trace(self, outputs: Sequence[Port]) -> Trace | None:
+        """The graph in inference mode, if solving it took no more than tracing it would."""
+        variables = {layer.name: layer for layer in self._layers if layer.is_variable}
+        if not (self._is_in_order and variables.keys() <= self._tensors.keys()):
+            return None
+        return Trace(
+            {name: self._tensors[name] for name in variables},
+            [self._tensors[identity(port)] for port in outputs],
+            self._tracer.updates,
+        )
 
     def shapes(self) -> dict[Port, PartialShape | None]:
         found = {port: self._shape(port) for layer in self._layers for port in ports_of(layer)}
@@ -57,13 +69,15 @@ class ShapeSolver:
 
     def _shape(self, port: Port) -> OpenShape | None:
         shape = self._shapes.get(identity(port))
-        return None if shape is None else extents.resolve(shape)
+        return shape if shape is None or extents.is_known(shape) else extents.resolve(shape)
 
     def _expect(self, port: Port, shape: Sequence[Extent | None], role: str) -> None:
         expected = extents.resolve(shape)
         if (present := self._shape(port)) is None:
             self._shapes[identity(port)] = expected
             self._learnt += 1
+        elif present == expected:
+            return
         elif (learnt := extents.unify(present, expected)) is not None:
             self._learnt += learnt
         else:
@@ -71,18 +85,19 @@ class ShapeSolver:
             raise MXNetError(f"expected {role} to have shape {wanted}, but it has {found}")
 
     def _visit(self, layer: Layer) -> bool:
-        ports = (*layer.inputs, Port(layer))
-        if (seen := list(map(self._shape, ports))) == self._last_seen.get(layer):
+        call, ports = known_call(layer), (*layer.inputs, Port(layer))
+        if (shapes := list(map(self._shape, ports))) == self._last_seen.get(layer):
             return False
-        self._last_seen[layer] = seen
+        self._last_seen[layer] = shapes
         with blamed_on(layer, self._describe(layer)):
-            self._apply_rules(layer, ports)
+            self._apply_rules(layer, call, ports)
 
-        needed = ports if "output" in known_call(layer).operator.supplied else layer.inputs
+        needed = ports if "output" in call.operator.supplied else layer.inputs
         shapes = list(map(self._shape, needed))
+        finished = all(map(extents.is_known, shapes))
+        self._is_in_order &= finished
         if None in shapes:
             return False
-        finished = None not in map(extents.as_known, shapes)
         found = extents.probe(lambda known: self._trace(layer, known, finished), shapes)
         with blamed_on(layer, self._describe(layer)):
             for port, shape in found.items():
@@ -90,8 +105,7 @@ class ShapeSolver:
         self._learnt += finished
         return finished
 
-    def _apply_rules(self, layer: Layer, ports: Sequence[Port]) -> None:
-        call = known_call(layer)
+    def _apply_rules(self, layer: Layer, call: Call, ports: Sequence[Port]) -> None:
         roles = [*map(call.input_name, range(len(layer.inputs))), "its output"]
         if call.operator.same_shape:
             shared = next((s for s in map(self._shape, ports) if s is not None), None)
@@ -99,7 +113,7 @@ class ShapeSolver:
                 if shared is not None:
                     self._expect(port, shared, role)
         for rule in call.operator.shape_rules:
-            for position, shape in self._ask(layer, rule, ports).items():
+            for position, shape in self._ask(call, rule, ports).items():
                 self._expect(ports[position], shape, roles[position])
         for outputs, feeds in bodies_of(layer):
             self._learn_from_body(layer, outputs, feeds)
@@ -122,22 +136,21 @@ class ShapeSolver:
                 self._expect(port, found, name)
 
     def _ask(
-        self, layer: Layer, rule: Rule, ports: Sequence[Port]
-    ) -> dict[int, Sequence[Extent | None]]:
-        call = known_call(layer)
-
-        def ask(shapes: list[Shape | None]) -> dict[int, PartialShape]:
+        self, call: Call, rule: Rule, ports: Sequence[Port]
+    ) -> Mapping[int, Sequence[Extent | None]]:
+        def ask(shapes: Sequence[Shape | None]) -> dict[int, PartialShape]:
             *inputs, output = shapes
-            answer = rule(call.by_name(inputs) | ({} if output is None else {"output": output}))
-            answer = answer or {}
+            known = call.by_name(inputs)
+            if output is not None:
+                known["output"] = output
+            if not (answer := rule(known)):
+                return {}
             return call.by_position(answer) | ({-1: answer["output"]} if "output" in answer else {})
 
         # Shapes that the rule does not read stay out, lest their unknowns hide its errors.
-        names = (*call.input_names, *[call.operator.variadic] * len(ports))[: len(ports) - 1]
-        read = (name in rule.wanted for name in (*names, "output"))
-        return extents.probe(
-            ask, [self._shape(p) if r else None for p, r in zip(ports, read, strict=True)]
-        )
+        names = (*call.parameters(len(ports) - 1), "output")
+        pairs = zip(ports, names, strict=True)
+        return extents.probe(ask, [self._shape(p) if n in rule.wanted else None for p, n in pairs])
 
     def _trace(
         self, layer: Layer, shapes: Sequence[Shape | None], keep: bool
@@ -147,15 +160,24 @@ class ShapeSolver:
             assert shape is not None
             if port.layer is layer:
                 self._output_shapes[port] = shape
-                continue
-            with blamed_on(port.layer):
-                type_ = TensorType(shape, self.dtypes[port])
-            inputs.append(self._tensors.get(port) or P.placeholder(port.layer.name, type_))
+            else:
+                inputs.append(
+                    self._tensors.get(identity(port)) or self._stand_in(port, shape, keep)
+                )
         outputs = dict(zip(ports_of(layer), self._tracer.layer(layer, inputs), strict=True))
-        self.dtypes.update((port, y.dtype) for port, y in outputs.items())
+        self.dtypes.update({port: y.dtype for port, y in outputs.items()})
         if keep:
-            self._tensors.update(item for item in outputs.items() if item[1].node.is_constant)
+            self._tensors.update(outputs.items())
         return {port: y.shape for port, y in outputs.items()}
+
+    def _stand_in(self, port: Port, shape: Shape, keep: bool) -> Tensor:
+        """For a variable, or for the output of a layer that is not finished."""
+        with blamed_on(port.layer):
+            type_ = TensorType(shape, self.dtypes[port])
+        x = P.placeholder(variable_array(port.layer.name), type_)
+        if keep and port.layer.is_variable:
+            self._tensors[port.layer.name] = x
+        return x
 
     def _describe(self, layer: Layer) -> Iterator[str]:
         for position, port in enumerate(layer.inputs):

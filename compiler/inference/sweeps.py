@@ -8,21 +8,23 @@ from symbind.ops.calls import Call, call_of
 
 def sweep(
     layers: Sequence[Layer], visit: Callable[[Layer], bool], progress: Callable[[], int]
-) -> None:
+) -> set[Layer]:
     """Visit layers forward, then backward, and so on, until a sweep each way learns nothing.
 
-    `visit` says whether a layer is finished, and `progress` counts the facts learnt.
+    `visit` says whether a layer is finished, and `progress` counts the facts learnt. The result is
+    the layers that are left unfinished.
     """
     pending, idle_sweeps = list(layers), 0
     while pending and idle_sweeps < 2:
         before = progress()
         pending = [layer for layer in pending if not visit(layer)][::-1]
         idle_sweeps = idle_sweeps + 1 if progress() == before else 0
+    return set(pending)
 
 
 def identity(port: Port) -> Hashable:
     """Variables that share a name are one variable."""
-    return port.layer.name if port.layer.is_variable else port
+    return port.layer.name if port.layer.op is None else port
 
 
 def known_call(layer: Layer) -> Call:
@@ -32,5 +34,6 @@ def known_call(layer: Layer) -> Call:
 
 
 def ports_of(layer: Layer) -> list[Port]:
-    count = 1 if layer.is_variable else len(known_call(layer).output_names)
-    return [Port(layer, output) for output in range(count)]
+    if layer.is_variable:
+        return [Port(layer)]
+    return [Port(layer, output) for output in range(len(known_call(layer).output_names))]

@@ -39,7 +39,10 @@ def _uniform_value(x: Tensor) -> float | None:
 
 def _before_broadcast(node: Node) -> Tensor | None:
     """Work on the distinct elements only."""
-    sources = [_made_by(x, P.BROADCAST) or x for x in node.inputs]
+    for source in node.sources:
+        if source.primitive is not P.BROADCAST:
+            return None
+    sources = [source.inputs[0] for source in node.sources]
     shape, (y,) = P.broadcast_shapes(*(x.shape for x in sources)), node.outputs
     if shape == y.shape:
         return None

@@ -90,7 +90,7 @@ def _tiled(node: Node, lanes: int) -> Tensor | None:
     evaluation = _evaluation(span, taps)
     if filters is other:
         by_channel = filters.reshape(window.taps, *filters.shape[2:]).transpose(1, 0, 2)
-        at_points = (P.constant(evaluation, FLOAT32) @ by_channel).transpose(1, 0, 2)
+        at_points = (P.constant(evaluation[None], FLOAT32) @ by_channel).transpose(1, 0, 2)
         return TILED_CONVOLUTION((x, at_points), y.type, window=window, span=span)
 
     channels, outputs = filters.shape[2:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ CACHE_LINE = 64
 _CONFLICTING_BYTES = 2048
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
     """Memory: a bound array if it has a `name`, a constant if a `value`, or else a temporary."""
 
@@ -79,6 +80,16 @@ class View(NamedTuple):
         return list(zip(self.shape, self.strides, strict=True))
 
     @property
+    def byte_strides(self) -> list[int]:
+        itemsize = self.buffer.dtype.itemsize
+        return [stride * itemsize for stride in self.strides]
+
+    @property
+    def distinct_size(self) -> int:
+        """The size, without the repeats along axes of stride 0."""
+        return math.prod(itertools.compress(self.shape, self.strides))
+
+    @property
     def repeats(self) -> bool:
         return self.strides.count(0) > self.shape.count(1)
 
@@ -88,9 +99,11 @@ class View(NamedTuple):
 
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Those of stride 0 keep their place."""
-        moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
-        return [next(ranked) if stride else axis for axis, stride in enumerate(self.strides)]
+        order = list(range(len(self.strides)))
+        ranked = [(-abs(stride), axis) for axis, stride in enumerate(self.strides) if stride]
+        for (_, place), (_, axis) in zip(ranked, sorted(ranked), strict=True):
+            order[place] = axis
+        return order
 
     def restrided(self, axes: Iterable[tuple[int, int]], shift: int = 0) -> View:
         """Another view of the same buffer, from an extent and a stride per axis."""
@@ -101,18 +114,18 @@ class View(NamedTuple):
         return View(self.buffer, tuple(shape), tuple(strides), self.offset + shift)
 
     def transposed(self, axes: Sequence[int]) -> View:
-        shape, strides = (
-            tuple([sizes[axis] for axis in axes]) for sizes in (self.shape, self.strides)
-        )
-        return View(self.buffer, shape, strides, self.offset)
+        shape = tuple(map(self.shape.__getitem__, axes))
+        return View(self.buffer, shape, tuple(map(self.strides.__getitem__, axes)), self.offset)
 
     def broadcast(self, shape: Shape) -> View:
         return View(self.buffer, shape, self.strides, self.offset)
 
     def sliced(self, region: Region) -> View:
-        pairs = list(zip(region, self.strides, strict=True))
-        shift = sum(indices.start * stride for indices, stride in pairs)
-        return self.restrided(((len(r), r.step * stride) for r, stride in pairs), shift)
+        axes, shift = [], 0
+        for indices, stride in zip(region, self.strides, strict=True):
+            axes.append((len(indices), indices.step * stride))
+            shift += indices.start * stride
+        return self.restrided(axes, shift)
 
     def windows(self, window: Window) -> View:
         batch, *spatial, channels = self.axes
@@ -123,16 +136,16 @@ class View(NamedTuple):
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in row-major order, if strides can express that."""
-        runs = coalesce(self.axes)
-        axes, room, stride = [], 1, 0
+        runs = coalesce(zip(self.shape, self.strides, strict=True))
+        strides, room, stride = [], 1, 0
         for extent in reversed(shape):
             if room == 1 and extent != 1:
                 room, stride = runs.pop()
             if room % extent:
                 return None
-            axes.append((extent, stride))
+            strides.append(stride if extent > 1 else 0)
             room, stride = room // extent, stride * extent
-        return self.restrided(reversed(axes))
+        return View(self.buffer, shape, tuple(reversed(strides)), self.offset)
 
 
 def coalesce(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -40,30 +41,20 @@ def with_views(formula: Formula, change: Callable[[View], View | None]) -> Formu
 class FormulaBuilder:
     """Joins formulas, keeping one copy of each term."""
 
-    def __init__(self) -> None:
-        self._positions: dict[Term, int] = {}
+    def __init__(self, first: Formula = ()) -> None:
+        self._positions: dict[Term, int] = dict(zip(first, itertools.count()))
 
-    def add(self, term: Term) -> int:
-        return self._positions.setdefault(term, len(self._positions))
-
-    def include(
-        self, formula: Formula, known: Mapping[View, int] = {}, wanted: Sequence[int] | None = None
-    ) -> dict[int, int]:
-        """Add a formula, or what its `wanted` terms need. Return where each term now stands.
-
-        Loads that are `known` become the given terms.
-        """
-        needed = set(range(len(formula)) if wanted is None else wanted)
-        for position in reversed(range(len(formula))):
-            if position in needed and isinstance(term := formula[position], Apply):
-                needed.update(term.operands)
-        moved: dict[int, int] = {}
-        for position in sorted(needed):
-            if isinstance(term := formula[position], Apply):
-                operands = tuple(map(moved.__getitem__, term.operands))
-                moved[position] = self.add(Apply(term.name, term.dtype, operands))
-            else:
-                moved[position] = known[term] if term in known else self.add(term)
+    def include(self, formula: Formula, known: Mapping[Term, int] = {}) -> list[int]:
+        """Add a formula, and return where each term now stands. `known` loads are not added."""
+        positions = self._positions
+        moved: list[int] = []
+        for term in formula:
+            if isinstance(term, Apply):
+                term = Apply(term.name, term.dtype, tuple(map(moved.__getitem__, term.operands)))
+            elif known and term in known:
+                moved.append(known[term])
+                continue
+            moved.append(positions.setdefault(term, len(positions)))
         return moved
 
     def build(self) -> Formula:
@@ -72,5 +63,21 @@ class FormulaBuilder:
 
 def apply(name: str, dtype: DType, operands: Sequence[Formula]) -> Formula:
     builder = FormulaBuilder()
-    positions = tuple(builder.include(operand)[len(operand) - 1] for operand in operands)
-    return (*builder.build(), Apply(name, dtype, positions))
+    positions = [builder.include(operand)[-1] for operand in operands]
+    return (*builder.build(), Apply(name, dtype, tuple(positions)))
+
+
+def pruned(formula: Formula, wanted: Iterable[int]) -> tuple[Formula, dict[int, int]]:
+    """Only what the `wanted` terms need, and where each of those terms now stands."""
+    needed = set(wanted)
+    for position in reversed(range(len(formula))):
+        if position in needed and isinstance(term := formula[position], Apply):
+            needed.update(term.operands)
+    moved = {old: new for new, old in enumerate(sorted(needed))}
+    kept = (
+        t._replace(operands=tuple(map(moved.__getitem__, t.operands)))
+        if isinstance(t, Apply)
+        else t
+        for t in map(formula.__getitem__, moved)
+    )
+    return tuple(kept), moved

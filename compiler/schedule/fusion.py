@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from symbind.compiler.schedule.buffers import Buffer
-from symbind.compiler.schedule.formulas import FormulaBuilder
-from symbind.compiler.schedule.steps import Loop, Step, dependencies
+from symbind.compiler.schedule.formulas import FormulaBuilder, Term, pruned
+from symbind.compiler.schedule.steps import Loop, Step, Store, dependencies
 
 # Compiling takes time in proportion to the terms, and each operand takes registers.
 MOST_TERMS = 80
@@ -136,17 +136,19 @@ def _may_interleave(first: Loop, second: Loop) -> bool:
             product = other.contraction
             if product and buffer in (product.left.buffer, product.right.buffer):
                 return False
-            if any(v.buffer is buffer and (store.combine or v != store.view) for v in other.views):
-                return False
+            for view in other.views:
+                if view.buffer is buffer and (store.combine or view != store.view):
+                    return False
     return True
 
 
 def _joined(first: Loop, second: Loop) -> Loop:
     builder = FormulaBuilder()
     moved = builder.include(first.formula)
-    stores = {s.view: s._replace(term=moved[s.term]) for s in first.stores}
-    moved = builder.include(second.formula, {view: store.term for view, store in stores.items()})
-    stores |= {s.view: s._replace(term=moved[s.term]) for s in second.stores}
+    stores = {view: Store(view, moved[term], combine) for view, term, combine in first.stores}
+    known: dict[Term, int] = {view: store.term for view, store in stores.items()}
+    moved = builder.include(second.formula, known)
+    stores |= {view: Store(view, moved[term], combine) for view, term, combine in second.stores}
     layers = tuple(dict.fromkeys(first.layers + second.layers))
     product = first.contraction or second.contraction
     return Loop(builder.build(), tuple(stores.values()), layers, product)
@@ -169,12 +171,7 @@ def _without_dead_stores(step: Step, read: set[Buffer]) -> Step | None:
     stores = [s for s in step.stores if not s.view.buffer.is_temporary or s.view.buffer in read]
     if not stores or len(stores) == len(step.stores):
         return step if stores else None
-    builder = FormulaBuilder()
-    moved = builder.include(step.formula, wanted=[store.term for store in stores])
-    pruned = Loop(
-        builder.build(), tuple(s._replace(term=moved[s.term]) for s in stores), step.layers
-    )
+    formula, moved = pruned(step.formula, [store.term for store in stores])
+    loop = Loop(formula, tuple(s._replace(term=moved[s.term]) for s in stores), step.layers)
     product = step.contraction
-    return (
-        replace(pruned, contraction=product) if product and product.sums in pruned.reads else pruned
-    )
+    return replace(loop, contraction=product) if product and product.sums in loop.reads else loop

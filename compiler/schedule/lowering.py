@@ -7,8 +7,9 @@ computed from, so a layout carries through a graph, and transposes cost nothing.
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
 
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
@@ -30,6 +31,7 @@ _MOST_LOADS = 10
 # A value with several uses is recomputed for each if that reads no more memory than keeping it.
 _MOST_RECOMPUTED_OPERATIONS = 4
 _CHEAP = {"add", "subtract", "multiply", "negative", "relu", "less", "less_equal", "where"}
+_CALLS = {P.ROUTINE, P.HOST, TILED_CORRELATION}
 
 
 def lower(computation: Computation) -> dict[str, list[Step]]:
@@ -86,9 +88,11 @@ class _Lowering:
 
     def _lower(self, node: Node, stage: str) -> None:
         primitive, y = node.primitive, node.outputs[0]
-        inherited = (name for x in node.inputs for name in self._layers.get(x, ()))
-        self._stage, self._pending_layers = stage, tuple(dict.fromkeys([*inherited, node.layer]))
-        if primitive in (P.ROUTINE, P.HOST, TILED_CORRELATION):
+        self._stage, self._pending_layers = stage, (node.layer,)
+        for x in reversed(node.inputs):
+            if (inherited := self._layers.get(x)) and inherited != self._pending_layers:
+                self._pending_layers = tuple(dict.fromkeys(inherited + self._pending_layers))
+        if primitive in _CALLS:
             self._call(node)
             return
         if y.size == 0:
@@ -161,8 +165,8 @@ class _Lowering:
         array = (self._array(name, y),)
         return (self._copy(array, y),) if name in self._usage.overwritten_early else array
 
-    def _constant(self, y: Tensor, **_: object) -> Formula:
-        return (_constant_view(P.constant_values([y])[0]),)
+    def _constant(self, y: Tensor, **attrs: object) -> Formula:
+        return (_constant_view(y.node.primitive.reference(**attrs)),)
 
     def _viewed(self, x: Tensor, change: Callable[[View], View | None]) -> Formula:
         """A formula that cannot be viewed so, as it lies, is first copied to row-major order."""
@@ -228,7 +232,7 @@ class _Lowering:
         return (whole,)
 
     def _fill(self, view: View, value: float) -> None:
-        scalar = _constant_view(P.constant_values([P.constant(value, view.dtype)])[0])
+        scalar = _constant_view(np.array(value, view.dtype))
         self._write((scalar.restrided((extent, 0) for extent in view.shape),), view)
 
     def _fold(self, y: Tensor, x: Tensor, window: Window, shape: Shape) -> Formula:
@@ -270,9 +274,10 @@ def _constant_view(value: Array) -> View:
 def _natural_order(formula: Formula) -> Sequence[int]:
     """The order of axes in memory that most of a formula's largest operands have."""
     views = loads(formula)
-    distinct = [math.prod(extent for extent, stride in view.axes if stride) for view in views]
-    largest = (view for view, count in zip(views, distinct, strict=True) if count == max(distinct))
-    return Counter(tuple(view.order()) for view in largest).most_common(1)[0][0]
+    sizes = [view.distinct_size for view in views]
+    largest = max(sizes)
+    orders = [view.order() for view, size in zip(views, sizes, strict=True) if size == largest]
+    return max(orders, key=orders.count)
 
 
 def _is_cheap(formula: Formula) -> bool:
@@ -285,7 +290,8 @@ def _borders(inside: Region, shape: Shape) -> Iterator[Region]:
     """Slabs that together cover all of `shape` but `inside`."""
     for axis, (kept, extent) in enumerate(zip(inside, shape, strict=True)):
         for side in (range(kept.start), range(kept.stop, extent)):
-            yield (*inside[:axis], side, *P.whole(shape[axis + 1 :]))
+            if side:
+                yield (*inside[:axis], side, *P.whole(shape[axis + 1 :]))
 
 
 def _separate_taps(window: Window, seen: Shape) -> Iterator[Region]:

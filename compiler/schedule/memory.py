@@ -60,9 +60,8 @@ def plan_memory(
         for buffer in (*step.writes, *step.reads):
             if buffer.is_temporary and buffer not in elsewhere:
                 users.setdefault(buffer, []).append(index)
-    ends = {buffer: indices[-1] for buffer, indices in users.items()} | dict.fromkeys(
-        kept, len(steps)
-    )
+    ends = {buffer: indices[-1] for buffer, indices in users.items()}
+    ends |= dict.fromkeys(kept, len(steps))
 
     # A result that takes the place of a dying operand continues that operand's tenancy.
     tenancies: dict[Buffer, _Tenancy] = {}

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 from symbind.compiler.schedule.buffers import Buffer, View
@@ -52,7 +51,7 @@ class Contraction:
         return batch, self.left.size // (batch * depth), depth, self.right.shape[-1]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Loop:
     """Evaluates a formula at each position of a shape. There, all loads precede all stores.
 
@@ -64,28 +63,23 @@ class Loop:
     layers: tuple[str, ...]
     contraction: Contraction | None = None
 
+    loads: list[View] = field(init=False)
+    views: list[View] = field(init=False)  # the loads, and then the stores
+    reads: list[Buffer] = field(init=False)
+    writes: list[Buffer] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.loads = loads(self.formula)
+        self.views = self.loads + [store.view for store in self.stores]
+        buffers = [view.buffer for view in self.views]
+        self.reads, self.writes = buffers[: len(self.loads)], buffers[len(self.loads) :]
+        if product := self.contraction:
+            others = [buffer for buffer in self.reads if buffer is not product.sums]
+            self.reads = [product.left.buffer, product.right.buffer, *others]
+
     @property
     def shape(self) -> Shape:
         return self.stores[0].view.shape
-
-    @cached_property
-    def loads(self) -> list[View]:
-        return loads(self.formula)
-
-    @cached_property
-    def reads(self) -> list[Buffer]:
-        if (product := self.contraction) is None:
-            return [view.buffer for view in self.loads]
-        views = (product.left, product.right, *self.loads)
-        return [view.buffer for view in views if view.buffer is not product.sums]
-
-    @cached_property
-    def writes(self) -> list[Buffer]:
-        return [store.view.buffer for store in self.stores]
-
-    @property
-    def views(self) -> list[View]:
-        return [*self.loads, *(store.view for store in self.stores)]
 
     @property
     def sums(self) -> View | None:
@@ -94,11 +88,6 @@ class Loop:
             return None
         return next(view for view in self.loads if view.buffer is product.sums)
 
-    @property
-    def totals(self) -> View | None:
-        """The destination of a reduction. All those of one loop reduce the same axes."""
-        return next((store.view for store in self.stores if store.combine), None)
-
     def describe(self) -> str:
         names = [term.name for term in self.formula if isinstance(term, Apply)]
         names += [f"reduce_{store.combine}" for store in self.stores if store.combine]
@@ -106,34 +95,37 @@ class Loop:
 
     def in_place_pairs(self) -> list[tuple[Buffer, Buffer]]:
         """A result can replace an operand that is read once, at the very same positions."""
-
-        def footprint(view: View) -> object:
-            return view.shape, view.strides, view.offset, view.buffer.size, view.buffer.nbytes
-
         return [
             (result.buffer, operand.buffer)
-            for result in (store.view for store in self.stores if not store.combine)
+            for result, _, combine in self.stores
             for operand in self.loads
-            if footprint(operand) == footprint(result)
+            if operand.strides == result.strides
+            and operand.offset == result.offset
+            and operand.buffer.size == result.buffer.size
+            and operand.buffer.nbytes == result.buffer.nbytes
+            and not combine
             and self.reads.count(operand.buffer) == self.writes.count(result.buffer) == 1
         ]
 
     def with_views(self, change: Callable[[View], View | None]) -> Loop | None:
         """The loop with all loads and stores changed alike, unless one of them cannot be."""
         stores = []
-        for store in self.stores:
-            if (view := change(store.view)) is None:
+        for view, term, combine in self.stores:
+            if (changed := change(view)) is None:
                 return None
-            stores.append(store._replace(view=view))
+            stores.append(Store(changed, term, combine))
         formula = with_views(self.formula, change)
-        return None if formula is None else replace(self, formula=formula, stores=tuple(stores))
+        return (
+            None if formula is None else Loop(formula, tuple(stores), self.layers, self.contraction)
+        )
 
     def with_first_load(self, view: View) -> Loop:
-        builder = FormulaBuilder()
-        builder.add(view)
+        if self.formula[0] == view:
+            return self
+        builder = FormulaBuilder((view,))
         moved = builder.include(self.formula)
         stores = tuple(store._replace(term=moved[store.term]) for store in self.stores)
-        return replace(self, formula=builder.build(), stores=stores)
+        return Loop(builder.build(), stores, self.layers, self.contraction)
 
     def transposed(self, axes: Sequence[int]) -> Loop:
         if list(axes) == sorted(axes):
@@ -151,6 +143,10 @@ class Call:
     node: Node
     inputs: tuple[View, ...]
     outputs: tuple[View, ...]
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node.attrs["function"], "__name__", "function").lstrip("_")
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -182,11 +178,25 @@ def dependencies(steps: Sequence[Accessor]) -> list[set[int]]:
     readers: dict[Buffer, list[int]] = {}
     found = []
     for index, step in enumerate(steps):
-        earlier = {writer[buffer] for buffer in (*step.reads, *step.writes) if buffer in writer}
+        earlier = set()
         for buffer in step.reads:
+            earlier.add(writer.get(buffer, index))
             readers.setdefault(buffer, []).append(index)
         for buffer in step.writes:
+            earlier.add(writer.get(buffer, index))
             earlier.update(readers.pop(buffer, ()))
             writer[buffer] = index
-        found.append(earlier - {index})
+        earlier.discard(index)
+        found.append(earlier)
     return found
+
+
+def arrays_touched(
+    stages: Mapping[str, Sequence[Accessor]],
+) -> tuple[dict[str, frozenset[str]], dict[str, frozenset[str]]]:
+    """For each stage, the names of the bound arrays that it reads, and of those that it writes."""
+    reads, writes = {}, {}
+    for stage, steps in stages.items():
+        reads[stage] = frozenset([b.name for step in steps for b in step.reads if b.name])
+        writes[stage] = frozenset([b.name for step in steps for b in step.writes if b.name])
+    return reads, writes

@@ -1,6 +1,6 @@
 """How each tensor is used, which decides whether, where and when it is put in memory."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Home(NamedTuple):
 class Usage:
     """Uses are traced through views."""
 
-    elements_read: Counter[Tensor] = field(default_factory=Counter)
+    elements_read: defaultdict[Tensor, int] = field(default_factory=lambda: defaultdict(int))
     # Read by something that cannot evaluate a formula, or that would evaluate it many times over.
     needed_in_memory: set[Tensor] = field(default_factory=set)
     # Pieces of a concatenation or padding, which can be computed straight into it.
@@ -61,7 +61,8 @@ def analyse(computation: Computation) -> Usage:
             if y in usage.needed_in_memory:
                 usage.needed_in_memory.add(node.inputs[0])
             continue
-        usage.elements_read.update({x: x.size for x in node.inputs})
+        for x in set(node.inputs):
+            usage.elements_read[x] += x.size
         if not (primitive.elementwise or primitive in (P.REDUCE, P.ASSEMBLE, P.FOLD)):
             usage.needed_in_memory.update(node.inputs)
         if primitive is P.ASSEMBLE and nesting[y] < _MOST_NESTED_HOMES and gaps_are_borders(node):
@@ -89,12 +90,16 @@ def gaps_are_borders(assembly: Node) -> bool:
 
 def _steady_nodes(computation: Computation, nodes: Sequence[Node]) -> set[Node]:
     names = computation.steady_arrays()
-    found: dict[Node, None] = {}
+    unchanging: set[Node] = set()
     for node in nodes:
         if node.primitive is P.PLACEHOLDER:
-            is_steady = node.attrs["name"] in names
-        else:
-            is_steady = node.primitive.pure and not node.is_constant
-        if is_steady and all(x.node.is_constant or x.node in found for x in node.inputs):
-            found[node] = None
-    return set(P.nodes_of(node.outputs[0] for node in found))
+            if node.attrs["name"] in names:
+                unchanging.add(node)
+        elif node.primitive.pure and unchanging.issuperset(node.sources):
+            unchanging.add(node)
+    # Of the constants, only those that feed such a node.
+    found = {node for node in unchanging if not node.is_constant}
+    for node in reversed(nodes):
+        if node in found:
+            found.update(node.sources)
+    return found

@@ -51,7 +51,7 @@ def _filter_shape(many: int, each: int, kernel: Ints, groups: int, layout: Layou
 
 
 def _as_filters(weight: Tensor, axis: int) -> Tensor:
-    return P.move_axis(P.move_axis(weight, axis, -1), 0, -1)
+    return weight.transpose(*(a for a in range(1, weight.ndim) if a != axis), axis, 0)
 
 
 def _convolution_shapes(

@@ -13,9 +13,9 @@ from numpy.typing import DTypeLike
 from symbind.base import MXNetError
 from symbind.graph import DType, TensorType
 from symbind.graph.types import BOOL, FLOAT16, FLOAT32, Array, as_dtype
-from symbind.ops.primitives.sources import constant, convert
+from symbind.ops.primitives.sources import convert
 from symbind.ops.primitives.tensor import Operand, Primitive, Tensor
-from symbind.ops.primitives.views import broadcast_shapes, broadcast_to
+from symbind.ops.primitives.views import broadcast_shapes, broadcast_to, full
 
 FLOATS, NUMBERS, INTEGERS, BITS, ANY = "f", "fiu", "iu", "iub", "fiub"
 
@@ -29,14 +29,12 @@ def common_dtype(operands: Iterable[Operand]) -> DType:
     return dtypes.pop()
 
 
-def _tensors(operands: Sequence[Operand]) -> list[Tensor]:
-    dtype = common_dtype(operands)
-    return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
-
-
-def _apply(primitive: Primitive, inputs: Sequence[Tensor], dtype: DType) -> Tensor:
-    shape = broadcast_shapes(*[x.shape for x in inputs])
-    return primitive([broadcast_to(x, shape) for x in inputs], TensorType(shape, dtype))
+def _broadcast(operands: Sequence[Operand], dtype: DType) -> list[Tensor]:
+    """Tensors of one shape, in which numbers have become constants of `dtype`."""
+    shape = broadcast_shapes(*[getattr(x, "shape", ()) for x in operands])
+    return [
+        broadcast_to(x, shape) if isinstance(x, Tensor) else full(shape, x, dtype) for x in operands
+    ]
 
 
 class Elementwise:
@@ -55,11 +53,13 @@ class Elementwise:
         self._result = result
 
     def __call__(self, *operands: Operand) -> Tensor:
-        inputs = _tensors(operands)
-        dtype = inputs[0].dtype
+        dtype = common_dtype(operands)
         if dtype.kind not in self.kinds:
             raise MXNetError(f"{self.primitive.name} is not defined for {dtype.name}")
-        return _apply(self.primitive, inputs, dtype if self._result is None else self._result)
+        inputs = _broadcast(operands, dtype)
+        if self._result is None:
+            return self.primitive(inputs, inputs[0].type)
+        return self.primitive(inputs, TensorType(inputs[0].shape, self._result))
 
 
 def _smooth(
@@ -177,8 +177,8 @@ def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     """Choose by a bool tensor. At least one of the choices must be a tensor."""
     if condition.dtype != BOOL:
         raise MXNetError(f"a condition must be bool, not {condition.dtype.name}")
-    choices = _tensors([if_true, if_false])
-    return _apply(WHERE, [condition, *choices], choices[0].dtype)
+    inputs = _broadcast([condition, if_true, if_false], common_dtype([if_true, if_false]))
+    return WHERE(inputs, inputs[1].type)
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,8 +35,9 @@ class Window:
         if {len(self.stride), len(self.dilation), len(self.padding)} != {len(self.kernel)}:
             raise MXNetError(f"stride, dilation and padding must fit the kernel {self.kernel}")
         for name in ("kernel", "stride", "dilation"):
-            if not all(1 <= extent < 2**31 for extent in getattr(self, name)):
-                raise MXNetError(f"the {name} {getattr(self, name)} must be from 1 to 2**31 - 1")
+            for extent in (extents := getattr(self, name)):
+                if not 1 <= extent < 2**31:
+                    raise MXNetError(f"the {name} {extents} must be from 1 to 2**31 - 1")
         if self.taps > MAX_WINDOW_TAPS:
             raise MXNetError(f"the kernel {self.kernel} has more than 2**24 elements")
 
@@ -51,7 +52,7 @@ class Window:
     @property
     def span(self) -> Shape:
         """From the first tap to the last."""
-        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+        return tuple([(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True)])
 
     @property
     def kernel_axes(self) -> range:
@@ -64,23 +65,27 @@ class Window:
         return ((0, 0), *self.padding, (0, 0))
 
     def without_padding(self) -> "Window":
-        return replace(self, padding=((0, 0),) * self.rank)
+        none = ((0, 0),) * self.rank
+        return (
+            self if self.padding == none else Window(self.kernel, self.stride, self.dilation, none)
+        )
 
     def padded(self, shape: Shape) -> Shape:
         """The shape of the data, once padded."""
         if len(shape) != self.rank + 2:
             raise MXNetError(f"the kernel {self.kernel} needs data of {self.rank + 2} axes")
-        return tuple(n + sum(width) for n, width in zip(shape, self.widths, strict=True))
+        return tuple(map(sum, self.widths, shape))
 
     def positions(self, shape: Shape) -> Shape:
         """How many places the window takes, along each spatial axis of data of `shape`."""
-        extents = self.padded(shape)[1:-1]
-        if any(span > extent for span, extent in zip(self.span, extents, strict=True)):
-            raise MXNetError(f"a window of {self.span} is larger than its padded input {extents}")
-        return tuple(
-            (extent - span) // stride + 1
-            for extent, span, stride in zip(extents, self.span, self.stride, strict=True)
-        )
+        extents, counts = self.padded(shape)[1:-1], []
+        for extent, span, stride in zip(extents, self.span, self.stride, strict=True):
+            if span > extent:
+                raise MXNetError(
+                    f"a window of {self.span} is larger than its padded input {extents}"
+                )
+            counts.append((extent - span) // stride + 1)
+        return tuple(counts)
 
     def tap_regions(self, shape: Shape) -> Iterator[tuple[Shape, Region]]:
         """Each tap, with the elements of the padded data that it visits."""

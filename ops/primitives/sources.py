@@ -27,12 +27,17 @@ def placeholder(name: str, type_: TensorType) -> Tensor:
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     """A copy of `value`, converted to `dtype` as `cast` would."""
+    array = as_constant(value, dtype)
+    return CONSTANT((), TensorType(array.shape, array.dtype), value=array)
+
+
+def as_constant(value: ArrayLike, dtype: DTypeLike | None) -> Array:
     array = np.asarray(value)
-    if array.dtype == object:
+    if array.dtype.hasobject:
         raise MXNetError("a constant must consist of numbers that fit in 64 bits")
     array = convert(array, as_dtype(array.dtype if dtype is None else dtype)).copy()
     array.flags.writeable = False
-    return CONSTANT((), TensorType(array.shape, array.dtype), value=array)
+    return array
 
 
 def iota(count: int, dtype: DTypeLike = INT64) -> Tensor:
@@ -41,12 +46,12 @@ def iota(count: int, dtype: DTypeLike = INT64) -> Tensor:
     return IOTA((), TensorType((count,), dtype), count=count, dtype=dtype)
 
 
+@np.errstate(all="ignore")
 def convert(array: Array, dtype: DType) -> Array:
     """`astype`, defined for every float: NaN gives 0; others saturate to 64 bits, then wrap."""
-    with np.errstate(all="ignore"):
-        if array.dtype.kind == "f" and dtype.kind in "iu":
-            wide = UINT64 if dtype == UINT64 else INT64
-            low, high = np.iinfo(wide).min, np.iinfo(wide).max
-            exact = np.maximum(np.nan_to_num(array.astype(np.float64)), low)
-            array = np.where(exact >= high, wide.type(high), exact.astype(wide))
-        return np.asarray(array).astype(dtype, copy=False)
+    if array.dtype.kind == "f" and dtype.kind in "iu":
+        wide = UINT64 if dtype == UINT64 else INT64
+        low, high = np.iinfo(wide).min, np.iinfo(wide).max
+        exact = np.maximum(np.nan_to_num(array.astype(np.float64)), low)
+        array = np.where(exact >= high, wide.type(high), exact.astype(wide))
+    return np.asarray(array).astype(dtype, copy=False)

@@ -14,23 +14,27 @@ from numpy.typing import DTypeLike
 import symbind.ops.primitives as P
 from symbind.graph import DType, Shape, TensorType, topological_order
 
-_current_layer: ContextVar[str] = ContextVar("current_layer", default="")
-_is_constant = attrgetter("is_constant")
+_node_of = attrgetter("node")
 
 
 class in_layer:
-    """Credits the nodes made in this block to the layer `name`."""
+    """Credits the nodes made in this block to the layer `name`, which may change within it."""
 
-    __slots__ = ("_name", "_token")
+    __slots__ = ("_token", "name")
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
 
-    def __enter__(self) -> None:
-        self._token = _current_layer.set(self._name)
+    def __enter__(self) -> in_layer:
+        self._token = _scope.set(self)
+        return self
 
     def __exit__(self, *_: object) -> None:
-        _current_layer.reset(self._token)
+        _scope.reset(self._token)
+
+
+_NO_LAYER = in_layer("")
+_scope: ContextVar[in_layer] = ContextVar("scope", default=_NO_LAYER)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +65,16 @@ class Primitive:
 class Node:
     """A primitive applied to tensors. Immutable, and equal only to itself."""
 
-    __slots__ = ("attrs", "inputs", "is_constant", "layer", "outputs", "primitive", "sources")
+    __slots__ = (
+        "_types",
+        "attrs",
+        "inputs",
+        "is_constant",
+        "layer",
+        "outputs",
+        "primitive",
+        "sources",
+    )
 
     def __init__(
         self,
@@ -74,16 +87,23 @@ class Node:
         self.primitive = primitive
         self.inputs = tuple(inputs)
         self.attrs = attrs
-        self.layer = _current_layer.get() if layer is None else layer
-        self.outputs = tuple([Tensor(self, index, type_) for index, type_ in enumerate(types)])
-        self.sources = [x.node for x in self.inputs]
-        self.is_constant: bool = primitive.pure and all(map(_is_constant, self.sources))
+        self._types = types = tuple(types)
+        self.layer = _scope.get().name if layer is None else layer
+        self.sources = tuple(map(_node_of, self.inputs))
+        self.is_constant: bool = primitive.pure
+        for source in self.sources:
+            self.is_constant &= source.is_constant
+        self.outputs: tuple[Tensor, ...] = (
+            (Tensor(self, 0, types[0]),)
+            if len(types) == 1
+            else tuple([Tensor(self, index, type_) for index, type_ in enumerate(types)])
+        )
 
     def with_inputs(self, inputs: tuple[Tensor, ...]) -> Node:
         """This node on other inputs of the same types."""
         if inputs == self.inputs:
             return self
-        return Node(self.primitive, inputs, [y.type for y in self.outputs], self.attrs, self.layer)
+        return Node(self.primitive, inputs, self._types, self.attrs, self.layer)
 
 
 Operand: TypeAlias = "Tensor | float"
@@ -96,7 +116,7 @@ class Tensor:
     `==` is identity, so that tensors can be keys: compare values with `equal`.
     """
 
-    __slots__ = ("dtype", "index", "node", "shape", "type")
+    __slots__ = ("dtype", "index", "ndim", "node", "shape", "size", "type")
     __array_ufunc__ = None  # Makes `numpy_scalar * tensor` come here.
 
     def __init__(self, node: Node, index: int, type_: TensorType) -> None:
@@ -105,14 +125,8 @@ class Tensor:
         self.type = type_
         self.shape: Shape = type_.shape
         self.dtype: DType = type_.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self.type.size
+        self.ndim = len(type_.shape)
+        self.size = type_.size
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         return P.cast(self, dtype)
@@ -203,4 +217,4 @@ class Tensor:
 
 def nodes_of(tensors: Iterable[Tensor]) -> list[Node]:
     """Every node that `tensors` depend on, each after its inputs."""
-    return topological_order([tensor.node for tensor in tensors], attrgetter("sources"))
+    return topological_order(map(_node_of, tensors), attrgetter("sources"))

@@ -1,7 +1,9 @@
 """Primitives that select or rearrange elements without computing. Most cost a target nothing."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,7 +13,7 @@ import symbind.ops.primitives as P
 from symbind.base import MXNetError
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array
-from symbind.ops.primitives.sources import constant
+from symbind.ops.primitives.sources import as_constant, constant
 from symbind.ops.primitives.tensor import Node, Primitive, Subscript, Tensor
 
 # The indices taken along each axis.
@@ -27,10 +29,14 @@ def axis_index(axis: int, rank: int) -> int:
 
 def axis_indices(axes: int | Iterable[int], rank: int) -> tuple[int, ...]:
     """Distinct axes, counted from the front."""
-    given = (axes,) if isinstance(axes, int) else tuple(axes)
-    indices = tuple(axis_index(axis, rank) for axis in given)
+    return _axis_indices((axes,) if isinstance(axes, int) else tuple(axes), rank)
+
+
+@functools.lru_cache(1024)
+def _axis_indices(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    indices = tuple(axis_index(operator.index(axis), rank) for axis in axes)
     if len(set(indices)) != len(indices):
-        raise MXNetError(f"the axes {given} name one axis twice")
+        raise MXNetError(f"the axes {axes} name one axis twice")
     return indices
 
 
@@ -61,9 +67,11 @@ def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     given = wanted = tuple(map(int, shape))
     if wanted.count(-1) == 1 and (rest := -math.prod(wanted)) > 0:
         wanted = with_extent(wanted, wanted.index(-1), x.size // rest)
-    if min(wanted, default=0) < 0 or math.prod(wanted) != x.size:
+    if wanted == x.shape:
+        return x
+    if math.prod(wanted) != x.size or (wanted and min(wanted) < 0):
         raise MXNetError(f"cannot reshape {x.shape} to {given}")
-    return x if wanted == x.shape else RESHAPE((x,), TensorType(wanted, x.dtype), shape=wanted)
+    return RESHAPE((x,), TensorType(wanted, x.dtype), shape=wanted)
 
 
 def expand_dims(x: Tensor, axes: int | Sequence[int]) -> Tensor:
@@ -95,7 +103,7 @@ def transpose(x: Tensor, axes: Iterable[int]) -> Tensor:
         raise MXNetError(f"cannot transpose {x.shape} by the axes {order}")
     if order == tuple(range(x.ndim)):
         return x
-    return TRANSPOSE((x,), TensorType(tuple(x.shape[a] for a in order), x.dtype), axes=order)
+    return TRANSPOSE((x,), TensorType(operator.itemgetter(*order)(x.shape), x.dtype), axes=order)
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -120,24 +128,29 @@ def broadcast_to(x: Tensor, shape: Iterable[int]) -> Tensor:
         return x
     if broadcast_shapes(x.shape, wanted) != wanted:
         raise MXNetError(f"cannot broadcast {x.shape} to {wanted}")
-    x = reshape(x, (1,) * (len(wanted) - x.ndim) + x.shape)
+    if x.ndim < len(wanted):
+        padded = (1,) * (len(wanted) - x.ndim) + x.shape
+        x = RESHAPE((x,), TensorType(padded, x.dtype), shape=padded)
     return x if x.shape == wanted else BROADCAST((x,), TensorType(wanted, x.dtype), shape=wanted)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that all of `shapes` broadcast to."""
-    if len(distinct := set(shapes) - {()}) <= 1:
-        return distinct.pop() if distinct else ()
-    result = []
-    for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        if len(grown := set(extents) - {1}) > 1:
-            raise MXNetError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(grown.pop() if grown else 1)
-    return tuple(reversed(result))
+    if len(distinct := set(shapes)) == 1:
+        return shapes[0]
+    result = [1] * max(map(len, distinct), default=0)
+    for shape in distinct:
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent not in (1, result[axis]):
+                raise MXNetError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(result)
 
 
 def full(shape: Iterable[int], value: float, dtype: DTypeLike) -> Tensor:
-    return broadcast_to(constant(value, dtype), shape)
+    shape = tuple(shape)
+    return broadcast_to(constant(np.array(value, ndmin=len(shape)), dtype), shape)
 
 
 def full_like(x: Tensor, value: float) -> Tensor:
@@ -285,7 +298,7 @@ def assemble(
             raise MXNetError(f"a part of shape {piece.shape} stands where {room} is expected")
     if checked == (whole(shape),):
         return pieces[0]
-    fill = constant(fill, dtype).node.attrs["value"].item()
+    fill = as_constant(fill, dtype).item()
     return ASSEMBLE(pieces, TensorType(shape, dtype), regions=checked, shape=shape, fill=fill)
 
 
@@ -304,6 +317,8 @@ def stack(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], fill: float = 0) -> Tensor:
     """`x`, with (before, after) elements of `fill` around each axis. A negative width crops."""
+    if tuple(widths) == ((0, 0),) * x.ndim:
+        return x
     kept, region, shape = [], [], []
     for extent, (before, after) in zip(x.shape, widths, strict=True):
         kept.append(range(max(-before, 0), extent - max(-after, 0)))
