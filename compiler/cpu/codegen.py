@@ -32,7 +32,7 @@ def block_kernel(loop: Loop, views: Sequence[View], lanes: int) -> Kernel:
             terms.append(term)
         else:
             view = next(operands)
-            terms.append(_Operand(view.dtype, _along_row(view), _is_scalar(view), position))
+            terms.append(_Operand(view.dtype, _along_row(view), view.buffer.is_scalar, position))
     stores = [
         _Operand(view.dtype, _along_row(view), False, term, combine)
         for view, (_, term, combine) in zip(operands, loop.stores, strict=True)
@@ -67,12 +67,8 @@ def _written(
     return Kernel("\n".join(lines), "block", arity=4)
 
 
-def _is_scalar(view: View) -> bool:
-    return view.buffer.size == 1 and view.buffer.value is not None
-
-
 def _along_row(view: View) -> str:
-    if _is_scalar(view) or (view.shape[-1] > 1 and view.strides[-1] == 0):
+    if view.buffer.is_scalar or (view.shape[-1] > 1 and view.strides[-1] == 0):
         return "repeated"
     return "adjacent" if view.strides[-1] in (0, 1) else "strided"
 

@@ -135,14 +135,14 @@ def _partial_results(
 
 
 def make_grid(
-    kernel: Kernel, blocked: Sequence[View], shape: Sequence[int], cost: float = 0
+    kernel: Kernel | None, blocked: Sequence[View], shape: Sequence[int], cost: float = 0
 ) -> Grid:
     """For a loop of `shape`, whose views have the axes that `_blocked` gives them."""
     *extents, block_rows, block_columns = blocked[0].shape
     *between, down, across = zip(*[view.byte_strides for view in blocked], strict=True)
     blocks = math.prod(extents)
     return Grid(
-        block=kernel,
+        block=kernel or 0,
         operands=len(blocked),
         starts=tuple(blocked),
         steps=list(itertools.chain(*zip(down, across, strict=True))),
@@ -160,7 +160,8 @@ def make_grid(
 
 def _task(loop: Loop, shape: Shape, blocked: Sequence[View], machine: Machine) -> Task:
     cost = loop_cost(loop)
-    grid = make_grid(block_kernel(loop, blocked, machine.loop_lanes), blocked, shape, cost)
+    kernel = None if _is_plain_fill(loop) else block_kernel(loop, blocked, machine.loop_lanes)
+    grid = make_grid(kernel, blocked, shape, cost)
     return Task(
         summary=f"loop {list(shape)}: {loop.describe()}",
         layers=loop.layers,
@@ -172,6 +173,14 @@ def _task(loop: Loop, shape: Shape, blocked: Sequence[View], machine: Machine) -
         cost=int(cost),
         in_place=loop.in_place_pairs(),
     )
+
+
+def _is_plain_fill(loop: Loop) -> bool:
+    """Borders come and go with the size of the input, so filling one must need no new kernel."""
+    match loop.formula, loop.stores:
+        case [View(buffer=source)], [Store(combine=None)]:
+            return source.is_scalar and source.dtype.itemsize == 4
+    return False
 
 
 def _element_cost(loop: Loop) -> float:

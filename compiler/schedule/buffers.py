@@ -30,6 +30,11 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
     @property
+    def is_scalar(self) -> bool:
+        """Whether it is a single constant."""
+        return self.size == 1 and self.value is not None
+
+    @property
     def is_temporary(self) -> bool:
         return self.name is None and self.value is None
 

@@ -5,6 +5,9 @@ import pytest
 
 import symbind as mx
 from symbind import sym
+from symbind.compiler.build import build_computation, trace_graph
+from symbind.compiler.inference import infer_and_trace
+from tests.compiler.random_symbols import random_network
 
 x, y = sym.var("x"), sym.var("y")
 dense = sym.FullyConnected(x, num_hidden=3, name="fc")
@@ -105,3 +108,15 @@ def test_labels_need_no_type_of_their_own():
 def test_an_input_before_a_cast_is_not_guessed():
     with pytest.warns(UserWarning, match="types of x"):
         assert sym.cast(x, "float16").infer_type() == (None, None, None)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_trace_that_inference_leaves_is_the_one_that_tracing_gives(seed):
+    net, shape = random_network(seed)
+    noisy = [sym.Dropout(y, mode="always") + sym.random.uniform_like(y) for y in net]
+    graph, left = infer_and_trace(sym.Group(noisy).ports, {"data": shape}, {})
+    assert str(build_computation(left, {})) == str(build_computation(trace_graph(graph, False), {}))
+
+
+def test_inference_leaves_no_trace_if_it_had_to_go_back():
+    assert infer_and_trace((sym.relu(x) + y).ports, {"y": (2, 3)}, {})[1] is None

@@ -65,6 +65,15 @@ def test_sorting_scattering_and_running_sums():
     assert_matches_ref(routines, x, np.random.default_rng(0).integers(-3, 45, (5, 9)))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32", "float64", "int8"])
+@pytest.mark.parametrize("shape", [(3, 200, 70), (150, 90, 1), (2, 1, 9000)])
+def test_borders_and_whole_arrays_are_filled(shape, dtype):
+    def filled(x):
+        return P.pad(x, [(0, 1), (2, 0), (1, 1)], -7), P.full_like(x, 3)
+
+    assert_matches_ref(filled, (normal(*shape) * 9).astype(dtype), tolerance=0)
+
+
 def test_empty_tensors():
     def empties(x, y):
         return P.reduce_sum(x, 0), P.concatenate([x, y], 0), P.pad(x, [(1, 1), (0, 0)], 2), x + 1

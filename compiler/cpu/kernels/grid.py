@@ -29,6 +29,16 @@ def seek(address: int, index: int, position: Any, starts: Any) -> None:
             _move(starts, grid.strides, grid.operands, axis, position[axis])
 
 
+@helper
+def _fill(starts: Any, steps: Any, rows: int, columns: int) -> None:
+    """Store the first operand, a constant of four bytes, all over the second."""
+    value, down, across = pointer(starts[0], np.int32)[0], steps[2], steps[3] // 4
+    for row in range(rows):
+        target = pointer(starts[1] + row * down, np.int32)
+        for column in range(columns):
+            target[column * across] = value
+
+
 def run_grid(address: int, begin: int, end: int) -> int:
     grid = read(Grid, address)
     extents = pointer(grid.extents, np.int64)
@@ -40,7 +50,10 @@ def run_grid(address: int, begin: int, end: int) -> int:
         columns = min(
             grid.block_columns, grid.columns - position[grid.rank - 1] * grid.block_columns
         )
-        call(grid.block, address_of(starts), grid.steps, rows, columns)
+        if grid.block:
+            call(grid.block, address_of(starts), grid.steps, rows, columns)
+        else:
+            _fill(starts, pointer(grid.steps, np.int64), rows, columns)
         for axis in range(grid.rank - 1, -1, -1):
             distance = 1 if position[axis] + 1 < extents[axis] else -position[axis]
             if distance:

@@ -1,7 +1,7 @@
 """The argument blocks of kernels, as both sides see them.
 
-Each field is one 64-bit word. Python may put an array view, a kernel, a list or another record in
-a field; the kernel then finds its address there. Strides are in bytes.
+Each field is one 64-bit word. Python may put an array view, a kernel, a list of integers or a
+tuple of fields in a field; the kernel then finds its address there. Strides are in bytes.
 """
 
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
     The last two of its axes count the blocks down the rows and across the columns.
     """
 
-    block: Any  # block(starts, steps, rows, columns) computes one block
+    block: Any  # block(starts, steps, rows, columns) computes one block; 0 for a plain fill
     operands: int
     starts: Any  # for each operand, its address
     steps: Any  # for each operand, its row stride and its column stride

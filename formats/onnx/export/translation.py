@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
+from symbind.base.errors import listed
 from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export.detection import ROUTINES
 from symbind.formats.onnx.export.layouts import Held
@@ -39,9 +40,8 @@ def translate(
             result.value.layer = result.value.layer or node.layer
             held[y] = result
     if refused:
-        names = ", ".join(map(repr, list(refused)[:_MOST_NAMED_LAYERS]))
-        more = ", ..." * (len(refused) > _MOST_NAMED_LAYERS)
-        raise NoOnnxForm(f"ONNX has no form for the layer{'s' * (len(refused) > 1)} {names}{more}")
+        names = listed(list(map(repr, refused)), _MOST_NAMED_LAYERS)
+        raise NoOnnxForm(f"ONNX has no form for the layer{'s' * (len(refused) > 1)} {names}")
     values = [held[y].whole() for y in outputs]
     for value, y in zip(values, outputs, strict=True):
         value.layer = value.layer or y.node.layer

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import symbind as mx
+from benchmarks.module import proposal_network
 from symbind.module import executor_group
 from symbind.native import compile_count
 from tests.api.training.programs import by_name, convnet, mlp, mlp_data, noise, weights
@@ -80,6 +81,20 @@ def test_new_sizes_compile_no_kernel_copy_no_weight_and_keep_few_plans(monkeypat
     gc.collect()
     assert [ref() is not None for ref in executors] == [False] * 5 + [True] * 3
     np.testing.assert_array_equal(outputs(module, noise("x", 1, 2, 16, 16)), first)
+
+
+def test_a_detectors_pyramid_needs_only_the_kernels_of_its_first_image(monkeypatch):
+    monkeypatch.setenv("SYMBIND_TARGET", "cpu")
+    net = proposal_network(mx)
+
+    def kernels(height, width):
+        stages = net.simple_bind(mx.cpu(), "null", data=(1, 3, height, width)).program().stages
+        return {kernel for tasks in stages.values() for task in tasks for kernel in task.kernels()}
+
+    first = kernels(150, 150)  # No pooling window overhangs here.
+    for height in (333, 101, 48, 25, 17, 16):
+        for width in (height, height + 1, height * 4 // 3, 12):
+            assert kernels(height, width) <= first, (height, width)
 
 
 def test_plans_are_bounded_in_bytes_too(monkeypatch):
