@@ -1,6 +1,5 @@
 """Activation functions, and dropout."""
 
-import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -10,15 +9,8 @@ from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.primitives import Tensor
-
-_SELU_ALPHA = 1.6732632423543772
-_SELU_SCALE = 1.0507009873554805
-
-
-def softplus(x: Tensor) -> Tensor:
-    """`log(1 + exp(x))`, which never overflows."""
-    value = P.relu(x) + P.log1p(P.exp(-abs(x)))
-    return P.custom_gradient(value, [x], lambda grad: [grad * P.sigmoid(x)])
+from symbind.ops.shared import activations
+from symbind.ops.shared.axes import with_rank
 
 
 def _softsign(x: Tensor) -> Tensor:
@@ -26,14 +18,10 @@ def _softsign(x: Tensor) -> Tensor:
     return P.custom_gradient(x / damping, [x], lambda grad: [grad / (damping * damping)])
 
 
-def _elu(x: Tensor, slope: float) -> Tensor:
-    return P.where(x > 0, x, slope * P.expm1(P.minimum(x, 0)))
-
-
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": P.relu,
     "sigmoid": P.sigmoid,
-    "softrelu": softplus,
+    "softrelu": activations.softplus,
     "softsign": _softsign,
     "tanh": P.tanh,
 }
@@ -66,7 +54,7 @@ def _slope_shape(data: Shape, gamma: Shape | None = None) -> dict[str, Shape]:
 def _learnt_slope(data: Tensor, gamma: Tensor) -> Tensor:
     """A vector has a slope per channel. Other shapes broadcast."""
     if gamma.ndim == 1:
-        gamma = gamma.reshape(-1, *[1] * (data.ndim - 2))
+        gamma = with_rank(gamma, data.ndim - 1)
     return P.broadcast_to(gamma, data.shape)
 
 
@@ -92,17 +80,17 @@ def leaky_relu(
     if act_type == "rrelu":
         share = random.uniform(x.shape, x.dtype) if is_train else P.full_like(x, 0.5)
         slopes = (lower_bound + share * (upper_bound - lower_bound)).astype(data.dtype)
-        return [P.where(data > 0, data, data * slopes), slopes]
+        return [activations.leaky_relu(data, slopes), slopes]
     if gamma is not None:
-        return P.where(data > 0, data, data * _learnt_slope(data, gamma))
+        return activations.leaky_relu(data, _learnt_slope(data, gamma))
     if act_type == "leaky":
-        result = P.where(x > 0, x, x * slope)
+        result = activations.leaky_relu(x, slope)
     elif act_type == "elu":
-        result = _elu(x, slope)
+        result = activations.elu(x, slope)
     elif act_type == "selu":
-        result = _SELU_SCALE * _elu(x, _SELU_ALPHA)
+        result = activations.SELU_SCALE * activations.elu(x, activations.SELU_ALPHA)
     else:
-        result = 0.5 * x * (1 + P.erf(x * math.sqrt(0.5)))
+        result = activations.gelu(x)
     return result.astype(data.dtype)
 
 

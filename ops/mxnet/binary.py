@@ -13,6 +13,8 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import in_floats, is_true, with_sparse
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import floor_mod
+from symbind.ops.shared.axes import with_rank
 
 Function = Callable[[Tensor, Tensor], Tensor]
 ScalarFunction = Callable[[Tensor, float], Tensor]
@@ -93,11 +95,9 @@ def _define_test(stem: str, condition: str, test: Function) -> None:
     _define(f"1 where {condition}, else 0", test, _spellings(stem), with_scalar=with_scalar)
 
 
-def modulo(a: Tensor, b: Tensor) -> Tensor:
+def _modulo(a: Tensor, b: Tensor) -> Tensor:
     """The remainder with the sign of `b`, or 0 where `b` is 0."""
-    rest = P.fmod(a, b)
-    wrong_sign = is_true(rest) & ((rest < 0) ^ (b < 0))
-    return P.where(is_true(b), P.where(wrong_sign, rest + b, rest), 0)
+    return P.where(is_true(b), floor_mod(a, b), 0)
 
 
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
@@ -155,7 +155,7 @@ _define(
     ),
     ("_rdiv_scalar", "_RDivScalar"),
 )
-_define("`{} % {}`", modulo, _spellings("mod"), ("_rmod_scalar", "_RModScalar"))
+_define("`{} % {}`", _modulo, _spellings("mod"), ("_rmod_scalar", "_RModScalar"))
 _define(
     "`{} ** {}`", P.power, _spellings("power"), ("_rpower_scalar", "_RPowerScalar"), _scalar_power
 )
@@ -198,5 +198,4 @@ def where(condition: AnyType, x: Tensor, y: Tensor) -> Tensor:
     _check_same_shape(x, y)
     if condition.shape not in (x.shape, x.shape[:1]):
         raise MXNetError(f"the condition must have shape {x.shape} or {x.shape[:1]}")
-    chosen = is_true(condition).reshape(*condition.shape, *[1] * (x.ndim - condition.ndim))
-    return P.where(chosen, x, y)
+    return P.where(with_rank(is_true(condition), x.ndim), x, y)

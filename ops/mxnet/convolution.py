@@ -10,6 +10,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.dense import weight_and_bias
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.convolution import columns_to_images, convolve, convolve_transposed
 
 Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"]
 
@@ -50,10 +51,6 @@ def _filter_shape(many: int, each: int, kernel: Ints, groups: int, layout: Layou
     return tuple(shape)
 
 
-def _as_filters(weight: Tensor, axis: int) -> Tensor:
-    return weight.transpose(*(a for a in range(1, weight.ndim) if a != axis), axis, 0)
-
-
 def _convolution_shapes(
     data: Shape, kernel: Ints, num_filter: int, num_group: int, layout: Layout | None
 ) -> dict[str, Shape]:
@@ -80,10 +77,7 @@ def convolution(
     """Slide `num_filter` filters over 1, 2 or 3 spatial axes, and add a bias to each."""
     axis = channel_axis(layout, data.ndim)
     window = make_window(kernel, stride, dilate, pad)
-    result = P.convolution(
-        P.move_axis(data, axis, -1), _as_filters(weight, axis), window, num_group
-    )
-    return P.move_axis(result if bias is None else result + bias, -1, axis)
+    return convolve(data, weight, bias, window, num_group, axis)
 
 
 def _deconvolution_shapes(
@@ -114,12 +108,12 @@ def deconvolution(
 ) -> Tensor:
     """The transpose of a convolution. `target_shape`, if given, decides `pad` and `adj`."""
     axis = channel_axis(layout, data.ndim)
-    x = P.move_axis(data, axis, -1)
     window = make_window(kernel, stride, dilate, pad)
     for name, extents in (("adj", adj), ("target_shape", target_shape)):
         if any(extents) and len(extents) != window.rank:
             raise MXNetError(f"{name}={extents} does not fit the kernel {kernel}")
-    axes = zip(x.shape[1:-1], window.stride, window.span, strict=True)
+    spatial = data.shape[2:] if axis == 1 else data.shape[1:-1]
+    axes = zip(spatial, window.stride, window.span, strict=True)
     reach = tuple((extent - 1) * step + span for extent, step, span in axes)
     if any(target_shape):
         excess = [most - wanted for most, wanted in zip(reach, target_shape, strict=True)]
@@ -133,9 +127,7 @@ def deconvolution(
     size = [n - sum(p) + extra for n, p, extra in zip(reach, window.padding, adj, strict=True)]
     if min(size) < 1:
         raise MXNetError(f"the pad leaves nothing of an output of {reach}")
-    shape = (x.shape[0], *size, num_filter)
-    result = P.transposed_convolution(x, _as_filters(weight, axis), window, num_group, shape)
-    return P.move_axis(result if bias is None else result + bias, -1, axis)
+    return convolve_transposed(data, weight, bias, window, num_group, tuple(size), axis)
 
 
 @operator("im2col")
@@ -162,13 +154,4 @@ def col2im(
     pad: Ints = (),
 ) -> Tensor:
     """The transpose of `im2col`: each element of each column is added to its place."""
-    window = make_window(kernel, stride, dilate, pad)
-    if data.ndim != 3 or data.shape[1] % window.taps:
-        raise MXNetError(f"expected data of shape (batch, channels * {window.taps}, positions)")
-    batch, channels = data.shape[0], data.shape[1] // window.taps
-    shape = (batch, *output_size, channels)
-    positions = window.positions(shape)
-    if data.shape[2] != math.prod(positions):
-        raise MXNetError(f"expected a column for each of {positions} positions")
-    seen = data.transpose(0, 2, 1).reshape(batch, *positions, channels, *kernel)
-    return P.move_axis(P.fold(P.move_axis(seen, 1 + window.rank, -1), window, shape), -1, 1)
+    return columns_to_images(data, make_window(kernel, stride, dilate, pad), output_size)

@@ -10,6 +10,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import check_at_least, with_sparse, zero_as_unknown
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import diagonal_numbers, with_rank
 
 
 def stated_shape(shape: Ints | None) -> dict[str, PartialShape]:
@@ -121,7 +122,7 @@ def linspace(
 def eye(*, N: int, M: int = 0, k: int = 0, dtype: DType = FLOAT32) -> Tensor:
     """A matrix of `N` rows and `M` columns (by default `N`), with ones on diagonal `k`."""
     check_at_least(0, N=N, M=M)
-    return P.equal(P.iota(M or N) - P.iota(N)[:, None], k).astype(dtype)
+    return P.equal(diagonal_numbers(N, M or N), k).astype(dtype)
 
 
 def _int64() -> dict[str, DType]:
@@ -132,9 +133,7 @@ def _int64() -> dict[str, DType]:
 def index_array(data: AnyType, *, axes: Ints | None = None) -> Tensor:
     """The coordinates of each element along `axes` (by default, all), in a new last axis."""
     chosen = [P.axis_index(axis, data.ndim) for axis in axes or range(data.ndim)]
-    lines = [
-        P.iota(data.shape[a]).reshape(data.shape[a], *[1] * (data.ndim - a - 1)) for a in chosen
-    ]
+    lines = [with_rank(P.iota(data.shape[a]), data.ndim - a) for a in chosen]
     return P.stack([P.broadcast_to(line, data.shape) for line in lines], -1)
 
 

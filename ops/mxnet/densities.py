@@ -8,6 +8,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import Function, operator
 from symbind.ops.mxnet.habits import at_least_1d
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import with_rank
 
 
 def _density(name: str) -> Callable[[Function], Function]:
@@ -19,7 +20,7 @@ def _aligned(sample: Tensor, *parameters: Tensor) -> list[Tensor]:
     given = parameters[0].shape
     if sample.shape[: len(given)] != given or parameters[-1].shape != given:
         raise MXNetError(f"the shape {sample.shape} must begin with that of each parameter")
-    columns = [x.reshape(*given, *[1] * (sample.ndim - len(given))) for x in parameters]
+    columns = [with_rank(x, sample.ndim) for x in parameters]
     return [P.widen(x) for x in (sample, *columns)]
 
 

@@ -10,6 +10,7 @@ from symbind.graph import Shape
 from symbind.graph.types import FLOAT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Random, Tensor
+from symbind.ops.shared.axes import with_rank
 
 # All attempts fail less than once in ten million draws; the result is then the typical value.
 _GAMMA_ATTEMPTS = 6
@@ -20,7 +21,7 @@ _TABULATED_RATE, _TABLE_SIZE = 10, 40
 
 def _leading_steps(count: int, shape: Shape) -> Tensor:
     """0, 1, ... along a new axis before those of `shape`."""
-    return P.iota(count).reshape(count, *[1] * len(shape))
+    return with_rank(P.iota(count), 1 + len(shape))
 
 
 def _first_accepted(candidates: Tensor, accepted: Tensor, otherwise: Tensor) -> Tensor:

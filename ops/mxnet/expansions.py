@@ -1,6 +1,5 @@
 """Operators that enlarge a tensor by repeating or padding it."""
 
-import itertools
 from typing import Literal
 
 from symbind.base import MXNetError
@@ -9,6 +8,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import check_at_least
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared import rearranging
 
 
 def _grown(data: Tensor, axes: Ints, extents: Ints) -> Tensor:
@@ -48,10 +48,7 @@ def broadcast_like(
 def tile(data: Tensor, *, reps: Ints) -> Tensor:
     """Repeat the whole tensor, `reps` times along each of the last axes."""
     check_at_least(0, reps=min(reps, default=0))
-    pairs = list(itertools.zip_longest(reps[::-1], data.shape[::-1], fillvalue=1))[::-1]
-    single = P.reshape(data, (n for _, extent in pairs for n in (1, extent)))
-    copies = P.broadcast_to(single, itertools.chain.from_iterable(pairs))
-    return P.reshape(copies, (count * extent for count, extent in pairs))
+    return rearranging.tile(data, reps)
 
 
 @operator("repeat")
@@ -60,9 +57,7 @@ def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
     check_at_least(0, repeats=repeats)
     if axis is None:
         data, axis = data.reshape(data.size), 0
-    axis = P.axis_index(axis, data.ndim)
-    copies = _grown(P.expand_dims(data, axis + 1), (axis + 1,), (repeats,))
-    return P.reshape(copies, P.with_extent(data.shape, axis, data.shape[axis] * repeats))
+    return rearranging.repeat(data, P.with_extent((1,) * data.ndim, axis, repeats))
 
 
 def _margin(x: Tensor, axis: int, width: int, mode: str) -> Tensor:

@@ -10,12 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from symbind.base import MXNetError
-from symbind.graph import DType
 from symbind.graph.types import FLOAT32, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Floats, Ints
 from symbind.ops.definition import operator
 from symbind.ops.primitives import Random, Tensor
+from symbind.ops.shared.arithmetic import saturate
+from symbind.ops.shared.axes import with_rank
+from symbind.ops.shared.resampling import cubic_far, cubic_near
 
 _LUMA = (0.299, 0.587, 0.114)
 # The principal components of ImageNet's colours, as columns, and their eigenvalues.
@@ -33,12 +35,6 @@ def _checked(data: Tensor) -> Tensor:
 
 def _as_floats(data: Tensor) -> Tensor:
     return _checked(data).astype(FLOAT64 if data.dtype == FLOAT64 else FLOAT32)
-
-
-def _saturated(values: Tensor, dtype: DType) -> Tensor:
-    if dtype.kind in "iu":
-        values = P.clip(values, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return values.astype(dtype)
 
 
 @operator("_image_to_tensor", dtypes=lambda: {"output": FLOAT32})
@@ -96,7 +92,7 @@ def random_flip_top_bottom(data: Tensor, *, random: Random) -> Tensor:
 
 
 def _cubic(d: Tensor) -> Tensor:
-    return P.where(d < 1, (1.25 * d - 2.25) * d * d + 1, ((3.75 - 0.75 * d) * d - 6) * d + 3)
+    return P.where(d < 1, cubic_near(d), cubic_far(d))
 
 
 def _lanczos(d: Tensor) -> Tensor:
@@ -128,7 +124,7 @@ def _resample(x: Tensor, axis: int, extent: int, interp: int) -> Tensor:
         weights = weight_at(abs(taps - centres))
     weights = (weights / P.reduce_sum(weights, 1, keepdims=True)).astype(x.dtype)
     seen = P.take(x, taps.astype(INT64), axis)  # Clipped indices repeat the edge.
-    return P.reduce_sum(seen * weights.reshape(*weights.shape, *[1] * (-1 - axis)), axis)
+    return P.reduce_sum(seen * with_rank(weights, 1 - axis), axis)
 
 
 @operator("_image_resize")
@@ -146,7 +142,7 @@ def resize(data: Tensor, *, size: Ints = (), keep_ratio: bool = False, interp: i
         sides = _checked(data).shape[-3:-1]
         height, width = (side * size[0] // min(sides) for side in sides)
     x = _resample(_resample(_as_floats(data), -3, height, interp), -2, width, interp)
-    return _saturated(x if data.dtype.kind == "f" else P.floor(x + 0.5), data.dtype)
+    return saturate(x if data.dtype.kind == "f" else P.floor(x + 0.5), data.dtype)
 
 
 def _is_colour(x: Tensor) -> bool:
@@ -190,7 +186,7 @@ Adjustment = Callable[[Tensor, Tensor], Tensor]
 
 def _adjusted(data: Tensor, adjust: Adjustment, low: float, high: float, random: Random) -> Tensor:
     x = _as_floats(data)
-    return _saturated(adjust(x, low + (high - low) * random.uniform((), x.dtype)), data.dtype)
+    return saturate(adjust(x, low + (high - low) * random.uniform((), x.dtype)), data.dtype)
 
 
 def _define_random(adjust: Adjustment, doc: str) -> None:
@@ -234,7 +230,7 @@ def _lit(data: Tensor, alpha: Tensor) -> Tensor:
     if not _is_colour(x):
         return data
     basis = P.constant(np.multiply(_COMPONENTS, _EIGENVALUES), x.dtype)
-    return _saturated(x + P.reduce_sum(basis * alpha.astype(x.dtype), 1), data.dtype)
+    return saturate(x + P.reduce_sum(basis * alpha.astype(x.dtype), 1), data.dtype)
 
 
 @_keeping_shape("_image_adjust_lighting")

@@ -1,8 +1,6 @@
 """Operators that read or write at indices. Indices may be floats, which are truncated."""
 
-import functools
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 from symbind.base import MXNetError
@@ -11,9 +9,10 @@ from symbind.graph.types import FLOAT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.binary import modulo
 from symbind.ops.mxnet.habits import at_least_1d, check_at_least, with_sparse
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import floor_mod
+from symbind.ops.shared.axes import flat_index, with_rank
 
 _OUT_OF_RANGE = "an index is out of range"
 
@@ -22,7 +21,7 @@ def _positions(indices: Tensor, extent: int, mode: str) -> Tensor:
     """Indices as int64. The primitives clip them, so that mode needs nothing here."""
     positions = indices.astype(INT64)
     if mode == "wrap":
-        return modulo(positions, P.constant(extent, INT64))
+        return floor_mod(positions, extent)
     if mode == "raise":
         return P.require(positions, (positions >= 0) & (positions < extent), _OUT_OF_RANGE)
     return positions
@@ -121,11 +120,6 @@ def one_hot(
     return P.where(is_on, P.constant(on_value, dtype), off_value)
 
 
-def _ravel(coordinates: Sequence[Tensor], shape: Shape) -> Tensor:
-    pairs = zip(coordinates[1:], shape[1:], strict=True)
-    return functools.reduce(lambda flat, pair: flat * pair[1] + pair[0], pairs, coordinates[0])
-
-
 def _rows_at(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape, Shape]:
     """Split `shape` into the axes that `indices` address and the rest; number the former as one.
 
@@ -135,9 +129,9 @@ def _rows_at(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape, Shape]:
         raise MXNetError(f"indices of shape {indices.shape} do not address the shape {shape}")
     addressed, rest = shape[: indices.shape[0]], shape[indices.shape[0] :]
     given = indices.astype(INT64)
-    extents = P.constant(addressed, INT64).reshape(-1, *[1] * (indices.ndim - 1))
+    extents = with_rank(P.constant(addressed, INT64), indices.ndim)
     coordinates = P.where(given < 0, given + extents, given)
-    flat = _ravel(P.unstack(coordinates, 0), addressed)
+    flat = flat_index(P.unstack(coordinates, 0), addressed)
     is_inside = (coordinates >= 0) & (coordinates < extents)
     return P.require(flat, is_inside, _OUT_OF_RANGE), addressed, rest
 
@@ -185,7 +179,7 @@ def ravel_multi_index(data: Tensor, *, shape: Ints | None = None) -> Tensor:
     """The flat index, in an array of this shape, of each column of coordinates."""
     if data.ndim < 2 or data.shape[0] != len(_grid(shape)):
         raise MXNetError(f"expected a row of coordinates for each axis of {shape}")
-    return _ravel(P.unstack(data.astype(INT64), 0), _grid(shape)).astype(data.dtype)
+    return flat_index(P.unstack(data.astype(INT64), 0), _grid(shape)).astype(data.dtype)
 
 
 @operator("_unravel_index", "unravel_index")

@@ -11,6 +11,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, State, Updated, operator
 from symbind.ops.mxnet.activation import KEEPS_SHAPE
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import as_matrix, positions_along
 
 Normalization = Literal["null", "batch", "valid"]
 
@@ -26,8 +27,7 @@ def _head(label_rule: Callable[..., dict[str, Shape]]) -> dict[str, Any]:
 
 def _is_class(label: Tensor, scores: Tensor, axis: int) -> Tensor:
     """Where `scores` holds the labelled class. A label out of range matches none."""
-    classes = P.iota(scores.shape[axis], INT32)
-    classes = classes.reshape(*P.with_extent((1,) * scores.ndim, axis, classes.size))
+    classes = positions_along(scores.shape, axis, INT32)
     return P.equal(classes, label.astype(INT32).reshape(*P.with_extent(scores.shape, axis, 1)))
 
 
@@ -68,7 +68,7 @@ def softmax_output(
     """
     x = P.widen(data)
     if not (multi_output or preserve_shape):
-        x = x.reshape(x.shape[0], math.prod(x.shape[1:]))
+        x = as_matrix(x, 1)
     axis = 1 if multi_output else -1
     probabilities = P.softmax(x, axis)
 

@@ -10,19 +10,16 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import State, Updated, operator
 from symbind.ops.mxnet.activation import KEEPS_SHAPE
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import along_axis
 
 MAX_NEIGHBOURS = 1023
 _PER_CHANNEL = ("gamma", "beta", "moving_mean", "moving_var")
 _BATCH_NORM_HINTS = ("cudnn_off", "min_calib_range", "max_calib_range")
 
 
-def _spread(vector: Tensor, axis: int, like: Tensor) -> Tensor:
-    """`vector`, ready to broadcast along `axis` of `like`."""
-    return vector.astype(like.dtype).reshape(*P.with_extent((1,) * like.ndim, axis, vector.size))
-
-
 def _affine(x: Tensor, gamma: Tensor, beta: Tensor, axis: int) -> Tensor:
-    return x * _spread(gamma, axis, x) + _spread(beta, axis, x)
+    scale, shift = (along_axis(vector.astype(x.dtype), axis, x.ndim) for vector in (gamma, beta))
+    return x * scale + shift
 
 
 def _require_axes(data: Tensor, least: int) -> None:

@@ -14,6 +14,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.convolution import Layout, channel_axis, make_window
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.axes import along_axis
 
 Convention = Literal["valid", "full", "same"]
 
@@ -44,7 +45,10 @@ def _max_pool(x: Tensor, window: Window) -> Tensor:
 
 
 def _taps_inside(total: Tensor, shape: Shape, window: Window, include_pad: bool) -> Tensor:
-    """For each element of `total`, how many taps lie on the data, or on it and its padding."""
+    """For each element of `total`, how many taps lie on the data, or on it and its padding.
+
+    They are computed, not tabulated, so that an exported model may leave the extents free.
+    """
     counts = P.constant(1, np.int64)
     for axis, (taps, step, (pad, _)) in enumerate(
         zip(window.kernel, window.stride, window.padding, strict=True), 1
@@ -52,7 +56,7 @@ def _taps_inside(total: Tensor, shape: Shape, window: Window, include_pad: bool)
         margin = pad if include_pad else 0
         start = P.iota(total.shape[axis]) * step - pad
         inside = P.minimum(start + taps, shape[axis] + margin) - P.maximum(start, -margin)
-        counts *= P.maximum(inside, 1).reshape(*P.with_extent((1,) * total.ndim, axis, -1))
+        counts *= along_axis(P.maximum(inside, 1), axis, total.ndim)
     return counts.astype(total.dtype)
 
 

@@ -1,17 +1,13 @@
 """Products of tensors."""
 
 import functools
-import math
 
 from symbind.base import MXNetError
 from symbind.ops import primitives as P
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.habits import at_least_1d, with_sparse
 from symbind.ops.primitives import Tensor
-
-
-def _as_matrix(x: Tensor, split: int) -> Tensor:
-    return x.reshape(math.prod(x.shape[:split]), math.prod(x.shape[split:]))
+from symbind.ops.shared.axes import as_matrix
 
 
 @operator(*with_sparse("dot"), ignored=["forward_stype"])
@@ -19,8 +15,8 @@ def dot(
     lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Tensor:
     """Contract the last axis of `lhs` with the first of `rhs`; a transpose takes the other end."""
-    left = _as_matrix(lhs, 1).mT if transpose_a else _as_matrix(lhs, -1)
-    right = _as_matrix(rhs, -1).mT if transpose_b else _as_matrix(rhs, 1)
+    left = as_matrix(lhs, 1).mT if transpose_a else as_matrix(lhs, -1)
+    right = as_matrix(rhs, -1).mT if transpose_b else as_matrix(rhs, 1)
     rows = lhs.shape[1:] if transpose_a else lhs.shape[:-1]
     columns = rhs.shape[:-1] if transpose_b else rhs.shape[1:]
     return at_least_1d((left @ right).reshape(*rows, *columns))
@@ -41,4 +37,4 @@ def khatri_rao(*args: Tensor) -> Tensor:
     """The Kronecker product of each column of the matrices."""
     if {x.ndim for x in args} != {2} or len({x.shape[1] for x in args}) > 1:
         raise MXNetError("expected one or more matrices, all with the same number of columns")
-    return functools.reduce(lambda a, b: _as_matrix(P.multiply(a[:, None], b), 2), args)
+    return functools.reduce(lambda a, b: as_matrix(P.multiply(a[:, None], b), 2), args)

@@ -6,10 +6,10 @@ from typing import Literal
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape
 from symbind.ops import primitives as P
-from symbind.ops import recurrence
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.activation import check_rate, drop
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared import recurrence
 
 Mode = Literal["rnn_relu", "rnn_tanh", "lstm", "gru"]
 

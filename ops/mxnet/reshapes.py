@@ -8,8 +8,9 @@ from symbind.graph import PartialShape, Shape
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, StandIn, operator
-from symbind.ops.mxnet.habits import at_least_1d, check_at_least
+from symbind.ops.mxnet.habits import at_least_1d
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared import rearranging
 
 # The codes in the `shape` of a Reshape.
 _KEEP, _INFER, _KEEP_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
@@ -166,31 +167,13 @@ def reverse(data: Tensor, *, axis: Ints) -> Tensor:
     return P.flip(data, axis)
 
 
-def _image_shape(data: Tensor, block_size: int) -> Shape:
-    check_at_least(1, block_size=block_size)
-    if data.ndim != 4:
-        raise MXNetError("expected the axes (batch, channel, height, width)")
-    return data.shape
-
-
 @operator("depth_to_space")
 def depth_to_space(data: Tensor, *, block_size: int) -> Tensor:
     """Spread channels over square blocks of pixels."""
-    batch, channels, height, width = _image_shape(data, block_size)
-    depth, spare = divmod(channels, block_size**2)
-    if spare:
-        raise MXNetError(f"{channels} channels do not fill blocks of {block_size}x{block_size}")
-    blocks = data.reshape(batch, block_size, block_size, depth, height, width)
-    pixels = blocks.transpose(0, 3, 4, 1, 5, 2)
-    return pixels.reshape(batch, depth, height * block_size, width * block_size)
+    return rearranging.depth_to_space(data, block_size)
 
 
 @operator("space_to_depth")
 def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
     """Gather square blocks of pixels into channels."""
-    batch, depth, height, width = _image_shape(data, block_size)
-    if height % block_size or width % block_size:
-        raise MXNetError(f"block_size={block_size} does not divide {height}x{width} pixels")
-    rows, columns = height // block_size, width // block_size
-    pixels = data.reshape(batch, depth, rows, block_size, columns, block_size)
-    return pixels.transpose(0, 3, 5, 1, 2, 4).reshape(batch, depth * block_size**2, rows, columns)
+    return rearranging.space_to_depth(data, block_size)

@@ -8,11 +8,11 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.graph import Shape
 from symbind.ops import primitives as P
-from symbind.ops import resampling
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.convolution import deconvolution
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared import rearranging, resampling
 
 ResizeMode = Literal[
     "size", "like", "odd_scale", "to_even_down", "to_even_up", "to_odd_down", "to_odd_up"
@@ -36,7 +36,7 @@ def _enlarge(images: Tensor, size: Shape) -> Tensor:
     if any(wanted % extent for wanted, extent in zip(size, present, strict=True)):
         raise MXNetError(f"the output's size {size} is no multiple of an input's size {present}")
     times = (1, size[0] // present[0], size[1] // present[1], 1)
-    return P.move_axis(resampling.repeat(P.move_axis(images, 1, -1), times), -1, 1)
+    return P.move_axis(rearranging.repeat(P.move_axis(images, 1, -1), times), -1, 1)
 
 
 @operator(

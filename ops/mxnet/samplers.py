@@ -16,6 +16,7 @@ from symbind.ops.definition import operator
 from symbind.ops.mxnet import distributions
 from symbind.ops.mxnet.creation import stated_shape
 from symbind.ops.primitives import Random, Tensor
+from symbind.ops.shared.axes import with_rank
 
 _LIMITS: dict[str, Callable[[float], bool]] = {
     "a number": lambda value: True,
@@ -97,7 +98,7 @@ def _define(distribution: Callable[..., Tensor], text: str, *parameters: _Parame
         if inputs[-1].shape != given:
             raise MXNetError("the parameters must have one shape")
         result = TensorType((*given, *shape), FLOAT32 if dtype is None else dtype)
-        columns = [x.reshape(*given, *[1] * len(shape)) for x in inputs]
+        columns = [with_rank(x, len(result.shape)) for x in inputs]
         return _draw(distribution, random, result, columns)
 
     aliases = [f"random_{name}", *[name] * (name in ("uniform", "normal"))]

@@ -10,6 +10,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.activation import KEEPS_SHAPE
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import positions_along
 
 
 def _logits(data: Tensor, temperature: float | None, dtype: DType | None) -> Tensor:
@@ -48,7 +49,7 @@ def softmax(
     if length is None:
         return _as_result(P.softmax(x, axis), data, dtype)
     axis = P.axis_index(axis, x.ndim)
-    positions = P.iota(x.shape[axis]).reshape(*P.with_extent((1,) * x.ndim, axis, x.shape[axis]))
+    positions = positions_along(x.shape, axis)
     lengths = length.astype(INT64).reshape(*P.with_extent(x.shape, axis, 1))
     # An empty row keeps its first element, so that no NaN arises on the way to its zeros.
     weights = P.softmax(P.where(positions < P.maximum(lengths, 1), x, -math.inf), axis)

@@ -11,6 +11,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.convolution import make_window
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.axes import with_rank
 
 
 def channels_last(data: Tensor) -> Tensor:
@@ -26,7 +27,7 @@ def _channels_first(result: Tensor, dtype: DType) -> Tensor:
 def _neighbours(places: Tensor, extent: int) -> tuple[Tensor, Tensor]:
     """The pixels before and after each place, along a new first axis, and their weights."""
     before = P.floor(places)
-    is_after = P.iota(2, places.dtype).reshape(2, *[1] * places.ndim)
+    is_after = with_rank(P.iota(2, places.dtype), 1 + places.ndim)
     pixels = before + is_after
     weights = P.where(is_after > 0, places - before, 1 - (places - before))
     inside = (pixels >= 0) & (pixels < extent)
@@ -68,7 +69,7 @@ def _normalized_grid(shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
 def _affine_grid(transforms: Tensor, shape: Ints) -> Tensor:
     if len(shape) != 2 or min(shape) < 1:
         raise MXNetError(f"target_shape must be a height and a width, not {shape}")
-    (x, y) = P.unstack(_normalized_grid(shape, transforms.dtype)[0], 0)
+    x, y = P.unstack(_normalized_grid(shape, transforms.dtype)[0], 0)
     by_x, by_y, shift = P.unstack(transforms.reshape(transforms.shape[0], 2, 3, 1, 1), 2)
     return by_x * x + by_y * y + shift
 
@@ -167,7 +168,7 @@ def _tap_places(offset: Tensor, window: Window) -> list[Tensor]:
         starts = (
             P.iota(positions[axis], shift.dtype) * window.stride[axis] - window.padding[axis][0]
         )
-        regular = taps.reshape(-1, *[1] * (3 - axis)) + starts.reshape(-1, *[1] * (1 - axis))
+        regular = with_rank(taps, 4 - axis) + with_rank(starts, 2 - axis)
         places.append(regular + shift)
     return places
 

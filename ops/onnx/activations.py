@@ -8,30 +8,31 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.graph.types import BOOL, FLOAT16
 from symbind.ops import primitives as P
-from symbind.ops.mxnet.activation import softplus
 from symbind.ops.onnx.definition import Known, onnx_operator
 from symbind.ops.onnx.reductions import log_sum_exp
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared import activations
+from symbind.ops.shared.axes import as_matrix
 
 
 @onnx_operator("LeakyRelu")
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return P.where(x > 0, x, x * alpha)
+    return activations.leaky_relu(x, alpha)
 
 
 @onnx_operator("PRelu")
 def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
-    return P.where(x > 0, x, x * slope)
+    return activations.leaky_relu(x, slope)
 
 
 @onnx_operator("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return P.where(x > 0, x, alpha * P.expm1(P.minimum(x, 0)))
+    return activations.elu(x, alpha)
 
 
 @onnx_operator("Selu")
 def selu(
-    x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
+    x: Tensor, *, alpha: float = activations.SELU_ALPHA, gamma: float = activations.SELU_SCALE
 ) -> Tensor:
     return gamma * elu(x, alpha=alpha)
 
@@ -46,29 +47,27 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return P.clip(x * alpha + beta, 0, 1)
 
 
-onnx_operator("Softplus")(softplus)
+onnx_operator("Softplus")(activations.softplus)
 
 
 @onnx_operator("Gelu")
 def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     z = P.widen(x)
-    if approximate == "tanh":
-        gate = P.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z))
-    else:
-        gate = P.erf(z * math.sqrt(0.5))
+    if approximate == "none":
+        return activations.gelu(z).astype(x.dtype)
+    gate = P.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z))
     return (0.5 * z * (1 + gate)).astype(x.dtype)
 
 
-def _as_matrix(x: Tensor, axis: int) -> Tensor:
-    axis = P.axis_index(axis, x.ndim)
-    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+def _flattened(x: Tensor, axis: int) -> Tensor:
+    return as_matrix(x, P.axis_index(axis, x.ndim))
 
 
 # With `flatten`, as before opset 13, these three treat all axes from `axis` on as one.
 @onnx_operator("Softmax")
 def softmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
     if flatten and P.axis_index(axis, x.ndim) < x.ndim - 1:
-        return softmax(_as_matrix(x, axis)).reshape(*x.shape)
+        return softmax(_flattened(x, axis)).reshape(*x.shape)
     if x.dtype != FLOAT16 or x.shape[axis] > np.finfo(FLOAT16).max.item():
         return P.softmax(x, axis)
     # ONNX rounds each step to float16, and its tests of attention can tell.
@@ -79,7 +78,7 @@ def softmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
 @onnx_operator("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
     if flatten:
-        return log_softmax(_as_matrix(x, axis)).reshape(*x.shape)
+        return log_softmax(_flattened(x, axis)).reshape(*x.shape)
     # Unlike `P.log_softmax`, this keeps the digits of a result near 0, as ONNX requires.
     shifted = P.widen(x) - P.stop_gradient(P.reduce_max(P.widen(x), axis, keepdims=True))
     return (shifted - log_sum_exp(shifted, (axis,), largest=0)).astype(x.dtype)
@@ -88,7 +87,7 @@ def log_softmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
 @onnx_operator("Hardmax")
 def hardmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
     if flatten:
-        return hardmax(_as_matrix(x, axis)).reshape(*x.shape)
+        return hardmax(_flattened(x, axis)).reshape(*x.shape)
     rows = P.move_axis(x, axis, -1)
     chosen = P.equal(P.argmax(rows, -1, keepdims=True), P.iota(rows.shape[-1]))
     return P.move_axis(chosen.astype(x.dtype), -1, axis)

@@ -11,6 +11,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import Measured, onnx_operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import floor_mod
 
 _FLOAT8_HINTS = ("saturate", "round_mode")
 
@@ -84,17 +85,13 @@ def power(base: Tensor, exponent: AnyType) -> Tensor:
     return (wide ** exponent.astype(wide.dtype)).astype(base.dtype)
 
 
-def floor_mod(a: Tensor, b: Tensor | int) -> Tensor:
-    """The remainder that has the sign of `b`, as Python's has."""
-    divisor = b if isinstance(b, Tensor) else P.constant(b, a.dtype)
-    rest = P.fmod(a, divisor)
-    rest = P.where(P.not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
-    return P.where(P.equal(rest, 0), P.sign(divisor) * 0, rest) if a.dtype.kind == "f" else rest
-
-
 @onnx_operator("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
-    return P.fmod(a, b) if fmod else floor_mod(a, b)
+    if fmod:
+        return P.fmod(a, b)
+    rest = floor_mod(a, b)
+    # Even a zero has the sign of `b`.
+    return P.where(P.equal(rest, 0), P.sign(b) * 0, rest) if a.dtype.kind == "f" else rest
 
 
 @onnx_operator("BitShift")

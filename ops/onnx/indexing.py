@@ -1,7 +1,7 @@
 """Gathers and scatters. An index counts from the end if negative, and is an error out of range."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -11,9 +11,10 @@ from symbind.graph import Shape
 from symbind.graph.types import BOOL, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
-from symbind.ops.onnx.arithmetic import floor_mod
 from symbind.ops.onnx.definition import Known, KnownInt, onnx_operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import floor_mod
+from symbind.ops.shared.axes import flat_index, positions_along
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _COMBINE = {"none": "replace", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -34,24 +35,12 @@ def checked(indices: Tensor, extent: int) -> Tensor:
     return indices
 
 
-def positions_along(shape: Shape, axis: int) -> Tensor:
-    """Each element's index along `axis`, ready to broadcast to `shape`."""
-    return P.reshape(P.iota(shape[axis]), P.with_extent((1,) * len(shape), axis, shape[axis]))
-
-
-def _flat_index(coordinates: Sequence[Tensor], extents: Shape, shape: Shape) -> Tensor:
-    index = P.full(shape, 0, INT64)
-    for coordinate, extent in zip(coordinates, extents, strict=True):
-        index = index * extent + coordinate
-    return index
-
-
 def _tuples_as_index(indices: Tensor, extents: Shape) -> Tensor:
     """One index for each tuple along the last axis of `indices`, into axes of these extents."""
     if indices.shape[-1] != len(extents):
         raise MXNetError(f"tuples of {indices.shape[-1]} indices do not fit the data")
     coordinates = [checked(indices[..., axis], extent) for axis, extent in enumerate(extents)]
-    return _flat_index(coordinates, extents, indices.shape[:-1])
+    return flat_index(coordinates, extents) if extents else P.full(indices.shape[:-1], 0, INT64)
 
 
 @onnx_operator("Gather")
@@ -124,7 +113,7 @@ def scatter_elements(
     _check_elements(x, indices, axis)
     coordinates = [positions_along(indices.shape, other) for other in range(x.ndim)]
     coordinates[axis] = checked(indices, x.shape[axis])
-    return _scatter(x, _flat_index(coordinates, x.shape, indices.shape), updates, x.ndim, reduction)
+    return _scatter(x, flat_index(coordinates, x.shape), updates, x.ndim, reduction)
 
 
 @onnx_operator("ScatterND")

@@ -1,6 +1,5 @@
 """Operators that rearrange, cut and join."""
 
-import math
 from typing import Literal
 
 import numpy as np
@@ -12,6 +11,8 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import KnownInts, onnx_operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared import rearranging
+from symbind.ops.shared.axes import as_matrix, diagonal_numbers
 
 # Tables of positions are computed in NumPy at bind, one entry for each of an axis.
 MAX_TABLE = 2**26
@@ -43,8 +44,7 @@ def reshape(x: Tensor, shape: KnownInts, *, allowzero: bool = False) -> Tensor:
 
 @onnx_operator("Flatten")
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
-    axis = axis if axis == x.ndim else P.axis_index(axis, x.ndim)
-    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+    return as_matrix(x, axis if axis == x.ndim else P.axis_index(axis, x.ndim))
 
 
 @onnx_operator("Squeeze")
@@ -71,13 +71,7 @@ def expand(x: Tensor, shape: KnownInts) -> Tensor:
 def tile(x: Tensor, repeats: KnownInts) -> Tensor:
     if len(repeats) != x.ndim:
         raise MXNetError(f"expected {x.ndim} repeats, not {repeats}")
-    for axis, count in enumerate(repeats):
-        if count != 1:
-            copies = P.broadcast_to(
-                P.expand_dims(x, axis), (*x.shape[:axis], count, *x.shape[axis:])
-            )
-            x = P.reshape(copies, P.with_extent(x.shape, axis, count * x.shape[axis]))
-    return x
+    return rearranging.tile(x, repeats)
 
 
 @onnx_operator("Concat")
@@ -146,7 +140,7 @@ def pad(
 @onnx_operator("Trilu")
 def trilu(x: Tensor, k: AnyType | None = None, *, upper: bool = True) -> Tensor:
     rows, columns = x.shape[-2:]
-    diagonal = P.iota(columns) - P.iota(rows)[:, None]
+    diagonal = diagonal_numbers(rows, columns)
     edge = 0 if k is None else k.reshape()
     return P.where(diagonal >= edge if upper else diagonal <= edge, x, 0)
 
@@ -156,19 +150,9 @@ BlockOrder = Literal["DCR", "CRD"]
 
 @onnx_operator("DepthToSpace")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
-    batch, depth, height, width = x.shape
-    block, channels = (blocksize, blocksize), depth // blocksize**2
-    if mode == "DCR":
-        x = x.reshape(batch, *block, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        x = x.reshape(batch, channels, *block, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return x.reshape(batch, channels, height * blocksize, width * blocksize)
+    return rearranging.depth_to_space(x, blocksize, by_channel=mode == "CRD")
 
 
 @onnx_operator("SpaceToDepth")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
-    batch, channels, height, width = x.shape
-    rows, columns = height // blocksize, width // blocksize
-    x = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
-    x = P.transpose(x, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
-    return x.reshape(batch, channels * blocksize**2, rows, columns)
+    return rearranging.space_to_depth(x, blocksize, by_channel=mode == "CRD")

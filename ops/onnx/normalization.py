@@ -10,13 +10,14 @@ from symbind.ops.definition import AnyType, State
 from symbind.ops.onnx.definition import onnx_operator
 from symbind.ops.onnx.reductions import REDUCTIONS
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import with_rank
 
 
 def _per_channel(values: Tensor, like: Tensor) -> Tensor:
     """`values`, to broadcast against `like` from its axis 1 on, and of its element type."""
     if values.shape != like.shape[1 : 1 + values.ndim]:
         raise MXNetError(f"{values.shape} values do not fit the channels of {like.shape}")
-    return values.astype(like.dtype).reshape(*values.shape, *[1] * (like.ndim - 1 - values.ndim))
+    return with_rank(values.astype(like.dtype), like.ndim - 1)
 
 
 def _affine(y: Tensor, scale: Tensor, bias: Tensor) -> Tensor:

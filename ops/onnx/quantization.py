@@ -1,7 +1,5 @@
 """Linear quantisation. Integer products run in float64, which holds their sums exactly."""
 
-import numpy as np
-
 from symbind.base import MXNetError
 from symbind.graph import DType
 from symbind.graph.types import FLOAT64, INT32, UINT8
@@ -12,6 +10,7 @@ from symbind.ops.onnx.definition import onnx_operator
 from symbind.ops.onnx.products import matmul
 from symbind.ops.onnx.sliding import AutoPad, conv
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import saturate
 
 
 def _spread(values: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -30,12 +29,12 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     return wide if zero is None else wide - _spread(zero.astype(FLOAT64), x, axis)
 
 
-def _saturated(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+def _quantized(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     if dtype.kind not in "iu":
         raise MXNetError(f"cannot quantise to {dtype.name}")
     rounded = P.rint(P.widen(steps))
     rounded = rounded if zero is None else rounded + zero.astype(rounded.dtype)
-    return P.clip(rounded, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    return saturate(rounded, dtype)
 
 
 def _quantized_type(output_dtype: DType | None, zero: DType = UINT8) -> dict[str, DType]:
@@ -56,7 +55,7 @@ def quantize(
     working = scale.dtype if precision is None else precision
     steps = x.astype(working) / _spread(scale.astype(working), x, axis, block_size)
     dtype = _quantized_type(output_dtype, UINT8 if zero is None else zero.dtype)["output"]
-    return _saturated(steps, None if zero is None else _spread(zero, x, axis, block_size), dtype)
+    return _quantized(steps, None if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 
 def _dequantized_type(output_dtype: DType | None, scale: DType) -> dict[str, DType]:
@@ -100,7 +99,7 @@ def quantized_matmul(
 ) -> Tensor:
     total = integer_matmul(a, b, a_zero, b_zero)
     ratio = P.widen(_spread(a_scale, a, -2) * _spread(b_scale, b, -1) / _spread(scale, total, -2))
-    return _saturated(total.astype(ratio.dtype) * ratio, _spread(zero, total, -2), zero.dtype)
+    return _quantized(total.astype(ratio.dtype) * ratio, _spread(zero, total, -2), zero.dtype)
 
 
 @onnx_operator("ConvInteger", dtypes=lambda: {"output": INT32}, ignored=("kernel_shape",))
@@ -154,4 +153,4 @@ def quantized_conv(
         strides=strides,
     )
     ratio = x_scale.reshape() * _spread(weight_scale, total, 1) / scale.reshape()
-    return _saturated(total.astype(ratio.dtype) * ratio, zero.reshape(), zero.dtype)
+    return _quantized(total.astype(ratio.dtype) * ratio, zero.reshape(), zero.dtype)

@@ -7,15 +7,15 @@ from typing import Literal
 
 from symbind.base import MXNetError
 from symbind.ops import primitives as P
-from symbind.ops import recurrence
 from symbind.ops.attributes import Floats
 from symbind.ops.definition import AnyType
-from symbind.ops.mxnet.activation import softplus
 from symbind.ops.onnx import activations as A
 from symbind.ops.onnx.definition import onnx_operator
 from symbind.ops.onnx.indexing import checked
 from symbind.ops.primitives import Tensor
-from symbind.ops.recurrence import Activation, Step, Weights
+from symbind.ops.shared import recurrence
+from symbind.ops.shared.activations import softplus
+from symbind.ops.shared.recurrence import Activation, Step, Weights
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Names = tuple[str, ...]

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from symbind.graph.types import FLOAT32, FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
-from symbind.ops.onnx.arithmetic import floor_mod
 from symbind.ops.onnx.definition import Known, KnownInts, onnx_operator
 from symbind.ops.onnx.layout import check_table_size, take_positions
 from symbind.ops.primitives import Tensor
-from symbind.ops.resampling import repeat
+from symbind.ops.shared.arithmetic import floor_mod, saturate
+from symbind.ops.shared.axes import with_rank
+from symbind.ops.shared.rearranging import repeat
+from symbind.ops.shared.resampling import USUAL_CUBIC, cubic_far, cubic_near
 
 Mode = Literal["nearest", "linear", "cubic"]
 # "legacy" is the way of opset 10: down to enlarge, and up to shrink.
@@ -32,22 +34,9 @@ Transformation = Literal[
     "asymmetric",
     "tf_crop_and_resize",
 ]
-Distance = TypeVar("Distance", Tensor, Array)
 
 _RADIUS = {"linear": 1, "cubic": 2}
 _MOST_UNROLLED_TAPS = 4
-
-
-def _cubic_near(distance: Distance, a: float) -> Distance:
-    """Keys's cubic convolution kernel, for distances up to 1."""
-    weight: Distance = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return weight
-
-
-def _cubic_far(distance: Distance, a: float) -> Distance:
-    """The same kernel, for distances from 1 to 2."""
-    weight: Distance = a * (((distance - 5) * distance + 8) * distance - 4)
-    return weight
 
 
 @dataclass(frozen=True)
@@ -113,7 +102,7 @@ def _nearest(x: Tensor, axis: int, sources: Array, rounding: Rounding) -> Tensor
 def _weighted(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
     """The sum of `x` at each row of `taps`, times the same row of `weights`."""
     taps = np.clip(taps, 0, x.shape[axis] - 1)
-    spread = P.constant(weights, x.dtype).reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
+    spread = with_rank(P.constant(weights, x.dtype), x.ndim + 1 - axis)
     if len(taps) > _MOST_UNROLLED_TAPS:
         return P.reduce_sum(P.take(x, P.constant(taps), axis) * spread, axis)
     terms = (take_positions(x, row, axis) * spread[at] for at, row in enumerate(taps))
@@ -130,7 +119,7 @@ def resize(
     antialias: bool = False,
     axes: Ints | None = None,
     coordinate_transformation_mode: Transformation = "half_pixel",
-    cubic_coeff_a: float = -0.75,
+    cubic_coeff_a: float = USUAL_CUBIC,
     exclude_outside: bool = False,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
@@ -145,7 +134,7 @@ def resize(
         distance = np.minimum(np.abs(taps - sources) / blur, _RADIUS[mode])
         weights = 1 - distance
         if mode == "cubic":
-            near, far = _cubic_near(distance, cubic_coeff_a), _cubic_far(distance, cubic_coeff_a)
+            near, far = cubic_near(distance, cubic_coeff_a), cubic_far(distance, cubic_coeff_a)
             weights = np.where(distance <= 1, near, far)
         if exclude_outside:
             weights *= (taps >= 0) & (taps < stretch.extent)
@@ -182,9 +171,9 @@ def resize(
         outside.append(missed.reshape(-1, *[1] * (x.ndim - 1 - axis)))
     for missed in outside if crops else ():
         y = P.where(P.constant(missed), extrapolation_value, y)
-    if y.dtype.kind == "f" != x.dtype.kind:
-        y = P.clip(P.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return y.astype(x.dtype)
+    if is_exact or x.dtype.kind == "f":
+        return y.astype(x.dtype)
+    return saturate(P.rint(y), x.dtype)
 
 
 def _grid_taps(place: Tensor, mode: Mode) -> list[tuple[Tensor, Tensor]]:
@@ -195,8 +184,7 @@ def _grid_taps(place: Tensor, mode: Mode) -> list[tuple[Tensor, Tensor]]:
     t = place - low
     if mode == "linear":
         return [(low, 1 - t), (low + 1, t)]
-    a = -0.75
-    weights = _cubic_far(1 + t, a), _cubic_near(t, a), _cubic_near(1 - t, a), _cubic_far(2 - t, a)
+    weights = cubic_far(1 + t), cubic_near(t), cubic_near(1 - t), cubic_far(2 - t)
     return [(low + step, weight) for step, weight in enumerate(weights, -1)]
 
 

@@ -17,6 +17,7 @@ from symbind.ops.onnx.definition import KnownInts, onnx_operator
 from symbind.ops.onnx.indexing import checked
 from symbind.ops.onnx.layout import check_table_size, pairs
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.convolution import columns_to_images, convolve, convolve_transposed
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 
@@ -27,10 +28,6 @@ def _channels_last(x: Tensor) -> Tensor:
 
 def _channels_first(x: Tensor) -> Tensor:
     return P.move_axis(x, -1, 1)
-
-
-def _filters(weight: Tensor) -> Tensor:
-    return P.transpose(weight, (*range(2, weight.ndim), 1, 0))
 
 
 def _window(kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
@@ -47,7 +44,7 @@ def _halves(total: int, upper: bool) -> tuple[int, int]:
 
 
 def _auto_padded(window: Window, shape: Shape, auto_pad: AutoPad) -> Window:
-    window.padded(shape)
+    window.padded(shape)  # Refuses data of another rank.
     if auto_pad == "NOTSET":
         return window
     if auto_pad == "VALID":
@@ -83,8 +80,7 @@ def conv(
     strides: Ints = (),
 ) -> Tensor:
     window = _auto_padded(_window(weight.shape[2:], strides, dilations, pads), x.shape, auto_pad)
-    y = P.convolution(_channels_last(x), _filters(weight), window, group)
-    return _channels_first(y if bias is None else y + bias.reshape(y.shape[-1]))
+    return convolve(x, weight, bias, window, group)
 
 
 @onnx_operator("ConvTranspose", ignored=("kernel_shape",))
@@ -114,10 +110,8 @@ def conv_transpose(
         after = reach - before - extent
         extents.append(extent)
         padding.append((before, 0 if -stride < after < 0 else after))
-    shape = (x.shape[0], *extents, weight.shape[1] * group)
     window = replace(window, padding=tuple(padding))
-    y = P.transposed_convolution(_channels_last(x), _filters(weight), window, group, shape)
-    return _channels_first(y if bias is None else y + bias.reshape(y.shape[-1]))
+    return convolve_transposed(x, weight, bias, window, group, tuple(extents))
 
 
 def _winners(x: Tensor, largest: Tensor, window: Window, column_major: bool) -> Tensor:
@@ -249,7 +243,7 @@ def max_unpool(
 
 
 @onnx_operator("Col2Im")
-def columns_to_image(
+def col2im(
     x: Tensor,
     image_shape: KnownInts,
     block_shape: KnownInts,
@@ -258,10 +252,4 @@ def columns_to_image(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = _window(block_shape, strides, dilations, pads)
-    batch, depth, places = x.shape
-    channels = depth // window.taps
-    shape = (batch, *image_shape, channels)
-    seen = x.reshape(batch, channels, window.taps, places).transpose(0, 3, 2, 1)
-    seen = seen.reshape(batch, *window.positions(shape), *block_shape, channels)
-    return _channels_first(P.fold(seen, window, shape))
+    return columns_to_images(x, _window(block_shape, strides, dilations, pads), image_shape)

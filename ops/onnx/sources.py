@@ -12,6 +12,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import StandIn, State
 from symbind.ops.onnx.definition import Known, KnownInts, Measured, onnx_operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import diagonal_numbers
 
 
 def constant_attributes(value: Array) -> dict[str, object]:
@@ -75,7 +76,7 @@ def _type_or_own(x: DType, dtype: DType | None) -> dict[str, DType]:
 @onnx_operator("EyeLike", dtypes=_type_or_own)
 def eye_like(x: Measured, *, dtype: DType | None = None, k: int = 0) -> Tensor:
     rows, columns = x.shape
-    diagonal = P.equal(P.iota(columns) - P.iota(rows)[:, None], k)
+    diagonal = P.equal(diagonal_numbers(rows, columns), k)
     return diagonal.astype(x.dtype if dtype is None else dtype)
 
 

@@ -11,8 +11,8 @@ from symbind.base import MXNetError
 from symbind.compiler.autodiff import gradients
 from symbind.graph.types import FLOAT32, TensorType
 from symbind.ops import primitives as P
-from symbind.ops import recurrence
 from symbind.ops.mxnet.recurrent import packed_shapes
+from symbind.ops.shared import recurrence
 from tests.ops.single_operator import check_gradients, normal, run
 
 X = normal(4, 3, 2)

@@ -1,26 +1,28 @@
 """Resizing along one axis at a time, whatever framework says where the samples lie."""
 
-from collections.abc import Sequence
+from typing import TypeVar
 
-from symbind.graph.types import FLOAT64, INT64
+from symbind.graph.types import FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import with_rank
+
+Distance = TypeVar("Distance", Tensor, Array)
+
+# The parameter of Keys's kernel in OpenCV and PyTorch.
+USUAL_CUBIC = -0.75
 
 
-def _along(values: Tensor, axis: int, rank: int) -> Tensor:
-    """`values`, ready to broadcast against an array of `rank` axes, from `axis` on."""
-    return values.reshape(*values.shape, *[1] * (rank - axis - values.ndim))
+def cubic_near(distance: Distance, a: float = USUAL_CUBIC) -> Distance:
+    """Keys's cubic convolution kernel, for distances up to 1."""
+    weight: Distance = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return weight
 
 
-def repeat(x: Tensor, times: Sequence[int]) -> Tensor:
-    """Each element, repeated so many times along each axis."""
-    grown = [axis for axis, count in enumerate(times) if count != 1]
-    spaced = P.expand_dims(x, [axis + 1 + before for before, axis in enumerate(grown)])
-    shape = list(spaced.shape)
-    for before, axis in enumerate(grown):
-        shape[axis + 1 + before] = times[axis]
-    extents = (extent * count for extent, count in zip(x.shape, times, strict=True))
-    return P.broadcast_to(spaced, shape).reshape(*extents)
+def cubic_far(distance: Distance, a: float = USUAL_CUBIC) -> Distance:
+    """The same kernel, for distances from 1 to 2."""
+    weight: Distance = a * (((distance - 5) * distance + 8) * distance - 4)
+    return weight
 
 
 def sample_positions(extent: int, count: int, align_corners: bool) -> Tensor:
@@ -36,7 +38,8 @@ def interpolate(x: Tensor, axis: int, positions: Tensor) -> Tensor:
     axis = P.axis_index(axis, x.ndim)
     positions = P.clip(positions, 0, x.shape[axis] - 1)
     below = P.floor(positions)
-    share, index = _along((positions - below).astype(x.dtype), axis, x.ndim), below.astype(INT64)
+    share = with_rank((positions - below).astype(x.dtype), x.ndim - axis)
+    index = below.astype(INT64)
     return P.take(x, index, axis) * (1 - share) + P.take(x, index + 1, axis) * share
 
 
@@ -49,6 +52,6 @@ def average_bins(x: Tensor, axis: int, count: int) -> Tensor:
     bins = P.iota(count).reshape(count, 1)
     start, stop = bins * extent / count, ((bins + 1) * extent + (count - 1)) / count
     indices = start + P.iota(extent // count + 2)  # No bin is wider.
-    inside = _along(indices < stop, axis, x.ndim + 1)
+    inside = with_rank(indices < stop, x.ndim + 1 - axis)
     total = P.reduce_sum(P.where(inside, P.take(x, indices, axis), 0), axis + 1)
-    return total / _along((stop - start).reshape(count).astype(x.dtype), axis, x.ndim)
+    return total / with_rank((stop - start).reshape(count).astype(x.dtype), x.ndim - axis)

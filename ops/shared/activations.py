@@ -1,0 +1,27 @@
+"""Activation functions that neither overflow nor lose their gradient."""
+
+import math
+
+from symbind.ops import primitives as P
+from symbind.ops.primitives import Operand, Tensor
+
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+
+
+def softplus(x: Tensor) -> Tensor:
+    """`log(1 + exp(x))`."""
+    value = P.relu(x) + P.log1p(P.exp(-abs(x)))
+    return P.custom_gradient(value, [x], lambda grad: [grad * P.sigmoid(x)])
+
+
+def leaky_relu(x: Tensor, slope: Operand) -> Tensor:
+    return P.where(x > 0, x, x * slope)
+
+
+def elu(x: Tensor, alpha: float) -> Tensor:
+    return P.where(x > 0, x, alpha * P.expm1(P.minimum(x, 0)))
+
+
+def gelu(x: Tensor) -> Tensor:
+    return 0.5 * x * (1 + P.erf(x * math.sqrt(0.5)))
