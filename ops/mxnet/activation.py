@@ -8,6 +8,7 @@ from symbind.graph import Shape
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
+from symbind.ops.mxnet.habits import KEEPS_SHAPE
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import activations
 from symbind.ops.shared.axes import with_rank
@@ -33,18 +34,6 @@ def activation(
 ) -> Tensor:
     """Apply the function `act_type` to each element."""
     return _ACTIVATIONS[act_type](data)
-
-
-def output_like_data(data: Shape) -> dict[str, Shape]:
-    return {"output": data}
-
-
-def data_like_output(output: Shape) -> dict[str, Shape]:
-    return {"data": output}
-
-
-# The shape rules of an operator that has further inputs, and keeps the shape of `data`.
-KEEPS_SHAPE = (output_like_data, data_like_output)
 
 
 def _slope_shape(data: Shape, gamma: Shape | None = None) -> dict[str, Shape]:

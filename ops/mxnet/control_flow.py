@@ -6,15 +6,11 @@ from symbind.base import MXNetError
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, Feed, operator
-from symbind.ops.mxnet.habits import at_least_1d, is_true
+from symbind.ops.mxnet.habits import at_least_1d, counted_outputs, is_true
 from symbind.ops.primitives import Tensor
 from symbind.ops.tracing import Body
 
 MAX_STEPS = 10_000
-
-
-def _output_count(num_outputs: int) -> int | list[str]:
-    return ["output"] if num_outputs == 1 else num_outputs
 
 
 def _require_steps(count: int) -> None:
@@ -60,7 +56,7 @@ def _foreach_feeds(in_data_locs: Ints, in_state_locs: Ints, remain_locs: Ints) -
     return [[Feed(at, at < len(in_data_locs)) for at in P.inverse_permutation(numbers)]]
 
 
-@operator("_foreach", outputs=_output_count, feeds=_foreach_feeds, count="num_args")
+@operator("_foreach", outputs=counted_outputs, feeds=_foreach_feeds, count="num_args")
 def foreach(
     *data: AnyType,
     num_outputs: int,
@@ -89,7 +85,7 @@ def foreach(
 
 @operator(
     "_while_loop",
-    outputs=_output_count,
+    outputs=counted_outputs,
     feeds=lambda cond_input_locs, func_input_locs: _whole(cond_input_locs, func_input_locs),
     count="num_args",
 )
@@ -128,7 +124,7 @@ def _cond_feeds(
     return _whole(cond_input_locs, then_input_locs, else_input_locs)
 
 
-@operator("_cond", outputs=_output_count, feeds=_cond_feeds, count="num_args")
+@operator("_cond", outputs=counted_outputs, feeds=_cond_feeds, count="num_args")
 def cond(
     *data: AnyType,
     num_outputs: int,

@@ -7,11 +7,11 @@ import math
 from typing import Literal
 
 from symbind.base import MXNetError
-from symbind.graph import DType, Shape, TensorType
+from symbind.graph import Shape, TensorType
 from symbind.graph.types import FLOAT64, INT32, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.activation import KEEPS_SHAPE
+from symbind.ops.mxnet.habits import KEEPS_SHAPE, typed_like_data
 from symbind.ops.primitives import Tensor
 
 
@@ -121,10 +121,6 @@ def _shapes(data: Shape) -> dict[str, tuple[int | None, ...]]:
     return {"label": (data[1], None), "data_lengths": data[1:2], "label_lengths": data[1:2]}
 
 
-def _dtypes(data: DType | None = None) -> dict[str, DType]:
-    return {} if data is None else dict.fromkeys(["label", "data_lengths", "label_lengths"], data)
-
-
 @operator(
     "CTCLoss",
     "ctc_loss",
@@ -133,7 +129,7 @@ def _dtypes(data: DType | None = None) -> dict[str, DType]:
     inputs=_inputs,
     outputs=lambda: ["output0"],
     shapes=_shapes,
-    dtypes=_dtypes,
+    dtypes=typed_like_data("label", "data_lengths", "label_lengths"),
 )
 def ctc_loss(
     data: Tensor,

@@ -1,9 +1,9 @@
-"""MXNet's habits, which its tensor operators share."""
+"""MXNet's habits, which its operators share."""
 
 from collections.abc import Callable
 
 from symbind.base import MXNetError
-from symbind.graph import PartialShape, Shape
+from symbind.graph import DType, PartialShape, Shape
 from symbind.graph.types import FLOAT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
@@ -21,6 +21,38 @@ def at_least_1d(x: Tensor) -> Tensor:
 
 def zero_as_unknown(shape: Shape) -> PartialShape:
     return tuple(extent or None for extent in shape)
+
+
+def without_axis(shape: Shape, axis: int) -> Shape:
+    """The shape of one value for each line along `axis`."""
+    axis = P.axis_index(axis, len(shape))
+    return shape[:axis] + shape[axis + 1 :] or (1,)
+
+
+def _output_like_data(data: Shape) -> dict[str, Shape]:
+    return {"output": data}
+
+
+def _data_like_output(output: Shape) -> dict[str, Shape]:
+    return {"data": output}
+
+
+# The shape rules of an operator that has further inputs, and keeps the shape of `data`.
+KEEPS_SHAPE = (_output_like_data, _data_like_output)
+
+
+def typed_like_data(*inputs: str) -> Callable[..., dict[str, DType]]:
+    """The type rule for labels and lengths, which have the type of `data` unless given another."""
+
+    def rule(data: DType | None = None) -> dict[str, DType]:
+        return {} if data is None else dict.fromkeys(inputs, data)
+
+    return rule
+
+
+def counted_outputs(num_outputs: int) -> list[str] | int:
+    """The rule for outputs that are numbered only if there are several."""
+    return ["output"] if num_outputs == 1 else num_outputs
 
 
 def in_floats(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

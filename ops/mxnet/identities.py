@@ -7,7 +7,7 @@ from symbind.base import MXNetError
 from symbind.graph import DType
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.habits import with_sparse
+from symbind.ops.mxnet.habits import counted_outputs, with_sparse
 from symbind.ops.primitives import Tensor
 
 
@@ -59,10 +59,6 @@ def amp_cast(data: AnyType, *, dtype: DType) -> Tensor:
     return data.astype(_amp_type(data.dtype, dtype)["output"])
 
 
-def _multicast_outputs(num_outputs: int) -> list[str] | int:
-    return ["output"] if num_outputs == 1 else num_outputs
-
-
 def _multicast_types(data: Sequence[DType | None], cast_narrow: bool) -> dict[str, DType] | None:
     known = [dtype for dtype in data if dtype is not None]
     if len(known) < len(data):
@@ -74,7 +70,7 @@ def _multicast_types(data: Sequence[DType | None], cast_narrow: bool) -> dict[st
 
 @operator(
     "amp_multicast",
-    outputs=_multicast_outputs,
+    outputs=counted_outputs,
     shapes=lambda output: {"data": [output]},
     dtypes=_multicast_types,
 )

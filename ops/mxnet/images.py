@@ -189,18 +189,22 @@ def _adjusted(data: Tensor, adjust: Adjustment, low: float, high: float, random:
     return saturate(adjust(x, low + (high - low) * random.uniform((), x.dtype)), data.dtype)
 
 
-def _define_random(adjust: Adjustment, doc: str) -> None:
+def _define_random(name: str, adjust: Adjustment, doc: str) -> None:
     def body(data: Tensor, *, min_factor: float, max_factor: float, random: Random) -> Tensor:
         return _adjusted(data, adjust, min_factor, max_factor, random)
 
     body.__doc__ = f"The image, {doc} from `min_factor` to `max_factor`."
-    _keeping_shape(f"_image_random{adjust.__name__}")(body)
+    _keeping_shape(name)(body)
 
 
-_define_random(_brightness, "with its brightness scaled by a random factor")
-_define_random(_contrast, "with its contrast scaled by a random factor")
-_define_random(_saturation, "with its saturation scaled by a random factor")
-_define_random(_hue, "with its hue moved by a random number of full turns")
+_define_random(
+    "_image_random_brightness", _brightness, "with its brightness scaled by a random factor"
+)
+_define_random("_image_random_contrast", _contrast, "with its contrast scaled by a random factor")
+_define_random(
+    "_image_random_saturation", _saturation, "with its saturation scaled by a random factor"
+)
+_define_random("_image_random_hue", _hue, "with its hue moved by a random number of full turns")
 
 
 @_keeping_shape("_image_random_color_jitter")

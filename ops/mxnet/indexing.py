@@ -9,7 +9,7 @@ from symbind.graph.types import FLOAT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.habits import at_least_1d, check_at_least, with_sparse
+from symbind.ops.mxnet.habits import at_least_1d, check_at_least, with_sparse, without_axis
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.arithmetic import floor_mod
 from symbind.ops.shared.axes import flat_index, with_rank
@@ -71,8 +71,7 @@ def _one_per_line(index: Tensor, data: Tensor, axis: int) -> Tensor:
 def _picked_shape(data: Shape, axis: int | None, index: Shape | None = None) -> dict[str, Shape]:
     if index is not None or axis is None:
         return {}  # An index may also keep the axis.
-    axis = P.axis_index(axis, len(data))
-    return {"index": data[:axis] + data[axis + 1 :] or (1,)}
+    return {"index": without_axis(data, axis)}
 
 
 @operator("pick", "choose_element_0index", shapes=_picked_shape)

@@ -9,20 +9,15 @@ from symbind.graph import DType, Shape
 from symbind.graph.types import INT32
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, State, Updated, operator
-from symbind.ops.mxnet.activation import KEEPS_SHAPE
+from symbind.ops.mxnet.habits import KEEPS_SHAPE, typed_like_data
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import as_matrix, positions_along
 
 Normalization = Literal["null", "batch", "valid"]
 
 
-def label_like_data(data: DType | None = None) -> dict[str, DType]:
-    """A label may have any type, and has that of the data unless it is given one."""
-    return {} if data is None else {"label": data}
-
-
 def _head(label_rule: Callable[..., dict[str, Shape]]) -> dict[str, Any]:
-    return {"shapes": [*KEEPS_SHAPE, label_rule], "dtypes": label_like_data}
+    return {"shapes": [*KEEPS_SHAPE, label_rule], "dtypes": typed_like_data("label")}
 
 
 def _is_class(label: Tensor, scores: Tensor, axis: int) -> Tensor:
@@ -180,7 +175,7 @@ def make_loss(data: Tensor) -> Tensor:
     return make_scaled_loss(data)
 
 
-@operator("softmax_cross_entropy", shapes=_label_per_row, dtypes=label_like_data)
+@operator("softmax_cross_entropy", shapes=_label_per_row, dtypes=typed_like_data("label"))
 def softmax_cross_entropy(data: Tensor, label: AnyType) -> Tensor:
     """The summed cross entropy of each row's softmax and class. Each is at most -log(1e-8)."""
     if data.ndim != 2:

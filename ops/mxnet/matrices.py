@@ -102,25 +102,31 @@ def trmm(
     return gemm2(B, a, alpha=alpha) if rightside else gemm2(a, B, alpha=alpha)
 
 
-def _diagonal_places(side: int, offset: int) -> range:
-    """Where a diagonal lies in a flattened matrix."""
-    if abs(offset) >= side:
-        raise MXNetError(f"a matrix of side {side} has no diagonal at offset {offset}")
-    start = offset if offset > 0 else -offset * side
-    return range(start, side * side, side + 1)[: side - abs(offset)]
+def _diagonal_places(rows: int, columns: int, offset: int) -> range:
+    """Where a diagonal lies in a flattened matrix. A positive `offset` is above the main one."""
+    row, column = max(-offset, 0), max(offset, 0)
+    if (length := min(rows - row, columns - column)) <= 0:
+        raise MXNetError(f"a matrix of {rows}x{columns} has no diagonal at offset {offset}")
+    start = row * columns + column
+    return range(start, start + length * (columns + 1), columns + 1)
 
 
 def _flattened(matrices: Tensor) -> Tensor:
-    return matrices.reshape(*matrices.shape[:-2], side_of(matrices) ** 2)
+    *batch, rows, columns = matrices.shape
+    return matrices.reshape(*batch, rows * columns)
+
+
+def diagonal_of(matrices: Tensor, offset: int) -> Tensor:
+    rows, columns = matrices.shape[-2:]
+    flat, places = _flattened(matrices), _diagonal_places(rows, columns, offset)
+    return P.take_region(flat, P.along(flat.shape, flat.ndim - 1, places))
 
 
 @linalg("extractdiag")
 def extractdiag(A: Tensor, *, offset: int = 0) -> Tensor:
     """The diagonal of each matrix. A positive `offset` is above the main one."""
-    flat = _flattened(A)
-    return P.take_region(
-        flat, P.along(flat.shape, A.ndim - 2, _diagonal_places(A.shape[-1], offset))
-    )
+    side_of(A)
+    return diagonal_of(A, offset)
 
 
 @linalg("makediag")
@@ -128,7 +134,7 @@ def makediag(A: Tensor, *, offset: int = 0) -> Tensor:
     """Matrices with these diagonals. A positive `offset` is above the main one."""
     side = A.shape[-1] + abs(offset)
     flat = (*A.shape[:-1], side * side)
-    region = P.along(flat, A.ndim - 1, _diagonal_places(side, offset))
+    region = P.along(flat, A.ndim - 1, _diagonal_places(side, side, offset))
     return P.assemble([A], [region], flat).reshape(*A.shape[:-1], side, side)
 
 
@@ -143,7 +149,7 @@ def _packed_places(side: int, offset: int, lower: bool) -> tuple[Tensor, int]:
 
     Elements outside it get the place past its end. An `offset` other than 0 overrides `lower`.
     """
-    short = len(_diagonal_places(side, offset))
+    short = len(_diagonal_places(side, side, offset))
     size = short * (short + 1) // 2
     rows, columns = _rows_and_columns(side)
     line, along = (rows, columns) if offset < 0 or (offset == 0 and lower) else (columns, rows)

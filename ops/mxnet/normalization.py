@@ -8,7 +8,7 @@ from symbind.graph import DType, Shape
 from symbind.graph.types import FLOAT16, FLOAT32
 from symbind.ops import primitives as P
 from symbind.ops.definition import State, Updated, operator
-from symbind.ops.mxnet.activation import KEEPS_SHAPE
+from symbind.ops.mxnet.habits import KEEPS_SHAPE
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import along_axis
 

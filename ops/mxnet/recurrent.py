@@ -4,10 +4,11 @@ import math
 from typing import Literal
 
 from symbind.base import MXNetError
-from symbind.graph import DType, Shape
+from symbind.graph import Shape
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.activation import check_rate, drop
+from symbind.ops.mxnet.habits import typed_like_data
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import recurrence
 
@@ -78,10 +79,6 @@ def _shapes(
     }
 
 
-def _length_like_data(data: DType | None = None) -> dict[str, DType]:
-    return {} if data is None else {"sequence_length": data}
-
-
 def _cell_limit(
     low: float | None, high: float | None, clip_nan: bool
 ) -> recurrence.Activation | None:
@@ -92,7 +89,13 @@ def _cell_limit(
     return lambda cell: P.clip(P.where(P.is_nan(cell), low, cell) if clip_nan else cell, low, high)
 
 
-@operator("RNN", inputs=_inputs, outputs=_outputs, shapes=_shapes, dtypes=_length_like_data)
+@operator(
+    "RNN",
+    inputs=_inputs,
+    outputs=_outputs,
+    shapes=_shapes,
+    dtypes=typed_like_data("sequence_length"),
+)
 def rnn(
     data: Tensor,
     parameters: Tensor,

@@ -49,22 +49,15 @@ def _table(fields: Sequence[Operand]) -> Tensor:
 
 def _find_maxima(images: Array, bins: Array, maxima: Array, places: Array) -> None:
     for at in range(bins.shape[0]):
-        image, top, bottom, left, right = (
-            bins[at, 0],
-            bins[at, 1],
-            bins[at, 2],
-            bins[at, 3],
-            bins[at, 4],
-        )
+        edges = bins[at]
+        image, top, bottom, left, right = edges[0], edges[1], edges[2], edges[3], edges[4]
         best, where = maxima[at], places[at]
         for channel in range(images.shape[3]):
             best[channel], where[channel] = 0, -1
         for y in range(top, bottom if image >= 0 else top):
             for x in range(left, right):
-                pixel, place = (
-                    images[image, y, x],
-                    (image * images.shape[1] + y) * images.shape[2] + x,
-                )
+                pixel = images[image, y, x]
+                place = (image * images.shape[1] + y) * images.shape[2] + x
                 is_first = y == top and x == left
                 for channel in range(images.shape[3]):
                     wins = is_first or pixel[channel] > best[channel]
@@ -94,9 +87,8 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Ints, spatial_scale:
         totals = P.put_along_axis(zeros, places, P.where(places >= 0, grad, 0), 0, "add")
         return [totals.reshape(*images.shape)]
 
-    pooled = P.custom_gradient(maxima, [images], rule).reshape(
-        rois.shape[0], *pooled_size, channels
-    )
+    maxima = P.custom_gradient(maxima, [images], rule)
+    pooled = maxima.reshape(rois.shape[0], *pooled_size, channels)
     return P.move_axis(pooled, -1, 1).astype(data.dtype)
 
 

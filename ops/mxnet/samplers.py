@@ -101,7 +101,7 @@ def _define(distribution: Callable[..., Tensor], text: str, *parameters: _Parame
         columns = [with_rank(x, len(result.shape)) for x in inputs]
         return _draw(distribution, random, result, columns)
 
-    aliases = [f"random_{name}", *[name] * (name in ("uniform", "normal"))]
+    aliases = [f"random_{name}", name] if name in ("uniform", "normal") else [f"random_{name}"]
     inputs = [p.input for p in parameters]
     operator(f"_random_{name}", *aliases, shapes=stated_shape, dtypes=_floats, ignored=["ctx"])(
         _declared(of_shape, [], defaults, f"Draws from {text}.")
@@ -221,9 +221,8 @@ def sample_multinomial(
     With `get_prob`, the logarithm of each draw's probability follows, and has a gradient.
     """
     classes = data.shape[-1]
-    if classes - 1 > (
-        2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
-    ):
+    largest = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
+    if classes - 1 > largest:
         raise MXNetError(f"{dtype.name} cannot number {classes} classes")
     rows = data.reshape(-1, classes)
     totals = P.cumsum(P.stop_gradient(rows).astype(FLOAT64), 1)

@@ -1,12 +1,14 @@
 """Operators on batches of padded sequences. Steps and batch are the first two axes."""
 
 from symbind.base import MXNetError
-from symbind.graph import DType, Shape
+from symbind.graph import Shape
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.activation import KEEPS_SHAPE
+from symbind.ops.mxnet.habits import KEEPS_SHAPE, typed_like_data
 from symbind.ops.primitives import Tensor
+
+_LENGTH_TYPE = typed_like_data("sequence_length")
 
 
 def _inputs(use_sequence_length: bool) -> list[str]:
@@ -19,10 +21,6 @@ def _length_shape(data: Shape, axis: int) -> dict[str, Shape]:
     if len(data) < 2:
         raise MXNetError("expected data with axes for the steps and the batch")
     return {"sequence_length": (data[1 - axis],)}
-
-
-def _length_like_data(data: DType | None = None) -> dict[str, DType]:
-    return {} if data is None else {"sequence_length": data}
 
 
 def _steps_and_lengths(data: Tensor, lengths: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -39,7 +37,7 @@ def _read_steps(data: Tensor, steps: Tensor, axis: int) -> Tensor:
     return P.move_axis(rows.reshape(*wanted.shape, *data.shape[2:]), 1, axis)
 
 
-@operator("SequenceLast", inputs=_inputs, shapes=_length_shape, dtypes=_length_like_data)
+@operator("SequenceLast", inputs=_inputs, shapes=_length_shape, dtypes=_LENGTH_TYPE)
 def sequence_last(
     data: Tensor,
     sequence_length: AnyType | None = None,
@@ -54,9 +52,7 @@ def sequence_last(
     return P.squeeze(_read_steps(data, lengths - 1, axis), axis)
 
 
-@operator(
-    "SequenceMask", inputs=_inputs, shapes=[*KEEPS_SHAPE, _length_shape], dtypes=_length_like_data
-)
+@operator("SequenceMask", inputs=_inputs, shapes=[*KEEPS_SHAPE, _length_shape], dtypes=_LENGTH_TYPE)
 def sequence_mask(
     data: Tensor,
     sequence_length: AnyType | None = None,
@@ -76,7 +72,7 @@ def sequence_mask(
     "SequenceReverse",
     inputs=_inputs,
     shapes=[*KEEPS_SHAPE, _length_shape],
-    dtypes=_length_like_data,
+    dtypes=_LENGTH_TYPE,
 )
 def sequence_reverse(
     data: Tensor,

@@ -8,6 +8,7 @@ from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import with_sparse
+from symbind.ops.mxnet.matrices import diagonal_of, makediag
 from symbind.ops.primitives import Tensor
 
 Bounds = tuple[int | None, ...]
@@ -95,23 +96,11 @@ def crop(
     return _window(data[0], (2, 3), offset, size)
 
 
-def _diagonal(rows: int, columns: int, k: int) -> range:
-    """The positions of a diagonal in a flattened matrix."""
-    row, column = max(-k, 0), max(k, 0)
-    if (length := min(rows - row, columns - column)) <= 0:
-        raise MXNetError(f"a matrix of {rows}x{columns} has no diagonal k={k}")
-    start = row * columns + column
-    return range(start, start + length * (columns + 1), columns + 1)
-
-
 @operator("diag")
 def diag(data: Tensor, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """Diagonal `k` of the matrices in two axes, or the matrix with a vector as that diagonal."""
     if data.ndim == 1:
-        side = data.size + abs(k)
-        return P.assemble([data], [(_diagonal(side, side, k),)], (side * side,)).reshape(side, side)
+        return makediag(data, offset=k)
     pair = P.axis_indices((axis1, axis2), data.ndim)
     matrices = data.transpose(*(axis for axis in range(data.ndim) if axis not in pair), *pair)
-    *batch, rows, columns = matrices.shape
-    flat = matrices.reshape(*batch, rows * columns)
-    return P.take_region(flat, P.along(flat.shape, len(batch), _diagonal(rows, columns, k)))
+    return diagonal_of(matrices, k)

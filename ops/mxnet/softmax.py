@@ -8,7 +8,7 @@ from symbind.graph import DType, Shape
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.activation import KEEPS_SHAPE
+from symbind.ops.mxnet.habits import KEEPS_SHAPE, without_axis
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import positions_along
 
@@ -26,8 +26,7 @@ def _as_result(y: Tensor, data: Tensor, dtype: DType | None) -> Tensor:
 
 
 def _length_shape(data: Shape, axis: int) -> dict[str, Shape]:
-    axis = P.axis_index(axis, len(data))
-    return {"length": data[:axis] + data[axis + 1 :] or (1,)}
+    return {"length": without_axis(data, axis)}
 
 
 @operator(

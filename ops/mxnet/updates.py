@@ -325,7 +325,8 @@ def lamb_update_phase1(
     """The direction of step `t` of LAMB."""
     w, g, mean, var, wd, scale = _widened(weight, grad, mean, var, wd, rescale_grad)
     g = clipped(scale * g, clip_gradient)
-    first, second = mean, var = running_average(mean, g, beta1), running_average(var, g * g, beta2)
+    mean, var = running_average(mean, g, beta1), running_average(var, g * g, beta2)
+    first, second = mean, var
     if bias_correction:
         first, second = mean / _unbiasing(beta1, t, w), var / _unbiasing(beta2, t, w)
     return _stored(weight.dtype, first / (P.sqrt(second) + epsilon) + wd * w, mean=mean, var=var)
