@@ -118,8 +118,13 @@ def _same(x: Tensor) -> Tensor:
     return x
 
 
+def _side(error: Tensor) -> Tensor:
+    """As in MXNet, an exact prediction counts as too low."""
+    return P.where(error > 0, P.full_like(error, 1), -1)
+
+
 _regression("LinearRegressionOutput", "`data`, with the gradient of squared error.", _same, _same)
-_regression("MAERegressionOutput", "`data`, with the gradient of absolute error.", _same, P.sign)
+_regression("MAERegressionOutput", "`data`, with the gradient of absolute error.", _same, _side)
 _regression(
     "LogisticRegressionOutput", "A sigmoid, with the gradient of cross entropy.", P.sigmoid, _same
 )
@@ -157,11 +162,15 @@ def make_scaled_loss(
     valid_thresh: float = 0,
     normalization: Normalization = "null",
 ) -> Tensor:
-    """`data` as a loss, divided by the batch size or by its elements above `valid_thresh`."""
+    """`data` as a loss, divided by the number of its rows or of its elements above `valid_thresh`.
+
+    For "batch", MXNet counts the rows over all axes but the last, so a vector is one row.
+    """
 
     def gradient(_: Tensor) -> list[Tensor]:
         x = P.widen(data)
-        scale = P.full_like(x, grad_scale / (x.shape[0] or 1 if normalization == "batch" else 1))
+        rows = math.prod(x.shape[:-1]) if normalization == "batch" else 1
+        scale = P.full_like(x, grad_scale / max(rows, 1))
         if normalization == "valid":
             scale /= _count(x > valid_thresh, x.dtype)
         return [scale.astype(data.dtype)]

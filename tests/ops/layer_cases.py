@@ -169,6 +169,9 @@ def losses():
     for linear in (False, True):
         layer("SVMOutput", (6, 3), abs(CLASSES), use_linear=linear, regularization_coefficient=2)
     layer("make_loss", (2, 3))
+    for shape in [(3,), (2, 3, 4)]:
+        layer("MakeLoss", shape, normalization="batch")
+    layer("MAERegressionOutput", np.array([[0.0, 1, 2]]), np.ones((1, 3)))
     layer("softmax_cross_entropy", np.array([[50.0, 0]]), np.ones(1))
     layer("IdentityAttachKLSparseReg", (4, 3), penalty=0.5, options=FLOAT32)
 
