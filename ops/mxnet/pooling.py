@@ -14,6 +14,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.convolution import Layout, channel_axis, make_window
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.arithmetic import root
 from symbind.ops.shared.axes import along_axis
 
 Convention = Literal["valid", "full", "same"]
@@ -65,9 +66,7 @@ def _lp_norm(x: Tensor, p_value: int | None, total: Callable[[Tensor], Tensor]) 
         return total(x)
     if p_value not in (2, 3):
         raise MXNetError(f"pool_type='lp' needs a p_value of 1, 2 or 3, not {p_value}")
-    powers, root = (total(x * x), P.sqrt) if p_value == 2 else (total(x * x * x), P.cbrt)
-    vanishes = P.equal(powers, 0)  # The root has no derivative there.
-    return P.where(vanishes, 0, root(P.where(vanishes, 1, powers)))
+    return root(total(x * x if p_value == 2 else x * x * x), p_value)
 
 
 def _global_max(x: Tensor, axes: range) -> Tensor:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 from symbind.base import MXNetError
 from symbind.graph import DType
-from symbind.graph.types import FLOAT64, INT64
+from symbind.graph.types import FLOAT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.habits import at_least_1d, with_sparse
 from symbind.ops.primitives import Axes, Tensor
+from symbind.ops.shared import arithmetic
 
 Reduction = Callable[[Tensor, Axes, bool], Tensor]
 
@@ -30,10 +31,6 @@ def _define(names: Sequence[str], reduction: Reduction, what: str) -> None:
     operator(*names)(body)
 
 
-def _mean(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    return P.mean(x if x.dtype.kind == "f" else x.astype(INT64), axes, keepdims).astype(x.dtype)
-
-
 def _without_nan(combine: str) -> Reduction:
     def reduction(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
         numbers = P.where(P.is_nan(x), P.identity_of(combine, x.dtype), x)
@@ -43,7 +40,7 @@ def _without_nan(combine: str) -> Reduction:
 
 
 _define((*with_sparse("sum"), "sum_axis"), P.reduce_sum, "The sum")
-_define(with_sparse("mean"), _mean, "The mean")
+_define(with_sparse("mean"), arithmetic.mean, "The mean")
 _define(["prod"], P.reduce_product, "The product")
 _define(["max", "max_axis"], P.reduce_max, "The largest element")
 _define(["min", "min_axis"], P.reduce_min, "The smallest element")

@@ -15,7 +15,7 @@ from symbind.ops.shared.axes import with_rank
 
 def _per_channel(values: Tensor, like: Tensor) -> Tensor:
     """`values`, to broadcast against `like` from its axis 1 on, and of its element type."""
-    if values.shape != like.shape[1 : 1 + values.ndim]:
+    if values.shape != (like.shape[1 : 1 + values.ndim] or (1,)):  # A vector is one channel.
         raise MXNetError(f"{values.shape} values do not fit the channels of {like.shape}")
     return with_rank(values.astype(like.dtype), like.ndim - 1)
 

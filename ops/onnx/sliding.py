@@ -17,6 +17,7 @@ from symbind.ops.onnx.definition import KnownInts, onnx_operator
 from symbind.ops.onnx.indexing import checked
 from symbind.ops.onnx.layout import check_table_size, pairs
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.arithmetic import root
 from symbind.ops.shared.convolution import columns_to_images, convolve, convolve_transposed
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
@@ -175,6 +176,8 @@ def average_pool(
 ) -> Tensor:
     stated = _auto_padded(_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
     window = _rounded_up(stated, x.shape) if ceil_mode else stated
+    # ONNX Runtime leaves the overhang out of the count, as is done here. ONNX's one test of an
+    # overhang, whose window is dilated, counts it.
     if count_include_pad and window != stated and window.span != window.kernel:
         raise MXNetError(
             "count_include_pad is not supported for a dilated window that ceil_mode lets overhang: "
@@ -203,7 +206,7 @@ def lp_pool(
     window = _auto_padded(_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
     window = _rounded_up(window, x.shape) if ceil_mode else window
     total = P.sum_pool(abs(_channels_last(P.widen(x))) ** p, window)
-    return _channels_first((total ** (1 / p)).astype(x.dtype))
+    return _channels_first(root(total, p).astype(x.dtype))
 
 
 @onnx_operator("GlobalAveragePool")
@@ -219,7 +222,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 @onnx_operator("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     total = P.reduce_sum(abs(P.widen(x)) ** p, range(2, x.ndim), keepdims=True)
-    return (total ** (1 / p)).astype(x.dtype)
+    return root(total, p).astype(x.dtype)
 
 
 @onnx_operator("MaxUnpool")

@@ -1,10 +1,11 @@
-"""Remainders, means and conversions that differ from the primitives' own."""
+"""Remainders, means, roots and conversions that differ from the primitives' own."""
 
 import numpy as np
 
 from symbind.graph import DType
+from symbind.graph.types import INT64
 from symbind.ops import primitives as P
-from symbind.ops.primitives import Operand, Tensor
+from symbind.ops.primitives import Axes, Operand, Tensor
 
 
 def floor_mod(a: Tensor, b: Operand) -> Tensor:
@@ -12,6 +13,24 @@ def floor_mod(a: Tensor, b: Operand) -> Tensor:
     divisor = b if isinstance(b, Tensor) else P.constant(b, a.dtype)
     rest = P.fmod(a, divisor)
     return P.where(P.not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
+
+
+def mean(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    """Integers are summed in 64 bits, where a total that overflows their own type fits."""
+    return P.mean(x if x.dtype.kind == "f" else x.astype(INT64), axes, keepdims).astype(x.dtype)
+
+
+def root(x: Tensor, degree: int) -> Tensor:
+    """The last step of a p-norm. At 0, where it has no derivative, no gradient passes."""
+    if degree == 1:
+        return x
+    y = P.sqrt(x) if degree == 2 else P.cbrt(x) if degree == 3 else x ** (1 / degree)
+
+    def gradient(grad: Tensor) -> list[Tensor]:
+        slope = degree * (y if degree == 2 else y ** (degree - 1))
+        return [P.where(P.equal(y, 0), 0, grad / slope)]
+
+    return P.custom_gradient(y, [x], gradient)
 
 
 def saturate(x: Tensor, dtype: DType) -> Tensor:
