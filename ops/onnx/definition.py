@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,8 +76,8 @@ def onnx_operator(
     """Register the decorated function as ONNX's operator `name`, and return it unchanged.
 
     Any input that defaults to None may be left out; the attribute `optional_inputs` names those
-    that a layer has. If `outputs` are names, the body returns them all, and the attribute
-    `num_outputs` says how many a layer keeps.
+    that a layer has. If `outputs` are names, the attribute `num_outputs` says how many a layer
+    keeps. The body returns them all, or yields them, so that those not kept are never built.
     """
 
     def register(body: Function) -> Function:
@@ -92,7 +93,7 @@ def onnx_operator(
         def adapted(*inputs: Tensor | None, optional_inputs: object = (), **attrs: Any) -> Any:
             kept = attrs.pop("num_outputs") if isinstance(outputs, Sequence) else None
             result = body(*map(read, named, inputs), *inputs[len(named) :], **attrs)
-            return result if kept is None else result[:kept]
+            return result if kept is None else list(itertools.islice(result, kept))
 
         def given_inputs(optional_inputs: tuple[str, ...] = ()) -> list[str]:
             return [p.name for p in named if p.default is not None or p.name in optional_inputs]

@@ -1,6 +1,7 @@
 """Normalisations. Statistics are never narrower than float32."""
 
 import math
+from collections.abc import Iterator
 
 from symbind.base import MXNetError
 from symbind.graph import DType
@@ -92,12 +93,13 @@ def layer_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: DType = FLOAT32,
-) -> list[Tensor]:
+) -> Iterator[Tensor]:
     y, mean, variance = P.standardize(x, range(P.axis_index(axis, x.ndim), x.ndim), epsilon)
     y *= scale.astype(y.dtype)
     y = y if bias is None else y + bias.astype(y.dtype)
-    inverse_deviation = 1 / P.sqrt(variance + epsilon)
-    return [y.astype(x.dtype), mean.astype(stash_type), inverse_deviation.astype(stash_type)]
+    yield y.astype(x.dtype)
+    yield mean.astype(stash_type)
+    yield (1 / P.sqrt(variance + epsilon)).astype(stash_type)
 
 
 @onnx_operator("LpNormalization")

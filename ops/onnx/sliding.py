@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -139,12 +140,13 @@ def max_pool(
     pads: Ints = (),
     storage_order: bool = False,
     strides: Ints = (),
-) -> list[Tensor]:
+) -> Iterator[Tensor]:
     window = _auto_padded(_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
     window = _rounded_up(window, x.shape) if ceil_mode else window
     x = _channels_last(x)
     largest = P.max_pool(x, window)
-    return [_channels_first(y) for y in (largest, _winners(x, largest, window, storage_order))]
+    yield _channels_first(largest)
+    yield _channels_first(_winners(x, largest, window, storage_order))
 
 
 def _tap_counts(window: Window, shape: Shape, counted: Window) -> Tensor | int:
