@@ -1,7 +1,7 @@
 """Decomposes layers into primitives, by running their operators' bodies."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from symbind.base import MXNetError
@@ -12,6 +12,7 @@ from symbind.ops.definition import Updated
 from symbind.ops.primitives import Tensor
 
 SEED = "seed"  # The name of the placeholder that all random numbers come from.
+MAX_NESTED_STEPS = 1_000_000
 
 
 def variable_array(name: str) -> str:
@@ -32,10 +33,20 @@ class Body:
     """A subgraph of a control-flow layer. Call it with a tensor per name in `variables`."""
 
     variables: tuple[str, ...]
-    _trace: Callable[[Mapping[str, Tensor]], list[Tensor]]
+    _trace: Callable[[Mapping[str, Tensor], int], list[Tensor]]
+    _runs: int = 1  # how often it is traced, with the steps of the loops around it
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return self._trace(dict(zip(self.variables, inputs, strict=True)))
+        return self._trace(dict(zip(self.variables, inputs, strict=True)), self._runs)
+
+    def repeated(self, steps: int) -> "Body":
+        """The body for a loop that is unrolled to so many steps."""
+        if (runs := self._runs * steps) > MAX_NESTED_STEPS:
+            raise MXNetError(
+                f"nested loops are unrolled, so together they may have at most "
+                f"{MAX_NESTED_STEPS} steps, not {runs}"
+            )
+        return replace(self, _runs=runs)
 
 
 def _seeded() -> P.Random:
@@ -53,6 +64,7 @@ class Tracer:
     shapes: Mapping[Port, Shape] = field(default_factory=dict)
     random: P.Random = field(default_factory=_seeded)
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
+    _runs: int = field(default=1, init=False)  # of the body that is being traced
 
     def graph(self, outputs: Sequence[Port], variables: Mapping[str, Tensor]) -> list[Tensor]:
         """The tensors for `outputs`, given one for each variable."""
@@ -104,16 +116,20 @@ class Tracer:
     def _body(self, outputs: Sequence[Port]) -> Body:
         names = dict.fromkeys(layer.name for layer in layers_of(outputs) if layer.is_variable)
 
-        def trace(variables: Mapping[str, Tensor]) -> list[Tensor]:
+        def trace(variables: Mapping[str, Tensor], runs: int) -> list[Tensor]:
             # Each pass through a loop's body finds the states as the last one left them.
             latest = {name: self.updates.get(x, x) for name, x in variables.items()}
-            results = self.graph(outputs, latest)
+            outer, self._runs = self._runs, runs
+            try:
+                results = self.graph(outputs, latest)
+            finally:
+                self._runs = outer
             for name, x in variables.items():
                 if latest[name] in self.updates:
                     self.updates[x] = self.updates.pop(latest[name])
             return results
 
-        return Body(tuple(names), trace)
+        return Body(tuple(names), trace, self._runs)
 
 
 def check_port(port: Port) -> Port:

@@ -13,9 +13,10 @@ from symbind.ops.tracing import Body
 MAX_STEPS = 10_000
 
 
-def _require_steps(count: int) -> None:
+def _unrolled(body: Body, count: int) -> Body:
     if not 1 <= count <= MAX_STEPS:
         raise MXNetError(f"a loop has from 1 to {MAX_STEPS} steps, not {count}")
+    return body.repeated(count)
 
 
 def _require_alike(first: Sequence[Tensor], second: Sequence[Tensor], what: str) -> None:
@@ -72,7 +73,7 @@ def foreach(
     states, rest = others[: len(in_state_locs)], others[len(in_state_locs) :]
     if len({x.shape[0] for x in sequences}) != 1:
         raise MXNetError("the data to loop over differ in their first extents")
-    _require_steps(sequences[0].shape[0])
+    body = _unrolled(body, sequences[0].shape[0])
     steps = []
     for rows in zip(*(P.unstack(x, 0) for x in sequences), strict=True):
         inputs = [*map(at_least_1d, rows), *states, *rest]
@@ -103,8 +104,7 @@ def while_loop(
 
     The outputs have `max_iterations` rows, and those of steps that were not taken are zeros.
     """
-    _require_steps(max_iterations)
-    condition, body = bodies
+    condition, body = (_unrolled(each, max_iterations) for each in bodies)
     carried = [func_input_locs[number] for number in func_var_locs]
     inputs, running, steps = list(data), P.constant(True), []
     for _ in range(max_iterations):

@@ -44,9 +44,10 @@ def _types(output_dtypes: Sequence[DType]) -> dict[str, DType]:
     return {f"output{position}": dtype for position, dtype in enumerate(output_dtypes)}
 
 
-def _check_iterations(count: int) -> None:
+def _unrolled(body: Body, count: int) -> Body:
     if count > MAX_ITERATIONS:
         raise MXNetError(f"a loop is unrolled, so it may have at most {MAX_ITERATIONS} iterations")
+    return body.repeated(max(count, 1))
 
 
 def _folded(x: Tensor) -> Tensor:
@@ -86,13 +87,14 @@ def loop(
     steps: list[list[Tensor]] = []
 
     def iterate() -> list[Tensor]:
-        return _run(body, [P.constant(len(steps), INT64), P.constant(True), *states], outer)
+        arguments = [P.constant(len(steps), INT64), P.constant(True), *states]
+        return _run(_unrolled(body, max(certain, len(steps) + 1)), arguments, outer)
 
-    if condition is None:
-        _check_iterations(MAX_ITERATIONS + 1 if trip_count is None else trip_count)
+    # With a condition, only the iterations so far are certain.
+    most = MAX_ITERATIONS + 1 if trip_count is None else trip_count
+    certain = most if condition is None else 0
     goes_on = condition is None or condition.item()
     while goes_on and (trip_count is None or len(steps) < trip_count):
-        _check_iterations(len(steps) + 1)
         verdict, *results = iterate()
         goes_on = condition is None or known_value(verdict, "condition").item()
         states = list(map(_folded, results[:carried]))
@@ -122,7 +124,7 @@ def scan(
             values[carried:own], scan_input_axes, scan_input_directions
         )
     ]
-    _check_iterations(sequences[0].shape[0])
+    body = _unrolled(body, sequences[0].shape[0])
     steps = []
     for elements in zip(*(P.unstack(x, 0) for x in sequences), strict=True):
         results = _run(body, [*states, *elements], outer)

@@ -113,3 +113,13 @@ def test_foreach_on_arrays_keeps_the_nesting():
 def test_refusals(make, cause):
     with pytest.raises(mx.MXNetError, match=cause):
         make().infer_shape(x=(2,))
+
+
+def test_nested_loops_are_refused_before_they_are_unrolled():
+    def inner(row, _):
+        return mx.sym.contrib.foreach(lambda x, _: (x + 1, []), row, [])
+
+    nested, _ = mx.sym.contrib.foreach(inner, mx.sym.var("x"), [])
+    assert nested.infer_shape(x=(3, 200, 1))[1] == [(3, 200, 1)]
+    with pytest.raises(mx.MXNetError, match="at most 1000000 steps, not 2000000"):
+        nested.infer_shape(x=(10_000, 200, 1))
