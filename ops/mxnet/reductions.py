@@ -10,7 +10,6 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.habits import at_least_1d, with_sparse
 from symbind.ops.primitives import Axes, Tensor
-from symbind.ops.shared import arithmetic
 
 Reduction = Callable[[Tensor, Axes, bool], Tensor]
 
@@ -40,7 +39,7 @@ def _without_nan(combine: str) -> Reduction:
 
 
 _define((*with_sparse("sum"), "sum_axis"), P.reduce_sum, "The sum")
-_define(with_sparse("mean"), arithmetic.mean, "The mean")
+_define(with_sparse("mean"), P.mean, "The mean")
 _define(["prod"], P.reduce_product, "The product")
 _define(["max", "max_axis"], P.reduce_max, "The largest element")
 _define(["min", "min_axis"], P.reduce_min, "The smallest element")

@@ -8,7 +8,6 @@ from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.onnx.definition import KnownInt, KnownInts, onnx_operator
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import mean
 
 
 def _as_float(x: Tensor) -> Tensor:
@@ -39,7 +38,7 @@ def _l2_norm(x: Tensor, axes: Ints) -> Tensor:
 # Each keeps the reduced axes.
 REDUCTIONS: dict[str, Callable[[Tensor, Ints], Tensor]] = {
     "Sum": _sum,
-    "Mean": lambda x, axes: mean(x, axes, keepdims=True),
+    "Mean": lambda x, axes: P.mean(x, axes, keepdims=True),
     "Prod": lambda x, axes: P.reduce_product(x, axes, keepdims=True),
     "Max": lambda x, axes: P.reduce_max(x, axes, keepdims=True),
     "Min": lambda x, axes: P.reduce_min(x, axes, keepdims=True),

@@ -93,10 +93,8 @@ def reduce_min(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
 def mean(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
     chosen = reduced_axes(x, axes)
     count = math.prod(x.shape[axis] for axis in chosen)
-    total = reduce_sum(E.widen(x), chosen, keepdims)
-    if x.dtype.kind != "f":
-        return (total.astype(INT64) / count).astype(x.dtype)  # The count may not fit the type.
-    return (total / count).astype(x.dtype)
+    wide = E.widen(x) if x.dtype.kind == "f" else x.astype(INT64)  # where the total fits
+    return (reduce_sum(wide, chosen, keepdims) / count).astype(x.dtype)
 
 
 def _first_index(x: Tensor, extreme: Tensor, axis: int, keepdims: bool) -> Tensor:

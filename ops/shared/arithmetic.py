@@ -1,11 +1,10 @@
-"""Remainders, means, roots and conversions that differ from the primitives' own."""
+"""Remainders, roots and conversions that differ from the primitives' own."""
 
 import numpy as np
 
 from symbind.graph import DType
-from symbind.graph.types import INT64
 from symbind.ops import primitives as P
-from symbind.ops.primitives import Axes, Operand, Tensor
+from symbind.ops.primitives import Operand, Tensor
 
 
 def floor_mod(a: Tensor, b: Operand) -> Tensor:
@@ -13,11 +12,6 @@ def floor_mod(a: Tensor, b: Operand) -> Tensor:
     divisor = b if isinstance(b, Tensor) else P.constant(b, a.dtype)
     rest = P.fmod(a, divisor)
     return P.where(P.not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
-
-
-def mean(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    """Integers are summed in 64 bits, where a total that overflows their own type fits."""
-    return P.mean(x if x.dtype.kind == "f" else x.astype(INT64), axes, keepdims).astype(x.dtype)
 
 
 def root(x: Tensor, degree: int) -> Tensor:
