@@ -35,4 +35,10 @@ def gradients(
             shares = primitive.gradient(grad, result, *node.inputs, **node.attrs)
             for x, share in zip(node.inputs, shares, strict=True):
                 contribute(x, share)
-    return [totals.get(x) or P.full_like(x, 0) for x in inputs]
+    return [totals.get(x) or _no_gradient(x) for x in inputs]
+
+
+def _no_gradient(x: Tensor) -> Tensor:
+    """No layer makes these zeros, so a profile shows them under the name of the array."""
+    with P.in_layer(x.node.attrs.get("name", x.node.layer)):
+        return P.full_like(x, 0)

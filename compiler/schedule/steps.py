@@ -91,7 +91,8 @@ class Loop:
     def describe(self) -> str:
         names = [term.name for term in self.formula if isinstance(term, Apply)]
         names += [f"reduce_{store.combine}" for store in self.stores if store.combine]
-        return " ".join(names) or "copy"
+        is_fill = all(view.buffer.is_scalar for view in self.loads)
+        return " ".join(names) or ("store" if self.contraction else "fill" if is_fill else "copy")
 
     def in_place_pairs(self) -> list[tuple[Buffer, Buffer]]:
         """A result can replace an operand that is read once, at the very same positions."""
