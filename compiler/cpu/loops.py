@@ -64,7 +64,7 @@ def _with_rows_and_columns(loop: Loop) -> list[View]:
     if len(axes) < 2:
         return on_axes(loop.views, axes)
     *others, columns = axes
-    if columns.extent <= _SHORT_AXIS and columns.extent < others[-1].extent:
+    if columns.extent <= min(_SHORT_AXIS, others[-1].extent):
         others[-1], columns = columns, others[-1]
 
     totals = _totals_index(loop)
