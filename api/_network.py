@@ -14,8 +14,9 @@ from symbind.base import MXNetError
 from symbind.compiler import Computation, passes
 from symbind.compiler.build import FORWARD, build_computation, trace_graph
 from symbind.compiler.inference import Inferred, infer
+from symbind.formats.params import variable_name
 from symbind.graph import DType, Layer, Port, Shape, TensorType, layers_of, map_layers
-from symbind.graph.types import FLOAT16, FLOAT64, Array
+from symbind.graph.types import FLOAT16, Array
 from symbind.ops import primitives as P
 from symbind.ops.calls import call_of
 from symbind.ops.primitives import Tensor
@@ -108,29 +109,11 @@ class Network:
         return 2e-2 if FLOAT16 in self.graph.dtypes.values() else 1e-3
 
 
-def scaled_differences(found: Array, expected: Array) -> Array:
-    """Each difference, over the largest finite magnitude that is expected.
-
-    It is infinite where only one side has a NaN or an infinity.
-    """
-    a, b = found.astype(FLOAT64), expected.astype(FLOAT64)
-    scale = np.abs(b[np.isfinite(b)]).max(initial=0) or 1
-    with np.errstate(all="ignore"):
-        differences = np.nan_to_num(np.abs(a - b) / scale, nan=np.inf, posinf=np.inf)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, differences)
-
-
-def relative_error(found: Array, expected: Array) -> float:
-    """The largest of the `scaled_differences`, or infinity if the shapes differ."""
-    is_alike = found.shape == expected.shape
-    return float(scaled_differences(found, expected).max(initial=0)) if is_alike else np.inf
-
-
 def stored_arrays(params: Mapping[str, Any]) -> dict[str, Array]:
     """NumPy arrays by the names of their variables, which a checkpoint puts a prefix on."""
     sources = {str(key): as_source(value) for key, value in params.items()}
     return {
-        key.removeprefix("arg:").removeprefix("aux:"): x.to_numpy() if isinstance(x, Buffer) else x
+        variable_name(key): x.to_numpy() if isinstance(x, Buffer) else x
         for key, x in sources.items()
     }
 

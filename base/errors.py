@@ -1,11 +1,20 @@
-"""The one exception type, and help with wording its messages."""
+"""The exception that symbind raises, and help with wording its messages."""
 
 import difflib
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 
 class MXNetError(RuntimeError):
     """Any failure that symbind reports: a bad graph, shape, file, argument or computation."""
+
+
+class MissingExtra(MXNetError, ImportError):
+    """An optional package is not installed."""
+
+    @classmethod
+    def of(cls, extra: str, user: str, package: str) -> Self:
+        return cls(f"{user} needs {package}: pip install 'symbind[{extra}]'")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

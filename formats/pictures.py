@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.base.errors import MissingExtra
 from symbind.formats import files
 from symbind.graph.types import Array
 
@@ -20,7 +21,7 @@ def pillow() -> Any:
     try:
         from PIL import Image
     except ImportError:
-        raise MXNetError("Images need Pillow: pip install 'symbind[image]'") from None
+        raise MissingExtra.of("image", "Reading or writing an image", "Pillow") from None
     return Image
 
 

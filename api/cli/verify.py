@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symbind import random
-from symbind._network import Network, relative_error
+from symbind._agreement import relative_error
+from symbind._network import Network
 from symbind.cli import _reports as reports
 from symbind.cli._models import Model, add_model_arguments, load_model
 from symbind.cli._numbers import at_least

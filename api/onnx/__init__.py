@@ -2,14 +2,10 @@
 
 import importlib.util
 
-from symbind.base import MXNetError
+from symbind.base.errors import MissingExtra as _MissingExtra
 
 if importlib.util.find_spec("onnx") is None:
-
-    class _MissingExtra(MXNetError, ImportError):
-        pass
-
-    raise _MissingExtra("symbind.onnx needs the onnx package: pip install 'symbind[onnx]'")
+    raise _MissingExtra.of("onnx", "symbind.onnx", "the onnx package")
 
 from symbind.onnx import backend
 from symbind.onnx._export import export_model

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from symbind._network import Network, relative_error, scaled_differences
+from symbind._agreement import relative_error, scaled_differences
+from symbind._network import Network
 from symbind.base import MXNetError
 from symbind.formats.onnx.export.decompositions import decompose
 from symbind.graph.types import UINT32, Array

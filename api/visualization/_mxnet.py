@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from symbind.base import MXNetError
+from symbind.base.errors import MissingExtra
 from symbind.graph import Layer, Port
 from symbind.symbol import Symbol
 from symbind.visualization import _markup as markup
@@ -19,10 +20,6 @@ from symbind.visualization._layers import DTypes, Shapes, Survey, colour_of, ope
 
 if TYPE_CHECKING:
     from symbind.visualization._graphviz import Plot
-
-
-class _MissingExtra(MXNetError, ImportError):
-    pass
 
 
 def print_summary(
@@ -77,7 +74,7 @@ def plot_network(
     Where Graphviz's program is not installed, Jupyter shows `diagram` in its place.
     """
     if importlib.util.find_spec("graphviz") is None:
-        raise _MissingExtra("plot_network needs the graphviz package: pip install 'symbind[viz]'")
+        raise MissingExtra.of("viz", "plot_network", "the graphviz package")
     from symbind.visualization._graphviz import Plot, as_label
 
     survey = Survey(symbol, shape, dtype)
