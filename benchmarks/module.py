@@ -45,11 +45,11 @@ def starting_weights(mx, symbol, data_shape):
     }
 
 
-def detect(package, tallest):
+def detect(package, lowest, tallest):
     """Seconds for one image of each new size, after a first image of another size."""
     mx = importlib.import_module(package)
     random = np.random.RandomState(1)
-    heights = np.linspace(48, tallest, UNSEEN_SIZES).astype(int)
+    heights = np.linspace(lowest, tallest, UNSEEN_SIZES).astype(int)
     shapes = [(1, 3, height, height * 4 // 3) for height in random.permutation(heights).tolist()]
     first, *images = [random.rand(*shape).astype("f4") for shape in [(1, 3, 150, 150), *shapes]]
     symbol = proposal_network(mx)
@@ -91,20 +91,21 @@ def fit(package, samples):
     return time.perf_counter() - started, check
 
 
-# The function of each case, its size, and the most of MXNet's time that symbind may take.
+# The function of each case, its sizes, and the most of MXNet's time that symbind may take.
 CASES = {
-    "detect-200px": ("module.detect", 200, 1.5),
-    "detect-480px": ("module.detect", 480, 1.5),
-    "fit-lenet": ("module.fit", 20_000, 0.5),
+    "detect-64px": ("module.detect", (25, 64), None),  # shows the cost of planning alone
+    "detect-200px": ("module.detect", (48, 200), 1.5),
+    "detect-480px": ("module.detect", (48, 480), 1.5),
+    "fit-lenet": ("module.fit", (20_000,), 0.5),
 }
 
 
-def median_seconds(function, size, pythons, rounds):
+def median_seconds(function, sizes, pythons, rounds):
     seconds, checks = {package: [] for package in pythons}, {}
     for _ in range(rounds):
         for package, python in pythons.items():
             with Worker(python) as worker:
-                elapsed, checks[package] = worker.call(function, package, size)
+                elapsed, checks[package] = worker.call(function, package, *sizes)
             seconds[package].append(elapsed)
         np.testing.assert_allclose(checks["symbind"], checks["mxnet"], rtol=1e-3)
     return map(statistics.median, seconds.values())
@@ -119,10 +120,11 @@ def main():
     pythons = {"symbind": sys.executable, "mxnet": options.mxnet_python}
     table, targets = Table(["Case", "symbind", "MXNet", "Time ratio"], options.only), {}
     for case in options.only:
-        function, size, allowed = CASES[case]
-        ours, theirs = median_seconds(function, size, pythons, options.rounds)
+        function, sizes, allowed = CASES[case]
+        ours, theirs = median_seconds(function, sizes, pythons, options.rounds)
         table.row(case, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
-        targets[f"{case} in at most {allowed} of MXNet's time"] = ours <= allowed * theirs
+        if allowed:
+            targets[f"{case} in at most {allowed} of MXNet's time"] = ours <= allowed * theirs
     verdicts = [verdict(*target) for target in targets.items()]
     return 0 if all(verdicts) else 1
 
