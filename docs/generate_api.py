@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import typing
 from pathlib import Path
 
 from docs.generate_operators import summary
@@ -30,6 +31,12 @@ def _is_operator(name: str) -> bool:
     return any(registry.find(prefix + name) for prefix in ("", "_"))
 
 
+def _description(value: object) -> str:
+    if typing.get_origin(value):  # An alias has only the docstring of Python's own type.
+        return "A type for the signature of [your own operator](extending.md#an-operator)."
+    return summary(inspect.getdoc(value) or "").replace("|", "\\|")
+
+
 def _section(name: str) -> str:
     module = importlib.import_module(name)
     has_operators = name in ("symbind.symbol", "symbind.ndarray")
@@ -37,8 +44,7 @@ def _section(name: str) -> str:
     for member in sorted(module.__all__):
         value = getattr(module, member)
         if callable(value) and not (has_operators and _is_operator(member)):
-            text = summary(inspect.getdoc(value) or "").replace("|", "\\|")
-            rows.append(f"| `{member}` | {text} |")
+            rows.append(f"| `{member}` | {_description(value)} |")
     head = [f"## `{name}`\n", f"{summary(module.__doc__)}\n", "| Name | Is |", "| --- | --- |"]
     return "\n".join([*head, *rows, ""])
 
