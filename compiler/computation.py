@@ -82,7 +82,8 @@ class Computation:
                     scope.name = node.layer
                     new = rule(node) or new
                 if len(old.outputs) > 1:
-                    assert not isinstance(new, Tensor)
+                    if isinstance(new, Tensor):
+                        raise ValueError(f"A rule must replace all outputs of {node.primitive}")
                     moved.update(
                         (a, b) for a, b in zip(old.outputs, new, strict=True) if a is not b
                     )

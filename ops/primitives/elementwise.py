@@ -31,7 +31,7 @@ def common_dtype(operands: Iterable[Operand]) -> DType:
 
 def _broadcast(operands: Sequence[Operand], dtype: DType) -> list[Tensor]:
     """Tensors of one shape, in which numbers have become constants of `dtype`."""
-    shape = broadcast_shapes(*[getattr(x, "shape", ()) for x in operands])
+    shape = broadcast_shapes(*[x.shape if isinstance(x, Tensor) else np.shape(x) for x in operands])
     return [
         broadcast_to(x, shape) if isinstance(x, Tensor) else full(shape, x, dtype) for x in operands
     ]

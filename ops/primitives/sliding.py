@@ -74,7 +74,7 @@ class Window:
         """The shape of the data, once padded."""
         if len(shape) != self.rank + 2:
             raise MXNetError(f"the kernel {self.kernel} needs data of {self.rank + 2} axes")
-        return tuple(map(sum, self.widths, shape))
+        return tuple([n + sum(width) for n, width in zip(shape, self.widths, strict=True)])
 
     def positions(self, shape: Shape) -> Shape:
         """How many places the window takes, along each spatial axis of data of `shape`."""

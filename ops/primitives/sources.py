@@ -15,9 +15,13 @@ def _unbound(name: str) -> NoReturn:
     raise MXNetError(f"{name} has no value")
 
 
+def _counted(count: int, dtype: DType) -> Array:
+    return convert(np.arange(count), dtype)
+
+
 PLACEHOLDER = Primitive("placeholder", _unbound, pure=False)
 CONSTANT = Primitive("constant", lambda value: value)
-IOTA = Primitive("iota", lambda count, dtype: np.arange(count).astype(dtype))
+IOTA = Primitive("iota", _counted)
 
 
 def placeholder(name: str, type_: TensorType) -> Tensor:

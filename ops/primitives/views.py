@@ -315,12 +315,13 @@ def stack(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
     return concatenate([expand_dims(piece, axis) for piece in pieces], axis)
 
 
-def pad(x: Tensor, widths: Sequence[tuple[int, int]], fill: float = 0) -> Tensor:
+def pad(x: Tensor, widths: Iterable[tuple[int, int]], fill: float = 0) -> Tensor:
     """`x`, with (before, after) elements of `fill` around each axis. A negative width crops."""
-    if tuple(widths) == ((0, 0),) * x.ndim:
+    pairs = [(int(before), int(after)) for before, after in widths]
+    if pairs == [(0, 0)] * x.ndim:
         return x
     kept, region, shape = [], [], []
-    for extent, (before, after) in zip(x.shape, widths, strict=True):
+    for extent, (before, after) in zip(x.shape, pairs, strict=True):
         kept.append(range(max(-before, 0), extent - max(-after, 0)))
         region.append(range(max(before, 0), max(before, 0) + len(kept[-1])))
         shape.append(before + extent + after)
