@@ -1,7 +1,7 @@
 """A graph of known shapes, and the programs that are compiled for it as they are needed."""
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from symbind.compiler import Computation, Program, Target, make_target
@@ -94,21 +94,34 @@ def plan_for(
     target: Target,
 ) -> Plan:
     """A plan for a graph with these variables. Recent ones are kept: scripts often bind anew."""
-    # An operator may have been defined again since, as happens in a notebook.
-    operators = tuple(call and call.operator for call in map(call_of, layers_of(outputs)))
-    key = outputs, operators, target, *(tuple(each.items()) for each in (shapes, dtypes, grad_req))
+    meanings = tuple(_meanings(outputs))
+    key = outputs, meanings, target, *(tuple(each.items()) for each in (shapes, dtypes, grad_req))
     if kept := _recent.get(key):
         plan, _ = kept
     else:
         graph, trace = infer_and_trace(outputs, shapes, dtypes)
         plan = Plan(graph, grad_req, target, trace=trace)
-    if len(operators) <= _MOST_LAYERS:
+    if len(meanings) <= _MOST_LAYERS:
         with _recent_lock:
             _recent.pop(key, None)
-            _recent[key] = plan, len(operators)
+            _recent[key] = plan, len(meanings)
             while len(_recent) > _MOST_PLANS or sum(n for _, n in _recent.values()) > _MOST_LAYERS:
                 del _recent[next(iter(_recent))]
     return plan
+
+
+def _meanings(outputs: Sequence[Port]) -> Iterator[Hashable]:
+    """For each layer, also in bodies, what may have changed since an earlier binding.
+
+    An operator can be defined again, as happens in a notebook, and a variable can be annotated.
+    """
+    for layer in layers_of(outputs):
+        if call := call_of(layer):
+            yield call.operator
+        else:
+            yield layer.attrs.get("__shape__"), layer.attrs.get("__dtype__")
+        for body in layer.subgraphs:
+            yield from _meanings(body)
 
 
 def target_for(ctx: Context, chosen: Target | str | None = None) -> Target:

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symbind as mx
+from symbind.ops import Tensor, operator, registry
 from symbind.runtime.in_place import InPlaceFunction
 
 nd, sym = mx.nd, mx.sym
@@ -164,6 +165,33 @@ def test_recent_bindings_share_their_programs():
     for rows in range(3, 70):
         dense.simple_bind(mx.cpu(), x=(rows, 3))
     assert program(1) is not first
+
+
+def test_a_new_binding_sees_a_new_annotation():
+    data = sym.var("data", shape=(2,))
+    net = data * 2
+    net.simple_bind(mx.cpu())
+    data._set_attr(__shape__="(3,)")
+    assert net.simple_bind(mx.cpu()).outputs[0].shape == (3,)
+    data._set_attr(__dtype__="1")
+    assert net.simple_bind(mx.cpu()).outputs[0].dtype == np.float64
+
+
+def test_a_new_binding_sees_a_new_definition_also_inside_a_loop(monkeypatch):
+    monkeypatch.setattr(registry, "_operators", dict(registry._operators))
+
+    def define(factor):
+        @operator("scaled")
+        def scaled(data: Tensor) -> Tensor:
+            """A multiple."""
+            return data * factor
+
+    define(2)
+    looped, _ = sym.contrib.foreach(lambda row, _: (sym.scaled(row), []), x, [])
+    nets = sym.scaled(x), looped
+    for factor in 2, 3:
+        define(factor)
+        assert [net.eval(x=nd.ones((1, 1)))[0].asscalar() for net in nets] == [factor, factor]
 
 
 def test_each_executor_has_its_own_python_operators():
