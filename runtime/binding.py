@@ -60,7 +60,7 @@ def bind(
 def simple_bind(
     outputs: tuple[Port, ...],
     ctx: Context | None,
-    shapes: Mapping[str, Sequence[int | None]],
+    shapes: Mapping[str, Sequence[int | None] | None],
     grad_req: GradReq = "write",
     type_dict: Mapping[str, DTypeLike] | None = None,
     shared_arg_names: Sequence[str] | None = None,
@@ -72,12 +72,13 @@ def simple_bind(
 ) -> GraphExecutor:
     """An executor over new arrays of zeros, whose shapes follow from `shapes`.
 
-    The arrays of `shared_arg_names`, their gradients and the auxiliary states are `shared_exec`'s.
-    Other arguments reuse the memory in `shared_buffer`, where they fit, or else are added to it.
+    The arrays of `shared_arg_names` and their gradients are `shared_exec`'s. Other arguments reuse
+    the memory in `shared_buffer`, where they fit, or else are added to it. With either option the
+    auxiliary states are `shared_exec`'s too; with neither it lends only its arena.
     """
     place = _checked_placement(ctx, None, shared_exec)
     dtypes = {name: as_dtype(dtype) for name, dtype in (type_dict or {}).items()}
-    given = {name: as_partial_shape(name, shape) for name, shape in shapes.items()}
+    given = {name: as_partial_shape(name, s) for name, s in shapes.items() if s is not None}
     arg_names, aux_names = variable_names(outputs)
     requests = gradient_requests(grad_req, arg_names)
     plan = plan_for(tuple(outputs), given, dtypes, requests, target_for(place, target))
@@ -93,8 +94,9 @@ def simple_bind(
             array = shared_buffer[key] = zeros(types[name], place)
         return array
 
-    lent_variables = {} if shared_exec is None else shared_exec._variables()
-    lent_grads = {} if shared_exec is None else shared_exec._grads.bound
+    lender = None if shared_arg_names is None and shared_buffer is None else shared_exec
+    lent_variables = {} if lender is None else lender._variables()
+    lent_grads = {} if lender is None else lender._grads.bound
     args = {name: array_for(name, name, lent_variables) for name in arg_names}
     aux = {name: array_for(name, name, lent_variables) for name in aux_names}
     grads = {name: array_for(name, f"grad of {name}", lent_grads) for name in plan.grad_req}

@@ -52,6 +52,10 @@ def test_simple_bind_fills_with_zeros_and_infers_types():
     assert isinstance(exe, mx.executor.Executor)
 
 
+def test_a_shape_of_none_is_inferred():
+    assert (x * w).simple_bind(mx.cpu(), x=(2,), w=None).arg_dict["w"].shape == (2,)
+
+
 def test_backward_repeats_with_the_same_mask(any_target):
     exe = sym.Dropout(x, p=0.5).simple_bind(mx.cpu(), x=(64,))
     first = exe.forward(is_train=True, x=np.ones(64))[0].asnumpy()

@@ -86,6 +86,20 @@ def test_simple_bind_borrows_parameters_and_buffers():
     assert pool["x"].sum().asscalar() == 6
 
 
+def test_states_are_borrowed_with_parameters_and_not_with_the_arena_alone():
+    net = sym.BatchNorm(x)
+    first = net.simple_bind(mx.cpu(), x=(4, 3))
+
+    def mean(channels=3, **sharing):
+        return net.simple_bind(mx.cpu(), x=(2, channels), shared_exec=first, **sharing).aux_arrays[
+            0
+        ]
+
+    assert mean(shared_buffer={}) is mean(shared_arg_names=[]) is first.aux_arrays[0]
+    assert mean() is not first.aux_arrays[0]
+    assert mean(channels=5).shape == (5,)
+
+
 def test_backward_survives_a_siblings_use_of_the_arena(any_target):
     def bind(size, **sharing):
         values = np.linspace(0, 1, size)
