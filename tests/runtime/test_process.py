@@ -69,6 +69,32 @@ print(value, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 @posix_only
+def test_a_child_collects_garbage_though_another_thread_was_binding():
+    script = """
+import gc, os, threading
+import symbind as mx
+from symbind.ops import Tensor, operator
+
+inside, forked = threading.Event(), threading.Event()
+
+@operator("slow")
+def slow(data: Tensor) -> Tensor:
+    inside.set()
+    forked.wait()
+    return data
+
+threading.Thread(target=mx.sym.slow().infer_shape, args=[(1,)]).start()
+inside.wait()
+was_collecting = gc.isenabled()
+if not (child := os.fork()):
+    os._exit(gc.isenabled())
+forked.set()
+print(was_collecting, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert output_of(script) == ["False", "1"]
+
+
+@posix_only
 @pytest.mark.parametrize("engine", ["NaiveEngine", "ThreadedEnginePerDevice"])
 def test_an_executor_goes_on_after_ctrl_c(engine):
     script = """
