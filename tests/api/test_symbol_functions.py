@@ -3,8 +3,6 @@
 import importlib
 import inspect
 import pydoc
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ import pytest
 import symbind as mx
 from symbind import sym
 from symbind.ops import Tensor, operator, registry
+from tests.processes import run_python
 
 x = sym.var("x")
 
@@ -129,4 +128,4 @@ def test_importing_loads_nothing_heavy_and_aliases_work():
         "assert sym is s is mx.sym and nd is mx.ndarray and mx.base.MXNetError is mx.MXNetError;"
         "print(*{'numba', 'networkx', 'onnx', 'PIL'} & sys.modules.keys())"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+    assert run_python(script) == ""

@@ -1,8 +1,6 @@
 """Reading models: parameters, functions, control flow, external data and refusals."""
 
 import io
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -10,6 +8,7 @@ import pytest
 
 import symbind as mx
 from tests.onnx.graphs import assert_close, bind, model, normal, run
+from tests.processes import run_python
 
 X, W = normal(2, 3), normal(3, 40, seed=1)
 
@@ -74,8 +73,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "symbind[onnx]" in result.stdout, result.stderr
+    assert "symbind[onnx]" in run_python(script)
 
 
 UNSUPPORTED = """(float[4,4] x, bfloat16[1] z) => (float y) {

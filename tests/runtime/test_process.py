@@ -9,7 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import symbind as mx
-from tests.engine.support import output_of, run_script
+from symbind.runtime import runner
+from tests.engine.support import output_of
+from tests.processes import run_script
 
 posix_only = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")
 
@@ -109,6 +111,30 @@ params["w"][0] = 0
 print(exe.forward()[0][0, :2].sum().asscalar())
 """
     assert output_of(PRELUDE + script, MXNET_ENGINE_TYPE=engine) == ["2.0", "2.0"]
+
+
+@pytest.mark.parametrize("stage", ["prepare", "forward", "update", "backward"])
+def test_ctrl_c_while_a_stage_is_first_built_loses_nothing(monkeypatch, stage):
+    build, interrupted = runner.reusable, []
+
+    def interrupt_once(steps, name, ctx):
+        if name == stage and not interrupted:
+            interrupted.append(name)
+            raise KeyboardInterrupt
+        return build(steps, name, ctx)
+
+    def run():
+        exe.forward()
+        exe.backward(mx.nd.ones((1, 2)))
+
+    monkeypatch.setattr(runner, "reusable", interrupt_once)
+    net = mx.sym.dot(mx.sym.var("x"), mx.sym.sqrt(mx.sym.var("weight")))
+    args = [mx.nd.array([[1, 2]]), mx.nd.array([[9, 0], [0, 16]])]
+    exe = net.bind(mx.cpu(), args, {"x": mx.nd.zeros((1, 2))}, "add", target="cpu")
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    run()
+    assert_array_equal([exe.outputs[0], exe.grad_dict["x"]], [[[3, 8]], [[3, 4]]])
 
 
 def test_dropped_executors_leave_nothing_behind(any_target):
