@@ -17,12 +17,7 @@ from symbind.graph import PartialShape
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.tracing import variable_array
-from symbind.runtime.arguments import (
-    BoundArrays,
-    as_partial_shape,
-    within,
-    zeros,
-)
+from symbind.runtime.arguments import BoundArrays, as_partial_shape, within, zeros
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context
 from symbind.runtime.errors import BadType, BadValue

@@ -4,7 +4,7 @@ As in MXNet, a basic subscript gives a view if its elements are contiguous, and 
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,6 +42,13 @@ def assign(buffer: Buffer, key: Key, value: Buffer | Array) -> None:
     source = value.to_numpy() if isinstance(value, Buffer) else value
     source = fitted(convert(source, buffer.values.dtype), _selected_shape(buffer, key))
     buffer.update(lambda values: values.__setitem__(key, source))
+
+
+def split_attributes(indices_or_sections: int | Iterable[int]) -> dict[str, Any]:
+    """How the operator `_split_v2` is told where to cut."""
+    if isinstance(indices_or_sections, Iterable):
+        return {"indices": [0, *indices_or_sections], "sections": 0}
+    return {"indices": [], "sections": indices_or_sections}
 
 
 def _selected_shape(buffer: Buffer, key: Key) -> Shape:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -196,11 +196,8 @@ class NDArray:
         self, indices_or_sections: int | Sequence[int], axis: int = 0, squeeze_axis: bool = False
     ) -> NDArray | list[NDArray]:
         """Equal sections along an axis, or the pieces between some indices."""
-        cuts: dict[str, object] = {"axis": axis, "squeeze_axis": squeeze_axis}
-        if isinstance(indices_or_sections, Iterable):
-            cuts |= {"indices": (0, *indices_or_sections)}
-        else:
-            cuts |= {"indices": (), "sections": indices_or_sections}
+        cuts = indexing.split_attributes(indices_or_sections)
+        cuts |= {"axis": axis, "squeeze_axis": squeeze_axis}
         pieces = invoke("_split_v2", [self], {key: to_text(value) for key, value in cuts.items()})
         return pieces[0] if len(pieces) == 1 else pieces
 

@@ -21,6 +21,7 @@ from symbind.ops.variables import implicit_variable, input_annotations
 from symbind.runtime import binding
 from symbind.runtime.errors import BadType
 from symbind.runtime.executor import GraphExecutor
+from symbind.runtime.indexing import split_attributes
 from symbind.symbol import inference, layers
 from symbind.symbol.arithmetic import Arithmetic
 
@@ -314,11 +315,8 @@ class Symbol(Arithmetic):
         self, indices_or_sections: int | Sequence[int], axis: int = 0, squeeze_axis: bool = False
     ) -> Symbol:
         """Equal sections along an axis, or the pieces between some indices."""
-        if isinstance(indices_or_sections, Iterable):
-            indices, sections = [0, *indices_or_sections], 0
-        else:
-            indices, sections = [], indices_or_sections
-        pieces: Symbol = functions["_split_v2"](self, indices, axis, squeeze_axis, sections)
+        cuts = split_attributes(indices_or_sections)
+        pieces: Symbol = functions["_split_v2"](self, axis=axis, squeeze_axis=squeeze_axis, **cuts)
         return pieces
 
     if TYPE_CHECKING:
