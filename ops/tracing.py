@@ -98,6 +98,8 @@ class Tracer:
         supplied = {"is_train": self.is_train, "random": self.random, "output": output}
         keywords: dict[str, Any] = {**supplied, "bodies": bodies}
         named = dict(zip(call.input_names, inputs, strict=False))
+        for name in operator.states & named.keys():  # Layers that share a state update it in turn.
+            named[name] = self.updates.get(named[name], named[name]).astype(named[name].dtype)
         result = operator.body(
             *map(named.get, operator.inputs),
             *inputs[len(named) :],

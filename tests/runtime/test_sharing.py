@@ -224,3 +224,13 @@ def test_each_executor_has_its_own_python_operators():
     net = sym.Custom(x, op_type="count_runs")
     first, second = (net.bind(mx.cpu(), [nd.ones(1)]) for _ in range(2))
     assert [exe.forward()[0].asscalar() for exe in (first, first, second)] == [1, 2, 1]
+
+
+def test_layers_that_share_a_state_update_it_in_turn():
+    shared = {name: mx.sym.var(name) for name in ("gamma", "beta", "moving_mean", "moving_var")}
+    twins = [mx.sym.BatchNorm(mx.sym.var(name), momentum=0.5, **shared) for name in "ab"]
+    exe = (twins[0] + twins[1]).simple_bind(mx.cpu(), a=(2, 1), b=(2, 1))
+    exe.forward(is_train=True, a=np.array([[2], [6]]), b=np.array([[10], [30]]))
+    exe.backward(mx.nd.ones((2, 1)))
+    # The means are 4 and 20, and the variances 4 and 100.
+    assert [state.asscalar() for state in exe.aux_arrays] == [11, 51]
