@@ -2,6 +2,7 @@
 
 import logging
 import os
+import zlib
 from collections.abc import Mapping
 
 from symbind import ndarray, symbol
@@ -24,6 +25,11 @@ def tagged(arg_params: Arrays, aux_params: Arrays | None) -> dict[str, NDArray]:
     """Both kinds of array in one dict, under the names that they have in a file."""
     kinds = {"arg": arg_params, "aux": aux_params or {}}
     return {f"{tag}:{name}": x for tag, arrays in kinds.items() for name, x in arrays.items()}
+
+
+def checksums(weights: Arrays) -> dict[str, int]:
+    """What a `.states` file keeps to recognise the weights that it was saved with."""
+    return {name: zlib.crc32(x.asnumpy().tobytes()) for name, x in weights.items()}
 
 
 def read_params(path: PathName) -> Weights:

@@ -97,25 +97,44 @@ class Module(BaseModule):
         remove_amp_cast: bool = True,
     ) -> None:
         """Write the symbol, the weights and perhaps the optimizer's states: all, or none."""
-        states = self._resumable_state() if save_optimizer_states else None
-        weights = checkpoints.tagged(*self.get_params())
+        args, auxs = self.get_params()
+        states = self._resumable_state(args) if save_optimizer_states else None
+        weights = checkpoints.tagged(args, auxs)
         checkpoints.write(prefix, epoch, self._symbol, weights, remove_amp_cast, states)
 
     def save_optimizer_states(self, fname: str) -> None:
         """Write all that resuming needs besides the weights."""
-        files.write(fname, self._resumable_state())
+        files.write(fname, self._resumable_state(self.get_params()[0]))
 
     def load_optimizer_states(self, fname: str) -> None:
-        """Take up the optimizer's states and step counts, and the position of `mx.random`."""
+        """Take up the optimizer's states and step counts, and the position of `mx.random`.
+
+        It warns if they were saved with other weights than the module now has.
+        """
         with storage.reading(fname) as state:
             self._updater.restore(state["updater"])
             if "random" in state:
                 seeds.set_state(state["random"])
             self._data_order.loaded = state.get("data_order")
+            saved, present = state.get("weights", {}), checkpoints.checksums(self.get_params()[0])
+            changed = [name for name, crc in present.items() if saved.get(name, crc) != crc]
+        if changed:
+            warnings.warn(
+                f"{files.describe(fname)} was saved with other values of {listed(changed)}. If you "
+                "did not change them, the weights and the optimizer's states are from different "
+                "saves, and training will not go on where it stopped.",
+                stacklevel=2,
+            )
 
-    def _resumable_state(self) -> bytes:
-        progress = {"random": seeds.get_state(), "data_order": self._data_order.latest}
-        return storage.encode({"updater": self._updater.snapshot(), **progress})
+    def _resumable_state(self, weights: checkpoints.Arrays) -> bytes:
+        return storage.encode(
+            {
+                "updater": self._updater.snapshot(),
+                "weights": checkpoints.checksums(weights),
+                "random": seeds.get_state(),
+                "data_order": self._data_order.latest,
+            }
+        )
 
     @property
     def data_names(self) -> list[str]:

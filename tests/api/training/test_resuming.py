@@ -10,6 +10,8 @@ import pytest
 import symbind as mx
 from tests.api.training.programs import by_name, mlp, mlp_data, weights
 
+pytestmark = pytest.mark.filterwarnings("error:.*was saved with other values")
+
 VERSION_1 = Path(__file__).with_name("version-1.states")
 
 
@@ -181,6 +183,17 @@ def test_a_failed_save_leaves_the_whole_old_checkpoint(tmp_path):
     with pytest.raises(mx.MXNetError, match="Cannot write"):
         fitted(symbol=noisy_net()).save_checkpoint(tmp_path / "run", 1, True)
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+
+
+def test_states_that_an_earlier_save_left_behind_are_noticed(tmp_path):
+    """A process that is killed between two renames leaves the same files."""
+    module = fitted()
+    module.save_checkpoint(tmp_path / "run", 1, save_optimizer_states=True)
+    module.fit(mlp_data(mx), num_epoch=1)
+    module.save_checkpoint(tmp_path / "run", 1)
+    resumed = mx.mod.Module.load(tmp_path / "run", 1, load_optimizer_states=True)
+    with pytest.warns(UserWarning, match=r"run-0001\.states was saved with other values of fc1_"):
+        resumed.fit(mlp_data(mx), optimizer="adam", num_epoch=1)
 
 
 def test_weights_that_a_checkpoint_lacks_are_reported(tmp_path):
