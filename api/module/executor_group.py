@@ -183,13 +183,19 @@ class ExecutorGroup:
             if self.grad_req[name] != "null"
         }
 
+    def own_params(self) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """The first context's weights and auxiliary states themselves."""
+        args = zip(self.param_names, self.param_arrays, strict=True)
+        aux = zip(self.aux_names, self.aux_arrays, strict=True)
+        return {name: xs[0] for name, xs in args}, {name: xs[0] for name, xs in aux}
+
     def get_params(self) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
         """Copies on the CPU. Auxiliary states are averaged over the contexts."""
         host = Context("cpu")
-        args = zip(self.param_names, self.param_arrays, strict=True)
+        args, _ = self.own_params()
         aux = zip(self.aux_names, self.aux_arrays, strict=True)
         return (
-            {name: copies[0].copyto(host) for name, copies in args},
+            {name: weight.copyto(host) for name, weight in args.items()},
             {name: _mean([copy.copyto(host) for copy in copies]) for name, copies in aux},
         )
 

@@ -70,9 +70,10 @@ class Module(BaseModule):
             )
         self._group: ExecutorGroup | None = None
         self._trainer: Trainer | None = None
-        # What `load` read, until there are executors and an optimizer to take it.
-        self._waiting_params: Weights = ({}, {})
-        self._waiting_states: str | None = None
+        # What `load` read, and once bound the first context's own arrays. Scripts use these names.
+        self._arg_params: dict[str, NDArray] = {}
+        self._aux_params: dict[str, NDArray] = {}
+        self._waiting_states: str | None = None  # a file, until there is an optimizer to take it
 
     @classmethod
     def load(
@@ -86,7 +87,8 @@ class Module(BaseModule):
         return module
 
     def _hold(self, weights: Weights, states_file: str | None) -> None:
-        self._waiting_params, self._waiting_states = weights, states_file
+        self._arg_params, self._aux_params = weights
+        self._waiting_states = states_file
         self.params_initialized = True
 
     def save_checkpoint(
@@ -198,8 +200,9 @@ class Module(BaseModule):
                 n for n in (*roles.params, *roles.aux) if n not in args and n not in auxs
             ]:
                 warnings.warn(f"No values were loaded for {listed(absent)}: zeros", stacklevel=2)
-        self._group, self._roles, self._waiting_params = group, roles, ({}, {})
+        self._group, self._roles = group, roles
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
+        self._sync_params_from_devices()
         self._use(self._trainer)
 
     def reshape(
@@ -245,12 +248,13 @@ class Module(BaseModule):
                 initializer(InitDesc(name, attrs.get(name)), found[name])
             values.append(found)
         group.set_params(values[0], values[1], allow_extra=not is_strict)
+        self._sync_params_from_devices()
         self.params_initialized = True
 
     def get_params(self) -> Weights:
         """Copies of the weights and of the auxiliary states, by name."""
         if self._group is None and self.params_initialized:
-            return self._waiting_params
+            return self._arg_params, self._aux_params
         self._require("params_initialized")
         return self._exec_group.get_params()
 
@@ -381,21 +385,8 @@ class Module(BaseModule):
     def _aux_names(self) -> list[str]:
         return self._roles.aux
 
-    @property
-    def _arg_params(self) -> dict[str, NDArray]:
-        return self.get_params()[0]
-
-    @_arg_params.setter
-    def _arg_params(self, arrays: dict[str, NDArray]) -> None:
-        self._waiting_params = arrays, self._waiting_params[1]
-
-    @property
-    def _aux_params(self) -> dict[str, NDArray]:
-        return self.get_params()[1]
-
-    @_aux_params.setter
-    def _aux_params(self, arrays: dict[str, NDArray]) -> None:
-        self._waiting_params = self._waiting_params[0], arrays
+    def _sync_params_from_devices(self) -> None:
+        self._arg_params, self._aux_params = self._exec_group.own_params()
 
     _data_names, _label_names, _output_names = data_names, label_names, output_names
 

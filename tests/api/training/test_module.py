@@ -191,6 +191,19 @@ def test_weights_may_be_planted_before_binding_as_some_scripts_do():
     np.testing.assert_equal(weights(module), weights(source))
 
 
+@pytest.mark.parametrize("contexts", [1, 2])
+def test_weights_may_be_edited_in_the_modules_own_dict_as_some_scripts_do(contexts):
+    module = ready(context=list(map(mx.cpu, range(contexts))))
+    expected = weights(module) | {"fc1_bias": np.ones(5), "fc2_bias": np.arange(3)}
+    module._arg_params["fc1_bias"][:] = 1
+    module._arg_params["fc2_bias"] = mx.nd.arange(3)
+    module.set_params(module._arg_params, module._aux_params)
+    x = noise("x", 8, 4)
+    np.testing.assert_allclose(outputs(module, x), mlp_in_numpy(expected, x), 1e-5)
+    module.fit(mlp_data(mx), num_epoch=1)
+    np.testing.assert_array_equal(module._arg_params["fc2_bias"], weights(module)["fc2_bias"])
+
+
 def test_bad_parameters_change_nothing():
     module = ready()
     before, zeros = weights(module), mx.nd.zeros((5, 4))
