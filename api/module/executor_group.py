@@ -134,7 +134,7 @@ class ExecutorGroup:
                 executor._set_buckets(self._buckets)
 
     def forward(self, data: Sequence[Any], labels: Sequence[Any], is_train: bool) -> None:
-        labels = labels if self._bound_labels else ()
+        labels = labels[: len(self._bound_labels)]  # Any others are for the metric.
         data_descs = _resized(self._plan.data, data, "data")
         label_descs = _resized(self._bound_labels, labels, "label") if labels else []
         if data_descs != self._plan.data or (labels and label_descs != self._plan.labels):
@@ -159,9 +159,8 @@ class ExecutorGroup:
         return list(map(joined, parts, self._roles.output_axes)) if merge else parts
 
     def input_grads(self, merge: bool) -> list[Any]:
-        descs = {desc.name: desc for desc in self._plan.data}
-        parts = {name: [e.grad_dict[name] for e in self.execs] for name in self._roles.data}
-        return [joined(xs, _batch_axis(descs[n])) if merge else xs for n, xs in parts.items()]
+        parts = [[e.grad_dict[desc.name] for e in self.execs] for desc in self._plan.data]
+        return list(map(joined, parts, map(_batch_axis, self._plan.data))) if merge else parts
 
     def set_states(self, states: Sequence[Any]) -> None:
         """Each is a number, an array for the whole batch, or a list with an array per context."""

@@ -318,7 +318,7 @@ class Module(BaseModule):
         return self._exec_group.outputs(merge_multi_context)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
-        """The gradients of the data, in the order of `data_names`."""
+        """The gradients of the data, in the order of the bound shapes, which is a batch's."""
         if not self.inputs_need_grad:
             raise MXNetError("get_input_grads needs a module bound with inputs_need_grad=True")
         return self._exec_group.input_grads(merge_multi_context)

@@ -160,6 +160,23 @@ def test_time_major_inputs_and_head_gradients_are_split_over_contexts():
     np.testing.assert_array_equal(module.get_input_grads()[0].asnumpy(), 3 * head.reshape(5, 2).T)
 
 
+def test_input_gradients_are_in_the_order_of_the_batch():
+    module = mx.mod.Module(mx.sym.var("z") - 2 * mx.sym.var("a"), ["z", "a"], None)
+    module.bind([("a", (1,)), ("z", (1,))], inputs_need_grad=True)
+    module.init_params()
+    module.forward(Batch([mx.nd.ones(1), mx.nd.zeros(1)]))
+    module.backward(mx.nd.ones(1))
+    assert module.get_outputs()[0].asscalar() == -2
+    assert [grad.asscalar() for grad in module.get_input_grads()] == [-2, 1]
+
+
+def test_a_batch_may_have_more_labels_than_are_bound():
+    module, batch = ready(), next(mlp_data(mx))
+    module.forward(mx.io.DataBatch(batch.data, [*batch.label, mx.nd.ones((8, 2))]))
+    expected = mlp_in_numpy(weights(module), batch.data[0].asnumpy())
+    np.testing.assert_allclose(module.get_outputs()[0], expected, 1e-5)
+
+
 def test_a_shared_module_sees_training_and_keeps_its_own_inputs():
     trainer = ready()
     tester = mx.mod.Module(mlp(mx))
