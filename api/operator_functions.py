@@ -11,7 +11,7 @@ from typing import Any
 from symbind.base import MXNetError, did_you_mean
 from symbind.graph.names import is_annotation, stored_key
 from symbind.ops import registry
-from symbind.ops.attributes import REQUIRED, to_text
+from symbind.ops.attributes import REQUIRED
 from symbind.ops.definition import Operator
 from symbind.runtime.errors import BadType
 
@@ -178,7 +178,7 @@ def _sort_arguments(
         elif isinstance(value, input_type):
             raise MXNetError(f"{name}: {key} is an attribute, and takes no {input_type.__name__}")
         elif value is not None or _means_something_as_none(operator, key):
-            request.attrs[stored_key(key)] = to_text(value)
+            request.attrs[stored_key(key)] = operator.to_text(value)
 
     request.other_inputs += (value for _, value in sorted(placed, key=itemgetter(0)))
     inputs = (*request.named_inputs.values(), *request.other_inputs)

@@ -19,7 +19,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from symbind.base import MXNetError
 from symbind.ops import registry
-from symbind.ops.attributes import REQUIRED, Attribute, parser_for
+from symbind.ops.attributes import REQUIRED, Attribute, parser_for, to_text
 from symbind.ops.primitives import Tensor
 
 # An input that is an auxiliary state. The body changes it by returning `Updated`.
@@ -110,6 +110,10 @@ class Operator:
     def accepts(self, key: str) -> bool:
         """Whether a call may have this attribute."""
         return key in self.attributes or key in self.ignored or key == self.count
+
+    def to_text(self, value: object) -> str:
+        """A value that a caller gives for an attribute, as the graph keeps it."""
+        return to_text(value)
 
     def parse(self, attrs: Mapping[str, str]) -> dict[str, Any]:
         """The value of every attribute. Keys that are not attributes are passed over."""

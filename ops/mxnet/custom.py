@@ -4,10 +4,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from symbind.base import MXNetError, did_you_mean
 from symbind.graph.names import is_annotation, stored_key
 from symbind.ops import registry
-from symbind.ops.attributes import REQUIRED, Attribute, to_text
+from symbind.ops.attributes import REQUIRED, Attribute
 from symbind.ops.definition import Operator, Rule
 
 Maker = Callable[[Mapping[str, str]], Operator]
@@ -18,7 +20,7 @@ makers: dict[str, Maker] = {}
 
 class _Custom(Operator):
     def specialized(self, attrs: Mapping[str, object]) -> Operator:
-        texts = {k: to_text(v) for k, v in attrs.items() if not is_annotation(stored_key(k))}
+        texts = {k: self.to_text(v) for k, v in attrs.items() if not is_annotation(stored_key(k))}
         if (op_type := texts.pop("op_type", None)) is None:
             raise MXNetError("Custom needs the attribute op_type")
         if op_type not in makers:
@@ -28,6 +30,11 @@ class _Custom(Operator):
 
     def accepts(self, key: str) -> bool:
         return True
+
+    def to_text(self, value: object) -> str:
+        """Users' code parses it, and expects Python's own text, as under NumPy 1."""
+        with np.printoptions(legacy="1.25"):
+            return str(value)
 
 
 @functools.lru_cache(1024)

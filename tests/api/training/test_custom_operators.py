@@ -97,3 +97,24 @@ def test_mistakes_are_named():
         mx.sym.Custom(mx.sym.var("x"))
     with pytest.raises(mx.MXNetError, match="unexpected keyword argument 'cuont'"):
         powers(cuont=2)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (["a", "b"], "['a', 'b']"),
+        ((np.int64(8), np.float32(0.1)), "(8, 0.1)"),
+        (np.array([1, 2]), "[1 2]"),
+    ],
+)
+def test_attributes_arrive_as_the_text_that_mxnet_gives(value, text):
+    seen = []
+
+    @mx.operator.register("noting")
+    class Noting(mx.operator.CustomOpProp):
+        def __init__(self, note):
+            super().__init__()
+            seen.append(note)
+
+    layer = mx.sym.Custom(mx.sym.var("data"), op_type="noting", note=value)
+    assert {*seen, layer.attr("note")} == {text} and seen
