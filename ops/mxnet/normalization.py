@@ -74,6 +74,12 @@ def _normalize_batch(
     return _affine(standard, gamma, beta, axis).astype(data.dtype), new_mean, new_variance, states
 
 
+def _fixed(gamma: Tensor, is_train: bool) -> tuple[Tensor, dict[str, Tensor]]:
+    """Ones. Training stores them too, or weight decay would leave zeros in the checkpoint."""
+    ones = P.full_like(gamma, 1)
+    return ones, {"gamma": ones} if is_train and gamma.node.primitive is P.PLACEHOLDER else {}
+
+
 def _batch_norm(finish: Callable[[Tensor], Tensor], doc: str) -> Callable[..., Updated]:
     def body(
         data: Tensor,
@@ -90,13 +96,13 @@ def _batch_norm(finish: Callable[[Tensor], Tensor], doc: str) -> Callable[..., U
         axis: int = 1,
         is_train: bool,
     ) -> Updated:
-        gamma = P.full_like(gamma, 1) if fix_gamma else gamma
+        gamma, reset = _fixed(gamma, is_train) if fix_gamma else (gamma, {})
         measure = is_train and not use_global_stats
         result, mean, variance, states = _normalize_batch(
             data, gamma, beta, (moving_mean, moving_var), axis, eps, momentum, measure
         )
         statistics = [mean, 1 / P.sqrt(variance + eps)] if output_mean_var else []
-        return Updated([finish(result), *statistics], states)
+        return Updated([finish(result), *statistics], states | reset)
 
     body.__doc__ = doc
     return body
@@ -131,12 +137,12 @@ def batch_norm_v1(
     is_train: bool,
 ) -> Updated:
     """`BatchNorm` over axis 1, whose output `var` is the variance."""
-    gamma = P.full_like(gamma, 1) if fix_gamma else gamma
+    gamma, reset = _fixed(gamma, is_train) if fix_gamma else (gamma, {})
     measure = is_train and not use_global_stats
     *outputs, states = _normalize_batch(
         data, gamma, beta, (moving_mean, moving_var), 1, eps, momentum, measure
     )
-    return Updated(outputs if output_mean_var else outputs[:1], states)
+    return Updated(outputs if output_mean_var else outputs[:1], states | reset)
 
 
 def _mean_and_deviation(mean: Tensor, variance: Tensor, eps: float, dtype: DType) -> list[Tensor]:

@@ -389,3 +389,11 @@ def fit_on(data, **options):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(mx.MXNetError, match=message):
         mistake()
+
+
+def test_weight_decay_does_not_wear_a_fixed_gamma_down():
+    net = mx.sym.SoftmaxOutput(mx.sym.BatchNorm(mx.sym.var("data"), name="bn"), name="softmax")
+    module = mx.mod.Module(net)
+    data = mx.io.NDArrayIter(noise("x", 40, 3), np.arange(40) % 3, batch_size=4)
+    module.fit(data, optimizer_params={"learning_rate": 0.1, "wd": 0.1}, num_epoch=2)
+    np.testing.assert_allclose(weights(module)["bn_gamma"], 0.99, rtol=1e-6)  # the last step's
