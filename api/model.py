@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from symbind.base import MXNetError
+from symbind.base import MXNetError, _as_list
 from symbind.context import Context
 from symbind.io import NDArrayIter, ResizeIter
 from symbind.io.batches import described
 from symbind.module import Module
-from symbind.module.base_module import DEFAULT_INITIALIZER, BatchEndParam, _as_list
+from symbind.module.base_module import DEFAULT_INITIALIZER, BatchEndParam
 from symbind.module.checkpoints import load_checkpoint, load_params, save_checkpoint
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol

@@ -1,5 +1,8 @@
 """Errors and settings, shared by every layer."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from symbind.base.errors import MXNetError, did_you_mean
@@ -9,6 +12,11 @@ string_types = (str,)
 integer_types = (int, np.integer)
 numeric_types = (float, int, np.generic)
 mx_real_t = np.float32
+
+
+def _as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
 
 __all__ = [
     "MXNetError",

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from symbind import metric, ndarray
-from symbind.base import MXNetError
+from symbind.base import MXNetError, _as_list
 from symbind.initializer import Uniform
 from symbind.io import DataBatch, DataDesc
 from symbind.metric import EvalMetric
@@ -38,11 +38,6 @@ class BatchEndParam(NamedTuple):
     nbatch: int
     eval_metric: EvalMetric | None
     locals: dict[str, Any] | None = None
-
-
-def _as_list(callbacks: Any) -> Sequence[Any]:
-    """Scripts that write their own `fit` import this by MXNet's name."""
-    return callbacks if isinstance(callbacks, list | tuple) else [callbacks]
 
 
 def _call(callbacks: Any, *args: Any) -> None:
