@@ -28,6 +28,7 @@ __all__ = [
     "rand_ndarray",
     "rand_shape_nd",
     "same",
+    "set_default_context",
 ]
 
 __getattr__ = absent_members(__name__, "symbind downloads nothing, and has only the common checks")
@@ -41,6 +42,11 @@ _TOLERANCES = {2: (1e-2, 1e-1), 4: (1e-4, 1e-3), 8: (1e-5, 1e-20)}
 def default_context() -> Context:
     """The context that these helpers use: the current one."""
     return current_context()
+
+
+def set_default_context(ctx: Context) -> None:
+    """Make `ctx` the current context of this thread."""
+    Context.default_ctx = ctx
 
 
 def default_dtype() -> type[np.float32]:

@@ -21,7 +21,18 @@ if TYPE_CHECKING:
 GPU_FALLBACK = "SYMBIND_GPU_FALLBACK"
 
 
-class Context:
+class _ContextType(type):
+    @property
+    def default_ctx(cls) -> Context:
+        """`current_context()`. What a `with ctx:` block assigns to it ends with the block."""
+        return current_context()
+
+    @default_ctx.setter
+    def default_ctx(cls, ctx: Context) -> None:
+        _defaults.set((*_defaults.get()[:-1], _checked(ctx)))
+
+
+class Context(metaclass=_ContextType):
     """A device, such as `cpu(0)`. In a `with` block it is the thread's default for new arrays."""
 
     __slots__ = ("device_id", "device_type", "name")
@@ -109,12 +120,15 @@ def gpu_device(ctx: Context) -> Device | None:
 
 def usable(ctx: Context | None) -> Context:
     """The context that a caller means by `ctx`, checked before anything is placed on it."""
-    if ctx is None:
-        ctx = current_context()
-    elif not isinstance(ctx, Context):
-        raise BadType(f"Expected a context such as mx.cpu(), not {ctx!r}")
+    ctx = current_context() if ctx is None else _checked(ctx)
     if ctx.device_type == "gpu" and gpu_device(ctx) is None:
         _fall_back(ctx)
+    return ctx
+
+
+def _checked(ctx: object) -> Context:
+    if not isinstance(ctx, Context):
+        raise BadType(f"Expected a context such as mx.cpu(), not {ctx!r}")
     return ctx
 
 

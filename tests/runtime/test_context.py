@@ -26,6 +26,18 @@ def test_a_block_sets_the_default_of_its_own_thread():
     assert mx.current_context() == mx.cpu(0)
 
 
+def test_the_default_can_be_assigned():
+    with mx.cpu(1):
+        assert mx.Context.default_ctx == mx.cpu(1)
+        mx.Context.default_ctx = mx.cpu(2)
+        assert mx.nd.zeros(1).context == mx.cpu(2)
+        mx.test_utils.set_default_context(mx.cpu(3))
+        assert mx.current_context() == mx.cpu(3)
+        with pytest.raises(mx.MXNetError, match="Expected a context"):
+            mx.Context.default_ctx = "cpu"
+    assert mx.Context.default_ctx == mx.cpu(0)
+
+
 def test_a_missing_gpu_falls_back_with_one_warning(monkeypatch):
     monkeypatch.setattr(context, "_first_fallback", {})
     monkeypatch.delenv("SYMBIND_GPU_FALLBACK", raising=False)
