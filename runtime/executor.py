@@ -206,8 +206,14 @@ class GraphExecutor:
         return self._runner.program(self._mode(is_train))
 
     def debug_str(self) -> str:
-        """The kernels and the memory plan."""
-        return self.program().describe()
+        """The kernels and the memory plan, and then the working memory in MXNet's words."""
+        program = self.program()
+        # Scripts for MXNet read the megabytes from the last line but one.
+        return (
+            f"{program.describe().rstrip()}\n"
+            f"Total {program.arena_bytes >> 20} MB allocated\n"
+            f"Total {program.prepared_bytes >> 20} MB of prepared weights\n"
+        )
 
     def _set_buckets(self, buckets: Buckets) -> None:
         """Have `backward` release the gradients of each group of arguments as soon as it can."""

@@ -161,7 +161,7 @@ class TestExecutor:
 
     def test_another_target_displays_its_own_description(self):
         exe = mlp(target="ref")
-        assert texts(exe._repr_html_(), "pre") == [exe.debug_str()]
+        assert texts(exe._repr_html_(), "pre") == [exe.program().describe()]
         with pytest.raises(mx.MXNetError, match="ref has no kernels"):
             mx.viz.memory_plan(exe)
 

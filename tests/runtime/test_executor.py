@@ -207,6 +207,12 @@ def test_a_monitor_does_not_update_states_again():
     assert_array_equal(exe.aux_dict["bn_moving_mean"], [2])
 
 
+def test_debug_str_has_the_megabytes_where_mxnet_has_them():
+    net = mx.sym.dot(mx.sym.dot(mx.sym.var("a"), mx.sym.var("b")), mx.sym.var("c"))
+    exe = net.simple_bind(mx.cpu(), "null", target="cpu", a=(1024, 8), b=(8, 1024), c=(1024, 8))
+    assert exe.debug_str().split("\n")[-3] == "Total 4 MB allocated"
+
+
 def test_the_program_can_be_inspected():
     exe = product()
     assert "gradient:w" in exe.debug_str()
