@@ -16,6 +16,7 @@ from symbind.optimizer.builtin import (
     ccSGD,
 )
 from symbind.optimizer.optimizer import Optimizer, create, register
+from symbind.optimizer.plain import SGLD, Test
 from symbind.optimizer.updater import Updater, get_updater
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "LAMB",
     "NAG",
     "SGD",
+    "SGLD",
     "AdaDelta",
     "AdaGrad",
     "Adam",
@@ -32,6 +34,7 @@ __all__ = [
     "Optimizer",
     "RMSProp",
     "Signum",
+    "Test",
     "Updater",
     "ccSGD",
     "create",

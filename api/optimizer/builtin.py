@@ -38,7 +38,7 @@ class SGD(_Momentum):
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.momentum = momentum
+        self.momentum, self.lazy_update = momentum, lazy_update
 
     def _rule(self) -> Rule:
         return self._either(updates.sgd_update, updates.sgd_mom_update)
@@ -102,6 +102,7 @@ class Adam(_Moments):
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.lazy_update = lazy_update
 
     def _rule(self) -> Rule:
         return self._with_betas(updates.adam_update, epsilon=self.epsilon, clip_gradient=self._clip)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,6 +26,7 @@ class Optimizer:
     """
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]]
+    aggregate_num = 0  # Subclasses written for MXNet read it. `update` gets one weight at a time.
 
     def __init__(
         self,
@@ -41,6 +42,7 @@ class Optimizer:
     ) -> None:
         self.rescale_grad = rescale_grad
         self.idx2name = dict(param_idx2name or {})
+        self.param_dict: dict[Index, Any] = {}  # Only Gluon fills it, but subclasses look.
         self.wd = wd
         self.clip_gradient = clip_gradient
         self.lr = 0.01 if learning_rate is None else learning_rate
@@ -51,6 +53,7 @@ class Optimizer:
         self.multi_precision = multi_precision
         self._index_update_count: dict[Index, int] = {}
         attrs = {} if sym is None else sym.attr_dict()
+        self.sym_info = () if sym is None else (attrs, sym.list_arguments())
         self._declared = {
             key: {name: float(found[key]) for name, found in attrs.items() if key in found}
             for key in ("__lr_mult__", "__wd_mult__")
@@ -115,18 +118,26 @@ class Optimizer:
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight.dtype is np.float16
 
-    # Subclasses written for MXNet call these three.
+    # Subclasses written for MXNet call these five, or override them.
 
-    def _update_count(self, index: Index) -> None:
-        count = self._index_update_count.get(index, self.begin_num_update) + 1
-        self._index_update_count[index] = count
-        self.num_update = max(self.num_update, count)
+    def _update_count(self, index: Index | list[Index] | tuple[Index, ...]) -> None:
+        for each in index if isinstance(index, list | tuple) else [index]:
+            count = self._index_update_count.get(each, self.begin_num_update) + 1
+            self._index_update_count[each] = count
+            self.num_update = max(self.num_update, count)
 
     def _get_lr(self, index: Index) -> float:
-        return self.learning_rate * self._multiplier(self.lr_mult, index)
+        return self._get_lrs([index])[0]
 
     def _get_wd(self, index: Index) -> float:
-        return self.wd * self._multiplier(self.wd_mult, index)
+        return self._get_wds([index])[0]
+
+    def _get_lrs(self, indices: Sequence[Index]) -> list[float]:
+        rate = self.learning_rate
+        return [rate * self._multiplier(self.lr_mult, index) for index in indices]
+
+    def _get_wds(self, indices: Sequence[Index]) -> list[float]:
+        return [self.wd * self._multiplier(self.wd_mult, index) for index in indices]
 
     def _multiplier(self, table: Mapping[Any, float], index: Index) -> float:
         return table[index] if index in table else table.get(self.idx2name.get(index), 1.0)

@@ -4,8 +4,9 @@
     <the values, as one line of JSON>
     <the arrays, as a .params file>
 
-In the JSON, each object is one of `{"tuple": [...]}`, `{"dict": [[key, value], ...]}`, and
-`{"ndarray" | "numpy": [position among the arrays, shape]}`.
+In the JSON, each object is one of `{"tuple": [...]}`, `{"dict": [[key, value], ...]}`,
+`{"object": [[attribute, value], ...]}` and `{"ndarray" | "numpy": [position among the arrays,
+shape]}`. An object's class is not stored: it loads as a `SimpleNamespace`.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -49,14 +51,21 @@ def encode(state: dict[str, Any]) -> bytes:
                 return value
             case list():
                 return [plain(item, depth + 1) for item in value]
+            case tuple() if hasattr(value, "_asdict"):
+                return {"object": pairs(value._asdict(), depth)}
             case tuple():
                 return {"tuple": plain(list(value), depth)}
             case dict():
-                return {"dict": plain(list(map(list, value.items())), depth)}
+                return {"dict": pairs(value, depth)}
+            case _ if hasattr(value, "__dict__") and not callable(value):
+                return {"object": pairs(vars(value), depth)}
         raise MXNetError(
             f"An optimizer's state holds a {type(value).__name__}, which cannot be saved. "
-            "Use arrays, numbers and text, in tuples, lists and dicts."
+            "Use arrays, numbers and text, in tuples, lists, dicts and plain objects."
         )
+
+    def pairs(mapping: dict[Any, Any], depth: int) -> Any:
+        return plain(list(map(list, mapping.items())), depth)
 
     body = b"".join([json.dumps(plain(state, 0)).encode(), b"\n", *params.encode(arrays)])
     return f"symbind states {VERSION} {zlib.crc32(body)}\n".encode() + body
@@ -97,5 +106,7 @@ def _revived(tagged: dict[str, Any], arrays: Sequence[Any]) -> Any:
     ((tag, content),) = tagged.items()
     if tag in ("tuple", "dict"):
         return tuple(content) if tag == "tuple" else dict(content)
+    if tag == "object":
+        return SimpleNamespace(**dict(content))
     values = arrays[content[0]].reshape(content[1])
     return ndarray.array(values, cpu(), values.dtype) if tag == "ndarray" else values

@@ -1,6 +1,8 @@
 """An optimizer together with the states of the weights that it has met."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from symbind.base import MXNetError
@@ -35,7 +37,8 @@ class Updater:
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         elif index in self._unplaced:
-            self.states[index] = _placed(self.states[index], weight.context)
+            fresh = partial(self.optimizer.create_state_multi_precision, index, weight)
+            self.states[index] = _placed(self.states[index], weight.context, fresh)
             self._unplaced.remove(index)
         return self.states[index]
 
@@ -107,9 +110,30 @@ def _changes(first: Mapping[str, float], last: Mapping[str, float]) -> dict[str,
     return {key: (first.get(key), value) for key, value in last.items() if first.get(key) != value}
 
 
-def _placed(state: Any, ctx: Context) -> Any:
-    if isinstance(state, dict):
-        return {key: _placed(part, ctx) for key, part in state.items()}
-    if isinstance(state, list | tuple):
-        return type(state)(_placed(part, ctx) for part in state)
+def _placed(state: Any, ctx: Context, fresh: Callable[[], Any]) -> Any:
+    """A loaded state on `ctx`. Its objects take their classes from the state that `fresh` makes."""
+
+    def part(key: Any) -> Any:
+        return _placed(state[key], ctx, lambda: fresh()[key])
+
+    match state:
+        case dict():
+            return {key: part(key) for key in state}
+        case list() | tuple():
+            return type(state)(map(part, range(len(state))))
+        case SimpleNamespace():
+            return _refilled(fresh(), vars(state), ctx)
     return state.as_in_context(ctx) if isinstance(state, NDArray) else state
+
+
+def _refilled(made: Any, loaded: Mapping[str, Any], ctx: Context) -> Any:
+    fields = {key: _placed(x, ctx, partial(getattr, made, key, None)) for key, x in loaded.items()}
+    if hasattr(made, "_replace"):
+        return made._replace(**fields)
+    if not hasattr(made, "__dict__"):
+        raise MXNetError(
+            f"The loaded state is an object with {list(fields)}, "
+            f"but create_state gives a {type(made).__name__}"
+        )
+    vars(made).update(fields)
+    return made

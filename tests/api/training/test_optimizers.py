@@ -1,6 +1,7 @@
 """Optimizers and stores used directly, without a module."""
 
 import copy
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -120,3 +121,57 @@ def store_with_a():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(mx.MXNetError, match=message):
         mistake()
+
+
+def test_the_test_optimizer_adds_up_what_a_store_is_pushed():
+    store, pulled = mx.kv.create(), mx.nd.zeros(2)
+    store.init(0, mx.nd.ones(2))
+    store.set_optimizer(mx.optimizer.create("test", rescale_grad=2))
+    store.pushpull(0, [mx.nd.ones(2), mx.nd.full(2, 3)], pulled)
+    assert pulled.asnumpy().tolist() == [9, 9]
+
+
+def test_sgld_takes_half_a_step_with_noise_of_the_rates_variance():
+    mx.random.seed(0)
+    optimizer = mx.optimizer.create("sgld", learning_rate=0.25, wd=2, clip_gradient=4)
+    weight = mx.nd.ones(40_000)
+    optimizer.update(0, weight, mx.nd.full(40_000, 10), None)
+    assert weight.asnumpy().mean() == pytest.approx(1 - 0.125 * (4 + 2), abs=0.01)
+    assert weight.asnumpy().var() == pytest.approx(0.25, abs=0.01)
+
+
+Average = namedtuple("Average", "total")
+
+
+class History:
+    def __init__(self, weight):
+        self.steps, self.average = 0, Average(mx.nd.zeros_like(weight))
+
+    def add(self, grad):
+        self.steps += 1
+        self.average.total[:] += grad
+        return self.average.total / self.steps
+
+
+class Averaging(mx.optimizer.Optimizer):
+    def create_state(self, index, weight):
+        return [History(weight)]
+
+    def update(self, index, weight, grad, state):
+        weight -= state[0].add(grad)
+
+
+def test_states_that_are_objects_are_saved_without_their_classes():
+    first, idle, last = (mx.optimizer.get_updater(Averaging()) for _ in range(3))
+    weight = mx.nd.zeros(1, mx.cpu(1))
+    first(0, mx.nd.full(1, 6, mx.cpu(1)), weight)
+    assert b"History" not in first.get_states()
+    idle.set_states(first.get_states())
+    last.set_states(idle.get_states())
+    last(0, mx.nd.full(1, 2, mx.cpu(1)), weight)
+    assert weight.asscalar() == -6 - 4
+    assert last.states[0][0].average.total.context == mx.cpu(1)
+
+    idle.optimizer.create_state = lambda index, weight: [0]
+    with pytest.raises(mx.MXNetError, match="create_state gives a"):
+        idle(0, weight, weight)
