@@ -16,6 +16,12 @@ from symbind.io.batches import described
 from symbind.module import Module
 from symbind.module.base_module import DEFAULT_INITIALIZER, BatchEndParam
 from symbind.module.checkpoints import load_checkpoint, load_params, save_checkpoint
+from symbind.module.forks import (  # noqa: F401
+    _create_kvstore,
+    _initialize_kvstore,
+    _update_params,
+    _update_params_on_kvstore,
+)
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
 

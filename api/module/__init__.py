@@ -3,6 +3,14 @@
 from symbind.module.base_module import BaseModule
 from symbind.module.bucketing_module import BucketingModule
 from symbind.module.module import Module
+from symbind.module.python_module import PythonLossModule, PythonModule
 from symbind.module.sequential_module import SequentialModule
 
-__all__ = ["BaseModule", "BucketingModule", "Module", "SequentialModule"]
+__all__ = [
+    "BaseModule",
+    "BucketingModule",
+    "Module",
+    "PythonLossModule",
+    "PythonModule",
+    "SequentialModule",
+]

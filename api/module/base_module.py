@@ -15,6 +15,7 @@ from symbind.io import DataBatch, DataDesc
 from symbind.metric import EvalMetric
 from symbind.metric.base import score_texts
 from symbind.module.checkpoints import Weights, read_params, tagged
+from symbind.module.forks import _check_input_names, _parse_data_desc  # noqa: F401
 from symbind.module.resuming import DataOrder
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symbind import ndarray
+from symbind._absent import absent_members
 from symbind.base import MXNetError
 from symbind.compiler.build import Buckets
 from symbind.context import Context
@@ -23,6 +24,8 @@ from symbind.symbol import Symbol
 # The plans for input sizes that are not in use are dropped, oldest first, past either bound.
 MAX_PLANS = 32
 MAX_PLAN_BYTES = 256 << 20
+
+DataParallelExecutorGroup = absent_members(__name__, "use a Module")("DataParallelExecutorGroup")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class ExecutorGroup:
         self.symbol = symbol
         self.contexts = contexts
         self.param_names, self.aux_names = roles.params, roles.aux
+        self.arg_names, self.output_names = roles.arguments, roles.outputs
+        self.data_names, self.label_names = roles.data, roles.labels
+        self.state_names, self.fixed_param_names = roles.states, roles.fixed
         self.grad_req = grad_req
         self.batch_size = _batch_size(data)
         self._roles = roles
@@ -100,6 +106,28 @@ class ExecutorGroup:
     @property
     def label_shapes(self) -> list[DataDesc] | None:
         return self._plan.labels or None
+
+    @property
+    def slices(self) -> list[slice]:
+        return self._plan.slices
+
+    @property
+    def data_arrays(self) -> list[list[tuple[slice, NDArray]]]:
+        return self._shares_of(self._plan.data)
+
+    @property
+    def label_arrays(self) -> list[list[tuple[slice, NDArray]]] | None:
+        return self._shares_of(self._plan.labels) or None
+
+    def _shares_of(self, inputs: Sequence[DataDesc]) -> list[list[tuple[slice, NDArray]]]:
+        """Each array comes with the samples of the batch that it holds."""
+        shares = list(zip(self.slices, self.execs, strict=True))
+        names = [desc.name for desc in inputs if desc.name in self.arg_names]
+        return [[(share, e.arg_dict[name]) for share, e in shares] for name in names]
+
+    @property
+    def input_grad_arrays(self) -> list[list[NDArray]]:
+        return self.get_input_grads(merge_multi_context=False)
 
     @property
     def state_arrays(self) -> list[list[NDArray]]:
@@ -154,13 +182,14 @@ class ExecutorGroup:
         for index, executor in enumerate(self.execs):
             executor.backward([self._output_part(g, at, index) for at, g in enumerate(out_grads)])
 
-    def outputs(self, merge: bool) -> list[Any]:
+    def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         parts = [list(ys) for ys in zip(*(e.outputs for e in self.execs), strict=True)]
-        return list(map(joined, parts, self._roles.output_axes)) if merge else parts
+        return list(map(joined, parts, self._roles.output_axes)) if merge_multi_context else parts
 
-    def input_grads(self, merge: bool) -> list[Any]:
+    def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         parts = [[e.grad_dict[desc.name] for e in self.execs] for desc in self._plan.data]
-        return list(map(joined, parts, map(_batch_axis, self._plan.data))) if merge else parts
+        axes = map(_batch_axis, self._plan.data)
+        return list(map(joined, parts, axes)) if merge_multi_context else parts
 
     def set_states(self, states: Sequence[Any]) -> None:
         """Each is a number, an array for the whole batch, or a list with an array per context."""

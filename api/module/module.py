@@ -315,13 +315,13 @@ class Module(BaseModule):
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The outputs, which the next `forward` may overwrite; unmerged, a list for each."""
-        return self._exec_group.outputs(merge_multi_context)
+        return self._exec_group.get_outputs(merge_multi_context)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         """The gradients of the data, in the order of the bound shapes, which is a batch's."""
         if not self.inputs_need_grad:
             raise MXNetError("get_input_grads needs a module bound with inputs_need_grad=True")
-        return self._exec_group.input_grads(merge_multi_context)
+        return self._exec_group.get_input_grads(merge_multi_context)
 
     def get_states(self, merge_multi_context: bool = True) -> list[Any]:
         """The arrays of `state_names`."""

@@ -10,6 +10,7 @@ On its other engines, MXNet's `get_params` races with the update of running stat
 """
 
 import functools
+import importlib
 import io
 import random
 import tempfile
@@ -488,6 +489,101 @@ def metrics(mx, folder):
         key = f"{metric.get()[0]} {list(options.values())}"
         found[key] = np.array([metric.get()[1], metric.get_global()[1]])
     return found
+
+
+@program
+def python_loss(mx, folder):
+    def hinge_grad(scores, labels):
+        signs = 2 * np.eye(3)[labels.asnumpy().astype(int)] - 1
+        return -signs * (signs * scores.asnumpy() < 1)
+
+    scores = mlp(mx).get_internals()["fc2_output"]
+    chain = mx.mod.SequentialModule().add(mx.mod.Module(scores, label_names=None))
+    chain.add(mx.mod.PythonLossModule(grad_func=hinge_grad), take_labels=True, auto_wiring=True)
+    schedule = importlib.import_module(f"{mx.__name__}.misc").FactorScheduler(3, 0.5)
+    options = {"learning_rate": 0.3, "lr_scheduler": schedule}
+    chain.fit(mlp_data(mx), optimizer_params=options, initializer=by_name(mx), num_epoch=3)
+    return weights(chain) | {"accuracy": np.array(chain.score(mlp_data(mx), "acc")[0][1])}
+
+
+@program
+def executor_group(mx, folder):
+    module = mx.mod.Module(mlp(mx), context=[mx.cpu(0), mx.cpu(1)], work_load_list=[1, 3])
+    data = mlp_data(mx)
+    module.bind(data.provide_data, data.provide_label, inputs_need_grad=True)
+    module.init_params(by_name(mx))
+    module.forward_backward(data.next())
+    group = module._exec_group
+    found = dict(zip(group.arg_names, group.execs[1].arg_arrays, strict=True))
+    inputs = {
+        group.data_names[0]: group.data_arrays[0],
+        group.label_names[0]: group.label_arrays[0],
+    }
+    found |= {f"{name} {rows}": x for name, shares in inputs.items() for rows, x in shares}
+    found[group.output_names[0]] = group.get_outputs()[0]
+    found["input gradient"] = group.get_input_grads()[0]
+    found[f"input gradient {group.slices[0]}"] = group.input_grad_arrays[0][0]
+    return {name: array.asnumpy() for name, array in found.items()}
+
+
+@program
+def forked_module(mx, folder):
+    """Trains as a fork of `Module` does: on executors, with MXNet's private helpers."""
+    net, found = mlp(mx), {}
+    names = ["fc1_weight", "fc1_bias", "fc2_weight", "fc2_bias"]
+    mx.mod.base_module._check_input_names(net, ["data"], "data", True)
+    (data,), _ = mx.mod.base_module._parse_data_desc(["data"], [], [("data", (4, 4))], None)
+    requests = dict.fromkeys(names[:-1], "write")
+    for count, may_use_store in [(1, True), (2, True), (2, False)]:
+        execs = [net.simple_bind(mx.cpu(i), requests, data=data.shape) for i in range(count)]
+        start = {name: mx.nd.array(noise(name, *execs[0].arg_dict[name].shape)) for name in names}
+        params = [[e.arg_dict[name] for e in execs] for name in names]
+        grads = [[e.grad_dict[name] for e in execs] for name in names]
+        store, on_store = mx.model._create_kvstore("local", count, start)
+        on_store &= may_use_store
+        updater = mx.optimizer.get_updater(mx.optimizer.SGD(learning_rate=0.1, momentum=0.9))
+        if store:
+            mx.model._initialize_kvstore(store, params, start, names, on_store)
+        if on_store:
+            store.set_optimizer(updater.optimizer)
+        for executor in () if on_store else execs:
+            executor.copy_params_from(start)
+        for step in range(3):
+            for i, executor in enumerate(execs):
+                executor.forward(True, data=noise(f"{step} {i}", 4, 4), softmax_label=np.ones(4))
+                executor.backward()
+            if on_store:
+                mx.model._update_params_on_kvstore(params, grads, store, names)
+            else:
+                mx.model._update_params(params, grads, updater, count, store, names)
+        found |= {f"{count} {on_store} {n}": execs[-1].arg_dict[n].asnumpy() for n in names}
+    return found
+
+
+@program
+def optimizer_of_many_weights(mx, folder):
+    """A subclass in the style of MXNet's later optimizers, which take lists of indices."""
+
+    @mx.optimizer.register
+    class Listed(mx.optimizer.SGD):
+        def update_multi_precision(self, index, weight, grad, state):
+            if not isinstance(index, list | tuple):
+                index, weight, grad = [index], [weight], [grad]
+            self._update_count(index)
+            rates, decays = self._get_lrs(index), self._get_wds(index)
+            for at, array in enumerate(weight):
+                options = {"lr": rates[at], "wd": decays[at], "lazy_update": self.lazy_update}
+                mx.nd.sgd_update(array, grad[at], out=array, **options)
+
+        def set_wd_mult(self, given):
+            assert self.aggregate_num >= 0 and not self.param_dict
+            super().set_wd_mult(dict.fromkeys(self.sym_info[1][2:], 3.0))
+
+    module = mx.mod.Module(mlp(mx))
+    options = {"wd": 0.1, "lr_scheduler": mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.1)}
+    setup = {"optimizer": "listed", "optimizer_params": options, "initializer": by_name(mx)}
+    module.fit(mlp_data(mx), num_epoch=2, **setup)
+    return weights(module)
 
 
 @program
