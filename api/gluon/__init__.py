@@ -6,10 +6,7 @@ from symbind.gluon.symbol_block import SymbolBlock
 __all__ = ["SymbolBlock"]
 
 _WHY = "of Gluon, symbind has only SymbolBlock, which runs exported models"
-_SUBMODULES = """
-    block contrib contrib.nn contrib.rnn data data.vision data.vision.transforms loss model_zoo
-    model_zoo.vision nn parameter rnn trainer utils
-"""
+_SUBMODULES = "block contrib data loss model_zoo nn parameter rnn trainer utils"
 
 for _name in _SUBMODULES.split():
     _module = absent_module(f"{__name__}.{_name}", _WHY)

@@ -45,6 +45,7 @@ import importlib, multiprocessing, sys
 import mxnet.contrib.onnx, mxnet.gluon.model_zoo.vision, mxnet.io.io, mxnet.numpy
 from mxnet.base import MXNetError, numeric_types, string_types
 from mxnet.contrib import ndarray, quantization
+from mxnet.gluon.contrib.cnn.conv_layers import DeformableConvolution
 from mxnet.image import *
 import symbind
 
