@@ -12,7 +12,7 @@ PAGE = Path(__file__).with_name("api.md")
 
 MODULES = (
     *("symbol", "ndarray", "context", "executor", "random", "name", "attribute"),
-    *("module", "model", "optimizer", "lr_scheduler", "initializer", "metric", "callback"),
+    *("module", "model", "optimizer", "lr_scheduler", "misc", "initializer", "metric", "callback"),
     *("monitor", "io", "recordio", "image", "rnn", "operator", "gluon", "kvstore", "horovod"),
     *("onnx", "visualization", "profiler", "test_utils", "engine", "c_api", "ops", "compiler"),
 )
