@@ -13,17 +13,11 @@ from symbind.ops.primitives import Tensor
 from symbind.ops.shared import activations
 from symbind.ops.shared.axes import with_rank
 
-
-def _softsign(x: Tensor) -> Tensor:
-    damping = 1 + abs(x)
-    return P.custom_gradient(x / damping, [x], lambda grad: [grad / (damping * damping)])
-
-
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": P.relu,
     "sigmoid": P.sigmoid,
     "softrelu": activations.softplus,
-    "softsign": _softsign,
+    "softsign": activations.softsign,
     "tanh": P.tanh,
 }
 

@@ -194,8 +194,8 @@ def _choice_shapes(
 
 @operator(*with_sparse("where"), shapes=_choice_shapes)
 def where(condition: AnyType, x: Tensor, y: Tensor) -> Tensor:
-    """`x` where `condition` is nonzero, else `y`. A vector of conditions chooses whole rows."""
+    """`x` where `condition` is nonzero, else `y`. A condition of fewer axes chooses whole rows."""
     _check_same_shape(x, y)
-    if condition.shape not in (x.shape, x.shape[:1]):
-        raise MXNetError(f"the condition must have shape {x.shape} or {x.shape[:1]}")
+    if condition.shape != x.shape[: condition.ndim]:
+        raise MXNetError(f"the condition must have the shape {x.shape}, or its first extents")
     return P.where(with_rank(is_true(condition), x.ndim), x, y)

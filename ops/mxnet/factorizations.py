@@ -85,9 +85,11 @@ def trsm(
 
 
 @linalg("potrf")
-def potrf(A: Tensor) -> Tensor:
-    """The lower Cholesky factor of each symmetric positive definite matrix."""
+def potrf(A: Tensor, *, lower: bool = True) -> Tensor:
+    """The Cholesky factor of each symmetric positive definite matrix."""
     side_of(A)
+    if not lower:
+        return potrf(A.mT).mT
     (factor,) = _lapack(np.linalg.cholesky, [A], A.shape)
 
     def rule(grad: Tensor) -> list[Tensor]:
@@ -98,9 +100,9 @@ def potrf(A: Tensor) -> Tensor:
 
 
 @linalg("potri")
-def potri(A: Tensor) -> Tensor:
-    """The inverse of each matrix whose lower Cholesky factor is `A`."""
-    inverted = inverse(triangle(A))
+def potri(A: Tensor, *, lower: bool = True) -> Tensor:
+    """The inverse of each matrix whose Cholesky factor is `A`."""
+    inverted = inverse(triangle(A) if lower else triangle(A, lower=False).mT)
     return inverted.mT @ inverted
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from symbind.base import MXNetError
 from symbind.graph import DType
+from symbind.graph.types import FLOAT16, FLOAT32
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import counted_outputs, with_sparse
@@ -49,13 +50,16 @@ def cast_storage(data: Tensor, *, stype: Literal["csr", "default", "row_sparse"]
     return data
 
 
+_AMP_TYPES = (FLOAT16, FLOAT32)
+
+
 def _amp_type(data: DType, dtype: DType) -> dict[str, DType]:
-    return {"output": dtype if data.kind == "f" else data}
+    return {"output": dtype if data in _AMP_TYPES else data}
 
 
 @operator("amp_cast", same_shape=True, dtypes=_amp_type)
 def amp_cast(data: AnyType, *, dtype: DType) -> Tensor:
-    """Convert floats to another type, and leave integers as they are."""
+    """Convert float16 and float32 to another type, and leave the others as they are."""
     return data.astype(_amp_type(data.dtype, dtype)["output"])
 
 
@@ -63,9 +67,9 @@ def _multicast_types(data: Sequence[DType | None], cast_narrow: bool) -> dict[st
     known = [dtype for dtype in data if dtype is not None]
     if len(known) < len(data):
         return None
-    floats = sorted((dtype for dtype in known if dtype.kind == "f"), reverse=not cast_narrow)
+    floats = sorted((dtype for dtype in known if dtype in _AMP_TYPES), reverse=not cast_narrow)
     names = ["output"] if len(known) == 1 else [f"output{i}" for i in range(len(known))]
-    return {n: floats[0] if t.kind == "f" else t for n, t in zip(names, known, strict=True)}
+    return {n: floats[0] if t in _AMP_TYPES else t for n, t in zip(names, known, strict=True)}
 
 
 @operator(
@@ -75,6 +79,6 @@ def _multicast_types(data: Sequence[DType | None], cast_narrow: bool) -> dict[st
     dtypes=_multicast_types,
 )
 def amp_multicast(*data: AnyType, num_outputs: int, cast_narrow: bool = False) -> list[Tensor]:
-    """Convert all floats to the widest of their types, or with `cast_narrow` the narrowest."""
+    """Convert a mix of float16 and float32 to the wider, or with `cast_narrow` the narrower."""
     dtypes = _multicast_types([x.dtype for x in data], cast_narrow) or {}
     return [x.astype(dtype) for x, dtype in zip(data, dtypes.values(), strict=True)]

@@ -109,14 +109,17 @@ _FILTERS: dict[int, tuple[int, Callable[[Tensor], Tensor]]] = {
 _NEAREST, _AREA = 0, 3
 
 
-def _resample(x: Tensor, axis: int, extent: int, interp: int) -> Tensor:
+def _resample(x: Tensor, axis: int, extent: int, interp: int, any_grows: bool) -> Tensor:
     scale = x.shape[axis] / extent
     if interp == _NEAREST:
         return P.take(x, P.iota(extent) * x.shape[axis] / extent, axis)
     starts = P.iota(extent, FLOAT64)[:, None] * scale
     if interp == _AREA:
-        taps = P.floor(starts) + P.iota(math.ceil(scale) + 1, FLOAT64)
-        weights = P.relu(P.minimum(taps + 1, starts + scale) - P.maximum(taps, starts))
+        # Where either side grows, OpenCV reads two pixels, and the second stands for all the rest.
+        count = 2 if any_grows else math.ceil(scale) + 1
+        taps = P.floor(starts) + P.iota(count, FLOAT64)
+        ends = P.where(P.iota(count) < count - 1, taps + 1, math.inf)
+        weights = P.relu(P.minimum(ends, starts + scale) - P.maximum(taps, starts))
     else:
         reach, weight_at = _FILTERS[interp]
         centres = starts + (scale - 1) / 2
@@ -138,10 +141,12 @@ def resize(data: Tensor, *, size: Ints = (), keep_ratio: bool = False, interp: i
     if interp not in (_NEAREST, _AREA, *_FILTERS):
         raise MXNetError(f"interp must be from 0 to 4, not {interp}")
     height, width = size[-1], size[0]
+    sides = _checked(data).shape[-3:-1]
     if keep_ratio and len(size) == 1:
-        sides = _checked(data).shape[-3:-1]
         height, width = (side * size[0] // min(sides) for side in sides)
-    x = _resample(_resample(_as_floats(data), -3, height, interp), -2, width, interp)
+    x, any_grows = _as_floats(data), height > sides[0] or width > sides[1]
+    for axis, extent in ((-3, height), (-2, width)):
+        x = _resample(x, axis, extent, interp, any_grows)
     return saturate(x if data.dtype.kind == "f" else P.floor(x + 0.5), data.dtype)
 
 

@@ -8,6 +8,7 @@ from symbind.graph import PartialShape, Shape
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import StandIn, operator
+from symbind.ops.mxnet.habits import counted_outputs
 from symbind.ops.primitives import Tensor
 
 Expected = dict[str, Sequence[PartialShape | None]]
@@ -104,7 +105,11 @@ def slice_channel(
     return _parts(data, [extent // num_outputs] * num_outputs, axis, squeeze_axis)
 
 
-@operator("_split_v2", outputs=lambda indices, sections: sections if sections > 0 else len(indices))
+def _split_outputs(indices: Ints, sections: int) -> list[str] | int:
+    return counted_outputs(sections if sections > 0 else len(indices))
+
+
+@operator("_split_v2", outputs=_split_outputs)
 def split_v2(
     data: Tensor, *, indices: Ints, axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> list[Tensor]:

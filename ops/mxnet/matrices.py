@@ -106,7 +106,7 @@ def _diagonal_places(rows: int, columns: int, offset: int) -> range:
     """Where a diagonal lies in a flattened matrix. A positive `offset` is above the main one."""
     row, column = max(-offset, 0), max(offset, 0)
     if (length := min(rows - row, columns - column)) <= 0:
-        raise MXNetError(f"a matrix of {rows}x{columns} has no diagonal at offset {offset}")
+        return range(0)
     start = row * columns + column
     return range(start, start + length * (columns + 1), columns + 1)
 

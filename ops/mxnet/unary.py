@@ -10,6 +10,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.habits import in_floats, with_sparse
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.activations import softsign
 
 Function = Callable[[Tensor], Tensor]
 
@@ -137,7 +138,7 @@ _real(with_sparse("arctanh"), P.atanh, "The inverse hyperbolic tangent.")
 _real(with_sparse("degrees"), lambda x: x * math.degrees(1), "Radians, as degrees.")
 _real(with_sparse("radians"), lambda x: x * math.radians(1), "Degrees, as radians.")
 _real(with_sparse("sigmoid"), P.sigmoid, "`1 / (1 + exp(-data))`.")
-_real(("softsign",), lambda x: x / (1 + abs(x)), "`data / (1 + abs(data))`.")
+_real(("softsign",), softsign, "`data / (1 + abs(data))`.")
 _real(("erf",), P.erf, "The error function.")
 _real(("erfinv",), _erfinv, "The inverse of the error function.")
 _real(with_sparse("gamma"), _gamma, "The gamma function.")
@@ -169,9 +170,14 @@ def smooth_l1(data: Tensor, *, scalar: float = 1.0) -> Tensor:
     """Huber's loss: quadratic within `1 / scalar**2` of zero, and of slope 1 beyond."""
     curvature = scalar * scalar
     knee = 1 / curvature if curvature else math.inf
-    return in_floats(
-        lambda x: P.where(abs(x) > knee, abs(x) - knee / 2, curvature / 2 * x * x), data
-    )
+
+    def huber(x: Tensor) -> Tensor:
+        is_far = abs(x) > knee
+        loss = P.where(is_far, abs(x) - knee / 2, curvature / 2 * x * x)
+        slope = P.where(is_far, P.sign(x), curvature * x)
+        return P.custom_gradient(loss, [x], lambda grad: [grad * slope])
+
+    return in_floats(huber, data)
 
 
 @operator("_contrib_quadratic", same_shape=True)

@@ -103,6 +103,11 @@ def spatial_transformer(
     return bilinear_sampler(data, _affine_grid(P.widen(loc), target_shape))
 
 
+def _distance(a: Tensor, b: Tensor) -> Tensor:
+    """`abs(a - b)`. For the gradient, as in MXNet, a tie counts as `a` being the larger."""
+    return P.where(a >= b, a - b, b - a)
+
+
 @operator("Correlation", shapes=lambda data1: {"data2": data1})
 def correlation(
     data1: Tensor,
@@ -124,7 +129,7 @@ def correlation(
     padding = ((margin + reach * stride2,) * 2,) * 2
     shifts = Window((2 * reach + 1,) * 2, (1, 1), (stride2,) * 2, padding)
     first, second = first[:, :, :, None, None], P.windows(channels_last(data2), shifts)
-    pairs = P.mean(first * second if is_multiply else abs(first - second), -1)
+    pairs = P.mean(first * second if is_multiply else _distance(first, second), -1)
     patch = Window((kernel_size,) * 2, (stride1,) * 2, (1, 1), ((0, 0),) * 2)
     totals = P.sum_pool(pairs.reshape(*pairs.shape[:3], shifts.taps), patch)
     return _channels_first(totals / patch.taps, data1.dtype)

@@ -15,6 +15,11 @@ def softplus(x: Tensor) -> Tensor:
     return P.custom_gradient(value, [x], lambda grad: [grad * P.sigmoid(x)])
 
 
+def softsign(x: Tensor) -> Tensor:
+    damping = 1 + abs(x)
+    return P.custom_gradient(x / damping, [x], lambda grad: [grad / (damping * damping)])
+
+
 def leaky_relu(x: Tensor, slope: Operand) -> Tensor:
     return P.where(x > 0, x, x * slope)
 

@@ -60,6 +60,11 @@ def test_unary_gradients(name):
     check_gradients(name, np.array([-0.9, -0.3, 0.2, 0.95]))
 
 
+@pytest.mark.parametrize(("name", "slopes"), [("smooth_l1", [1, -1]), ("softsign", [0, 0])])
+def test_gradients_at_infinity(name, slopes):
+    assert_same(gradients(name, [inf, -inf])[0], slopes)
+
+
 def test_clip_keeps_nan_and_passes_gradient_at_its_bounds():
     x = [0, 1, 2, nan, 3]
     assert_same(run("clip", x, a_min=0, a_max=2), [0, 1, 2, nan, 2])
@@ -85,6 +90,13 @@ def test_amp_casts_leave_integers_alone():
     narrow = run("amp_multicast", half, single, whole, num_outputs=3, cast_narrow=True)
     assert [y.dtype for y in wide] == ["float32", "float32", "int64"]
     assert [y.dtype for y in narrow] == ["float16", "float16", "int64"]
+
+
+def test_amp_casts_leave_float64_alone():
+    double, single = np.float64([1]), np.float32([1])
+    assert_same(run("amp_cast", double, dtype="float16"), double)
+    both = run("amp_multicast", double, single, num_outputs=2)
+    assert [y.dtype for y in both] == ["float64", "float32"]
 
 
 def test_sparse_storage_is_refused():
@@ -141,3 +153,8 @@ def test_where_chooses_rows_by_a_vector_of_any_type():
     assert_same(run("where", np.int8([0, -3]), x, -x), x * [[-1], [1]])
     with pytest.raises(MXNetError, match="condition"):
         run("where", [[1, 0]], x, x)
+
+
+def test_where_chooses_steps_of_sequences_by_a_matrix():
+    x = normal(1, 2, 3)
+    assert_same(run("where", [[0, 1]], x, -x), x * [[-1], [1]])

@@ -80,6 +80,18 @@ def test_batch_norm_with_relu():
     assert_same(fused, np.maximum(train(mx.sym.BatchNorm(data), IMAGES)[0], 0))
 
 
+def test_a_fixed_gamma_may_be_computed():
+    data = mx.sym.var("data")
+    output, _ = train(mx.sym.BatchNorm(data, gamma=mx.sym.var("scale") * 2), IMAGES)
+    assert_same(output, train(mx.sym.BatchNorm(data), IMAGES)[0])
+
+
+def test_correlation_by_distance_has_a_gradient_at_a_tie():
+    pixel = np.ones((1, 1, 1, 1))
+    first, second = gradients("Correlation", pixel, pixel, max_displacement=0, is_multiply=False)
+    assert (first.item(), second.item()) == (1, -1)
+
+
 def test_dropout_keeps_the_mean_and_masks_the_gradient_alike():
     mx.random.seed(0)
     output, grad = train(mx.sym.Dropout(mx.sym.var("data"), p=0.75), np.ones((100, 100)))

@@ -45,6 +45,7 @@ def test_reshape_codes(attrs, shape):
         ("repeat", {"repeats": 2}, X.repeat(2)),
         ("repeat", {"repeats": 3, "axis": -2}, X.repeat(3, 1)),
         ("diag", {"k": 1, "axis1": 2, "axis2": 0}, X.diagonal(1, 2, 0)),
+        ("diag", {"k": 3}, X.diagonal(3)),
         ("diag", {"k": -1, "axis1": 1, "axis2": -1}, X.diagonal(-1, 1, 2)),
     ],
 )
@@ -121,7 +122,6 @@ def test_uneven_splits():
         ("SliceChannel", {"num_outputs": 2**40}, "outputs"),
         ("_split_v2", {"indices": (0, 5)}, "must rise"),
         ("tile", {"reps": (2**32, 2**32)}, r"2\*\*48"),
-        ("diag", {"k": 3}, "no diagonal"),
         ("Pad", {"mode": "reflect", "pad_width": (0, 0, 3, 0, 0, 0)}, "cannot reflect"),
         ("broadcast_to", {"shape": (4, 0, 0)}, "broadcast"),
     ],
@@ -146,6 +146,11 @@ def test_refusals(name, attrs, message):
 def test_shapes_are_inferred_backwards(layer, shape):
     total = layer(mx.sym.var("x")) + mx.sym.var("known")
     assert total.infer_shape(known=(2, 6))[0] == [shape, (2, 6)]
+
+
+def test_a_lone_part_is_not_numbered():
+    part = mx.sym._internal._split_v2(mx.sym.var("x"), indices=(0,), name="part")
+    assert part.list_outputs() == ["part_output"]
 
 
 @pytest.mark.parametrize("state_first", [False, True])

@@ -98,6 +98,20 @@ def test_random_flips_and_jitter_vary():
     assert np.ptp(factors, axis=1).max() < 1e-6 and 0.5 <= factors.min() < 1 < factors.max() <= 1.5
 
 
+def test_area_resizing_reads_two_pixels_if_a_side_grows():
+    row = nd.array([0, 4, 8, 12]).reshape(1, 4, 1)
+    assert nd.image.resize(row, size=(1, 1), interp=3).asnumpy().ravel().tolist() == [6]
+    assert nd.image.resize(row, size=(1, 2), interp=3).asnumpy().ravel().tolist() == [3, 3]
+
+
+def test_upper_cholesky_factors():
+    matrix = np.float32([[4, 2], [2, 10]])
+    factor = nd.linalg.potrf(nd.array(matrix), lower=False)
+    assert factor.asnumpy().tolist() == [[2, 1], [0, 3]]
+    inverse = nd.linalg.potri(factor, lower=False).asnumpy()
+    np.testing.assert_allclose(inverse, np.linalg.inv(matrix), rtol=1e-5)
+
+
 def test_a_failed_factorisation_says_why():
     with pytest.raises(mx.MXNetError, match="positive definite"):
         nd.linalg.potrf(-nd.eye(2)).asnumpy()
