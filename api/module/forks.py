@@ -12,6 +12,7 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.io import DataDesc
 from symbind.io.batches import described
 from symbind.kvstore import KVStore
+from symbind.module.roles import check_data_names
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
 
@@ -36,8 +37,7 @@ def _parse_data_desc(
     label_shapes: Sequence[Any] | None,
 ) -> tuple[list[DataDesc], list[DataDesc] | None]:
     data = described(data_shapes)
-    if sorted(given := [desc.name for desc in data]) != sorted(data_names):
-        raise MXNetError(f"The data is named {given}, but data_names is {data_names}")
+    check_data_names(data, data_names)
     return data, None if label_shapes is None else described(label_shapes)
 
 

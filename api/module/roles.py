@@ -61,8 +61,7 @@ class Roles:
 
     def fed(self, data: Sequence[DataDesc], labels: Sequence[DataDesc], trains: bool) -> Roles:
         """These roles, for an iterator that provides `data` and `labels`."""
-        if sorted(given := [desc.name for desc in data]) != sorted(self.data):
-            raise MXNetError(f"The data is named {given}, but data_names is {self.data}")
+        check_data_names(data, self.data)
         given = [desc.name for desc in labels]
         unused = [name for name in given if name not in self.arguments]
         if trains and unused and (unfed := [name for name in self.labels if name not in given]):
@@ -79,6 +78,12 @@ class Roles:
             wanted = {**dict.fromkeys(eligible, "write"), **wanted}
         requests = gradient_requests(wanted, self.arguments) if trains else {}
         return {name: requests.get(name, "null") for name in self.arguments}
+
+
+def check_data_names(data: Sequence[DataDesc], names: Sequence[str]) -> None:
+    """The inputs may come in any order."""
+    if sorted(given := [desc.name for desc in data]) != sorted(names):
+        raise MXNetError(f"The data is named {given}, but data_names is {names}")
 
 
 def _names(names: Iterable[str] | str | None) -> list[str]:
