@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symbind.base import MXNetError
+from symbind.base import MXNetError, _as_list
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array, as_dtype
 from symbind.ops.attributes import to_text
@@ -318,7 +318,7 @@ def require_dense(stype: str | None) -> None:
 
 
 def _handles(what: str, arrays: Sequence[NDArray]) -> list[Buffer]:
-    for array in arrays if isinstance(arrays, list | tuple) else [arrays]:
+    for array in _as_list(arrays):
         if not isinstance(array, NDArray):
             raise BadType(f"{what} must be an NDArray, not {type(array).__name__}")
     return [array.handle for array in arrays]

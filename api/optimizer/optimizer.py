@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from symbind._registry import Class, Registry
-from symbind.base import MXNetError
+from symbind.base import MXNetError, _as_list
 from symbind.lr_scheduler import LRScheduler
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
@@ -121,7 +121,7 @@ class Optimizer:
     # Subclasses written for MXNet call these five, or override them.
 
     def _update_count(self, index: Index | list[Index] | tuple[Index, ...]) -> None:
-        for each in index if isinstance(index, list | tuple) else [index]:
+        for each in _as_list(index):
             count = self._index_update_count.get(each, self.begin_num_update) + 1
             self._index_update_count[each] = count
             self.num_update = max(self.num_update, count)
