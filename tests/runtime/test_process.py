@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import tracemalloc
 
 import numpy as np
@@ -137,6 +138,14 @@ def test_ctrl_c_while_a_stage_is_first_built_loses_nothing(monkeypatch, stage):
     assert_array_equal([exe.outputs[0], exe.grad_dict["x"]], [[[3, 8]], [[3, 4]]])
 
 
+def bytes_in_use():
+    mx.nd.waitall()
+    gc.collect()
+    # Python's attribute cache keeps thousands of the names that NumPy makes afresh for each call.
+    (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
+    return tracemalloc.get_traced_memory()[0]
+
+
 def test_dropped_executors_leave_nothing_behind(any_target):
     net = mx.sym.FullyConnected(mx.sym.var("x"), mx.sym.var("w"), num_hidden=4, no_bias=True)
     weight = mx.nd.ones((4, 4))  # It outlives them all, and must not remember them.
@@ -146,9 +155,7 @@ def test_dropped_executors_leave_nothing_behind(any_target):
             exe = net.bind(mx.cpu(), [mx.nd.ones((1, 4)), weight], {"w": mx.nd.zeros((4, 4))})
             exe.forward()
             exe.backward(exe.outputs)
-        mx.nd.waitall()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        return bytes_in_use()
 
     memory_after(1)
     tracemalloc.start()
