@@ -49,17 +49,16 @@ class Operation:
         asynchronous: bool = False,
         atomic_updates: bool = False,
     ) -> None:
-        self._body: Body | None = None
         self._lane = lane(context, queue)
         self._graph = graph = body if isinstance(body, TaskGraph) else None
         function, self._traits = describe(body, name, cost, asynchronous, atomic_updates)
         self._claim = Claim(reads, writes, updates, graph._turn if graph else None)
         self._retire = _retirement(self._claim)
-        self._body = function
+        self._body: Body | None = function
 
     def _delete(self) -> None:
         """Safe in a finalizer. Pending jobs hold the body themselves."""
-        if self._body is not None:
+        if getattr(self, "_body", None) is not None:  # It is unset if the call was refused.
             self._body = self._graph = None
             self._retire()
 
@@ -89,7 +88,7 @@ class Watch:
         return True
 
     def __del__(self) -> None:
-        if self._seen:
+        if getattr(self, "_seen", False):
             self._retire()
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import threading
 import time
 import weakref
@@ -373,6 +374,15 @@ def test_a_watch_sees_every_kind_of_write_once(engine):
 def test_a_bad_push_is_refused(engine, arguments, message):
     with pytest.raises(MXNetError, match=message):
         engine.push(**{"body": int, **arguments})
+
+
+@pytest.mark.parametrize("kind", [Operation, Watch])
+def test_a_misspelt_keyword_is_the_only_error(monkeypatch, kind):
+    from_finalizers = []
+    monkeypatch.setattr(sys, "unraisablehook", from_finalizers.append)
+    with pytest.raises(TypeError, match="raeds"):
+        kind(raeds=[])
+    assert from_finalizers == []
 
 
 def test_a_function_is_no_reusable_operation(engine):
