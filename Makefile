@@ -35,8 +35,8 @@ $(BIN)/python:
 # numba-cuda takes the place of a part of numba, so it has an environment of its own. The first run
 # uses the simulator. The second compiles every kernel to PTX, and runs it on a GPU if there is one.
 test-gpu: .venv-cuda/ready
-	NUMBA_ENABLE_CUDASIM=1 .venv-cuda/bin/pytest -q -n auto tests/gpu
-	NUMBA_ENABLE_CUDASIM=0 .venv-cuda/bin/pytest -q -n auto tests/gpu
+	NUMBA_ENABLE_CUDASIM=1 .venv-cuda/bin/pytest -q -n auto tests/compiler/gpu
+	NUMBA_ENABLE_CUDASIM=0 .venv-cuda/bin/pytest -q -n auto tests/compiler/gpu
 
 .venv-cuda/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
-from symbind._scopes import ScopeStack
-from symbind.runtime.errors import BadValue
+from symbind.base.errors import BadValue
+from symbind.base.scopes import ScopeStack
 
 __all__ = ["AttrScope", "current"]
 

@@ -13,8 +13,8 @@ from typing import Any, Self
 import numpy as np
 
 from symbind import ndarray
-from symbind._registry import Registry
 from symbind.base import MXNetError
+from symbind.base.registry import Registry
 from symbind.graph.types import Array
 from symbind.ndarray import NDArray
 from symbind.runtime.seeds import next_seed

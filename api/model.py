@@ -9,6 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from symbind._compat.forks import (  # noqa: F401
+    _create_kvstore,
+    _initialize_kvstore,
+    _update_params,
+    _update_params_on_kvstore,
+)
 from symbind.base import MXNetError, _as_list
 from symbind.context import Context
 from symbind.io import NDArrayIter, ResizeIter
@@ -16,12 +22,6 @@ from symbind.io.batches import described
 from symbind.module import Module
 from symbind.module.base_module import DEFAULT_INITIALIZER, BatchEndParam
 from symbind.module.checkpoints import load_checkpoint, load_params, save_checkpoint
-from symbind.module.forks import (  # noqa: F401
-    _create_kvstore,
-    _initialize_kvstore,
-    _update_params,
-    _update_params_on_kvstore,
-)
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
 

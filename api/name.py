@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Self
 
-from symbind._scopes import ScopeStack
+from symbind.base.scopes import ScopeStack
 from symbind.graph.names import NameCounter
 
 __all__ = ["NameManager", "Prefix", "current"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from symbind import ndarray
-from symbind._absent import absent_members
+from symbind._compat.absent import absent_members
 from symbind.base import MXNetError
 from symbind.context import Context, cpu
 from symbind.graph import TensorType

@@ -9,7 +9,7 @@ from typing import Any
 
 from symbind import engine as engines
 from symbind.base import did_you_mean
-from symbind.base.errors import listed
+from symbind.base.errors import BadType, BadValue, listed
 from symbind.compiler import Target
 from symbind.compiler.build import output_array
 from symbind.compiler.inference import infer_and_trace, infer_dtypes
@@ -21,7 +21,6 @@ from symbind.ndarray import load as load_arrays
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context, usable
-from symbind.runtime.errors import BadType, BadValue
 from symbind.runtime.ndarray import as_source
 from symbind.runtime.plan import Plan, target_for
 from symbind.runtime.runner import Runner, Workspace

@@ -3,6 +3,7 @@
 from numbers import Integral
 from typing import Literal
 
+from symbind.base.errors import BadValue
 from symbind.ndarray.random import (
     exponential,
     gamma,
@@ -17,7 +18,6 @@ from symbind.ndarray.random import (
     uniform,
 )
 from symbind.runtime.context import Context, usable
-from symbind.runtime.errors import BadValue
 from symbind.runtime.seeds import set_seed
 
 __all__ = [

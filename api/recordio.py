@@ -8,10 +8,10 @@ import numpy as np
 
 from symbind import _pixels
 from symbind.base import MXNetError
+from symbind.base.errors import BadValue
 from symbind.formats import files, pictures, recordio, tables
 from symbind.formats.recordio import IRHeader, pack, unpack
 from symbind.graph.types import Array
-from symbind.runtime.errors import BadValue
 
 __all__ = [
     "IRHeader",

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symbind import ndarray
-from symbind._absent import absent_members
+from symbind._compat.absent import absent_members
 from symbind.context import Context, current_context, num_gpus
 from symbind.graph import Shape
 from symbind.graph.types import Array

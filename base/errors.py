@@ -25,3 +25,15 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def listed(names: Sequence[str], most: int = 10) -> str:
     return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+
+
+class BadIndex(MXNetError, IndexError):
+    """An index that does not fit its array."""
+
+
+class BadType(MXNetError, TypeError):
+    """An argument of the wrong kind."""
+
+
+class BadValue(MXNetError, ValueError):
+    """An argument of the right kind, whose shape or value does not fit."""

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from symbind.base import MXNetError, did_you_mean
-from symbind.base.errors import listed
+from symbind.base.errors import BadType, BadValue, listed
 from symbind.graph import PartialShape, TensorType
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
-from symbind.runtime.errors import BadType, BadValue
 from symbind.runtime.ndarray import NDArray
 
 Value = TypeVar("Value")

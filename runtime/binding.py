@@ -4,6 +4,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 
 from numpy.typing import DTypeLike
 
+from symbind.base.errors import BadType
 from symbind.compiler import Target
 from symbind.engine import Engine
 from symbind.graph import Port, layers_of
@@ -21,7 +22,6 @@ from symbind.runtime.arguments import (
     zeros,
 )
 from symbind.runtime.context import Context, usable
-from symbind.runtime.errors import BadType
 from symbind.runtime.executor import GraphExecutor
 from symbind.runtime.ndarray import NDArray
 from symbind.runtime.plan import plan_for, target_for

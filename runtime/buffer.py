@@ -9,6 +9,7 @@ import numpy as np
 
 from symbind import engine
 from symbind.base import MXNetError
+from symbind.base.errors import BadType, BadValue
 from symbind.compiler.program import ALIGNMENT
 from symbind.engine import Variable
 from symbind.graph import DType, Shape, TensorType
@@ -16,7 +17,6 @@ from symbind.graph.types import INT32, UINT8, UINT64, Array
 from symbind.ops.primitives import convert
 from symbind.runtime import gpus
 from symbind.runtime.context import Context, gpu_device
-from symbind.runtime.errors import BadType, BadValue
 
 Result = TypeVar("Result")
 

@@ -12,8 +12,8 @@ from numbers import Integral
 from typing import TYPE_CHECKING, ClassVar
 
 from symbind.base import MXNetError
+from symbind.base.errors import BadType, BadValue
 from symbind.runtime import gpus
-from symbind.runtime.errors import BadType, BadValue
 
 if TYPE_CHECKING:
     from symbind.compiler.gpu.devices import Device

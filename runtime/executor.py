@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symbind.base import MXNetError, did_you_mean
-from symbind.base.errors import listed
+from symbind.base.errors import BadType, BadValue, listed
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import Buckets, gradient_array, output_array
 from symbind.compiler.inference import old_pooling_hint
@@ -20,7 +20,6 @@ from symbind.ops.tracing import variable_array
 from symbind.runtime.arguments import BoundArrays, as_partial_shape, within, zeros
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context
-from symbind.runtime.errors import BadType, BadValue
 from symbind.runtime.monitor import Monitor
 from symbind.runtime.ndarray import NDArray, as_source
 from symbind.runtime.plan import Mode, Plan, plan_for

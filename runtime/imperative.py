@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from symbind import engine
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import BadValue
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import FORWARD
 from symbind.compiler.ref import ReferenceProgram, ref_target
@@ -20,7 +21,6 @@ from symbind.ops.primitives import Node, Tensor
 from symbind.ops.tracing import SEED, Tracer
 from symbind.runtime.buffer import Buffer, effects, is_same_view
 from symbind.runtime.context import Context, usable
-from symbind.runtime.errors import BadValue
 from symbind.runtime.plan import target_for
 from symbind.runtime.seeds import next_seed
 from symbind.runtime.steps import NO_BYTES, Step, all_steps

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from symbind.base.errors import BadIndex, BadValue
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import INT64, Array
 from symbind.ops.primitives import convert
 from symbind.runtime.buffer import Buffer, as_numbers, copy, fitted
-from symbind.runtime.errors import BadIndex, BadValue
 
 Key = tuple[Any, ...]
 

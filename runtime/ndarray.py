@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError, _as_list
+from symbind.base.errors import BadType, BadValue
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array, as_dtype
 from symbind.ops.attributes import to_text
@@ -17,7 +18,6 @@ from symbind.runtime import indexing
 from symbind.runtime.arithmetic import combine, is_number
 from symbind.runtime.buffer import Buffer, as_numbers, copy
 from symbind.runtime.context import Context, usable
-from symbind.runtime.errors import BadType, BadValue
 from symbind.runtime.imperative import output_shape, run_operator
 
 _PICKLE_VERSION = 1

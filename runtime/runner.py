@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from symbind import engine as engines
 from symbind.base import MXNetError
+from symbind.base.errors import BadValue
 from symbind.compiler.build import (
     FORWARD,
     UPDATE,
@@ -24,7 +25,6 @@ from symbind.ops.tracing import SEED
 from symbind.runtime import finite
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
-from symbind.runtime.errors import BadValue
 from symbind.runtime.locks import new_lock
 from symbind.runtime.plan import Mode, Plan
 from symbind.runtime.prepared import Prepared

@@ -4,7 +4,7 @@ import importlib
 import sys
 from typing import Any
 
-from symbind._absent import absent_module
+from symbind._compat.absent import absent_module
 from symbind.ndarray import contrib as ndarray
 from symbind.symbol import contrib as symbol
 

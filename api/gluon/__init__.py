@@ -1,6 +1,6 @@
 """`SymbolBlock`, which runs exported models. Using any other part of Gluon raises an error."""
 
-from symbind._absent import absent_members, absent_module
+from symbind._compat.absent import absent_members, absent_module
 from symbind.gluon.symbol_block import SymbolBlock
 
 __all__ = ["SymbolBlock"]

@@ -3,7 +3,7 @@
 import sys as _sys
 from typing import TYPE_CHECKING
 
-from symbind._absent import absent_module as _absent_module
+from symbind._compat.absent import absent_module as _absent_module
 from symbind.engine import wait_for_all as waitall
 from symbind.ndarray import contrib, random
 from symbind.ndarray._binary import (
@@ -52,7 +52,7 @@ from symbind.ndarray._operators import functions as _functions
 from symbind.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
-    from symbind.operator_functions import Function
+    from symbind.ops.functions.operators import Function
 
     def __getattr__(name: str) -> Function: ...
 

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from symbind.base.errors import BadType
 from symbind.runtime.arithmetic import combine, is_number
-from symbind.runtime.errors import BadType
 from symbind.runtime.ndarray import NDArray
 
 

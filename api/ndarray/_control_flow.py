@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from symbind._nesting import arguments, leaves, nested_like
 from symbind.base import MXNetError
 from symbind.ndarray._operators import functions
+from symbind.ops.functions.nesting import arguments, leaves, nested_like
 from symbind.runtime.ndarray import NDArray
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from symbind.base.errors import BadType, BadValue
 from symbind.graph import TensorType
 from symbind.graph.types import FLOAT32, Array, DType, as_dtype
 from symbind.ndarray._operators import functions
 from symbind.runtime.buffer import Buffer, as_numbers
 from symbind.runtime.context import Context, usable
-from symbind.runtime.errors import BadType, BadValue
 from symbind.runtime.ndarray import NDArray, require_dense
 
 Size = int | Sequence[int]

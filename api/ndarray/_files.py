@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symbind.base import _as_list
+from symbind.base.errors import BadType
 from symbind.formats import files, params
 from symbind.graph.types import Array
 from symbind.runtime.arguments import checked_array
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import cpu
-from symbind.runtime.errors import BadType
 from symbind.runtime.ndarray import NDArray
 
 

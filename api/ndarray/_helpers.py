@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from symbind.base.errors import BadValue
 from symbind.ndarray._creation import array
 from symbind.ndarray._operators import functions
-from symbind.runtime.errors import BadValue
 from symbind.runtime.ndarray import NDArray
 
 Axes = int | Sequence[int]

@@ -1,8 +1,8 @@
 """The operator functions of `mx.nd`, each of which runs its operator at once."""
 
 from symbind.base import MXNetError
-from symbind.operator_functions import OperatorFunctions, Request
 from symbind.ops.attributes import to_text
+from symbind.ops.functions.operators import OperatorFunctions, Request
 from symbind.runtime.ndarray import NDArray, invoke
 
 

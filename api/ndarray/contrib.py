@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+from symbind.base.errors import BadValue
 from symbind.ndarray._control_flow import cond, foreach, while_loop
 from symbind.ndarray._operators import functions as _functions
 from symbind.ndarray._updates import (
@@ -13,11 +14,10 @@ from symbind.ndarray._updates import (
     multi_mp_adamw_update,
     multi_mp_lamb_update,
 )
-from symbind.runtime.errors import BadValue
 from symbind.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
-    from symbind.operator_functions import Function
+    from symbind.ops.functions.operators import Function
 
     def __getattr__(name: str) -> Function: ...
 

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from symbind.ndarray._operators import functions as _functions
-from symbind.samplers import Samplers as _Samplers
+from symbind.ops.functions.samplers import Samplers as _Samplers
 
 if TYPE_CHECKING:
-    from symbind.operator_functions import Function
+    from symbind.ops.functions.operators import Function
 
     def __getattr__(name: str) -> Function: ...
 

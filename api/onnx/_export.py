@@ -10,7 +10,10 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from symbind._network import Network, allocating, stored_arrays, variables_of, without_labels
+from symbind._export.checking import check
+from symbind._export.conversion import convert
+from symbind._export.network import Network, allocating, stored_arrays, variables_of, without_labels
+from symbind._export.sizes import Declared, choose_sizes, name_free_axes
 from symbind.base import MXNetError, _as_list, did_you_mean
 from symbind.base.errors import listed
 from symbind.formats import files
@@ -18,9 +21,6 @@ from symbind.formats import params as params_format
 from symbind.formats.onnx.protos import Dimension
 from symbind.graph import Shape
 from symbind.graph.types import Array, as_dtype
-from symbind.onnx._checking import check
-from symbind.onnx._conversion import convert
-from symbind.onnx._sizes import Declared, choose_sizes, name_free_axes
 from symbind.symbol import Symbol
 from symbind.symbol import load as load_symbol
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from symbind._absent import absent_module as _absent_module
+from symbind._compat.absent import absent_module as _absent_module
 from symbind.symbol import contrib, random
 from symbind.symbol.creation import (
     Group,
@@ -26,7 +26,7 @@ from symbind.symbol.symbol import Symbol
 from symbind.symbol.symbol import functions as _functions
 
 if TYPE_CHECKING:
-    from symbind.operator_functions import Function
+    from symbind.ops.functions.operators import Function
 
     def __getattr__(name: str) -> Function: ...
 

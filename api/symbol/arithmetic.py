@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from symbind.operator_functions import OperatorFunctions
+from symbind.ops.functions.operators import OperatorFunctions
 
 # For two symbols, a symbol and a number, and a number and a symbol. Which alias is used matters:
 # it gives the layer's automatic name.

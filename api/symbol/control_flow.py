@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from symbind import attribute
-from symbind._nesting import arguments, leaves, nested_like
 from symbind.base import MXNetError
 from symbind.graph import Layer, Port, layers_of
 from symbind.ops.calls import output_name
+from symbind.ops.functions.nesting import arguments, leaves, nested_like
 from symbind.symbol.layers import new_layer, scoped_name
 from symbind.symbol.symbol import Symbol
 

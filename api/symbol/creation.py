@@ -11,11 +11,11 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import BadType
 from symbind.formats import files, symbol_json
 from symbind.graph import Port
 from symbind.graph.names import is_annotation
 from symbind.graph.types import DTYPES, as_dtype
-from symbind.runtime.errors import BadType
 from symbind.symbol.arithmetic import combine
 from symbind.symbol.layers import as_stored, new_layer
 from symbind.symbol.symbol import Symbol, functions

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from symbind import attribute
 from symbind import name as naming
+from symbind.base.errors import BadType
 from symbind.graph import Layer, Port
 from symbind.graph.names import stored_key
 from symbind.ops.attributes import to_text
-from symbind.runtime.errors import BadType
 
 
 def new_layer(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symbind.samplers import Samplers, Size, Type
+from symbind.ops.functions.samplers import Samplers, Size, Type
 from symbind.symbol.symbol import Symbol, functions
 
 _samplers = Samplers(functions)

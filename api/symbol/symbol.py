@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import BadType
 from symbind.formats import files, symbol_json
 from symbind.graph import Layer, Port, analysis, layers_of, map_layers, rebuild
 from symbind.graph.names import with_bare_keys
-from symbind.operator_functions import Function, OperatorFunctions, Request
 from symbind.ops import registry
 from symbind.ops.calls import blamed_on, call_of, output_counts, output_name, variable_names
+from symbind.ops.functions.operators import Function, OperatorFunctions, Request
 from symbind.ops.variables import implicit_variable, input_annotations
 from symbind.runtime import binding
-from symbind.runtime.errors import BadType
 from symbind.runtime.executor import GraphExecutor
 from symbind.runtime.indexing import split_attributes
 from symbind.symbol import inference, layers

@@ -1,0 +1,1 @@
+"""What exists only so that the imports of old MXNet programs succeed."""

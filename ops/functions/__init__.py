@@ -1,0 +1,1 @@
+"""Operators as Python functions: what `mx.sym` and `mx.nd` have in common."""

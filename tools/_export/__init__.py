@@ -1,0 +1,1 @@
+"""Networks as ONNX models, and the checks that the two agree."""

@@ -1,0 +1,352 @@
+"""One symbol's executors: one for each context, at each input size that was seen lately."""
+
+from __future__ import annotations
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from symbind import ndarray
+from symbind._compat.absent import absent_members
+from symbind.base import MXNetError
+from symbind.compiler.build import Buckets
+from symbind.context import Context
+from symbind.graph import Shape
+from symbind.io import DataDesc
+from symbind.metric import EvalMetric
+from symbind.module.roles import Roles
+from symbind.ndarray import NDArray
+from symbind.runtime.executor import GraphExecutor
+from symbind.symbol import Symbol
+
+# The plans for input sizes that are not in use are dropped, oldest first, past either bound.
+MAX_PLANS = 32
+MAX_PLAN_BYTES = 256 << 20
+
+DataParallelExecutorGroup = absent_members(__name__, "use a Module")("DataParallelExecutorGroup")
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The executors for one size of input, and each one's share of the batch."""
+
+    data: list[DataDesc]
+    labels: list[DataDesc]
+    execs: list[GraphExecutor]
+    slices: list[slice]
+    nbytes: int  # of the inputs and outputs; all else is shared between plans
+
+
+class ExecutorGroup:
+    """All executors of a context share that context's weights, gradients and working memory.
+
+    Scripts reach it as `Module._exec_group`, so its lists keep MXNet's names. Each `*_arrays` has
+    an entry for each name, which holds an array for each context.
+    """
+
+    def __init__(
+        self,
+        symbol: Symbol,
+        roles: Roles,
+        contexts: Sequence[Context],
+        workload: Sequence[float],
+        data: list[DataDesc],
+        labels: list[DataDesc],
+        grad_req: Mapping[str, str],
+        shared: ExecutorGroup | None,
+    ) -> None:
+        self.symbol = symbol
+        self.contexts = contexts
+        self.param_names, self.aux_names = roles.params, roles.aux
+        self.arg_names, self.output_names = roles.arguments, roles.outputs
+        self.data_names, self.label_names = roles.data, roles.labels
+        self.state_names, self.fixed_param_names = roles.states, roles.fixed
+        self.grad_req = grad_req
+        self.batch_size = _batch_size(data)
+        self._roles = roles
+        self._workload = workload
+        self._bound_labels = labels
+        self._monitors: list[Any] = []
+        self._buckets: Buckets = ()
+        self._plans: OrderedDict[tuple[Any, ...], _Plan] = OrderedDict()
+        self._input_memory: list[dict[str, NDArray]] = [{} for _ in contexts]
+        self._owners: Sequence[GraphExecutor | None] = [None] * len(contexts)
+        if shared is not None:
+            self._borrow_from(shared)
+        if len(split_batch(self.batch_size, workload)) < len(contexts):
+            raise MXNetError(f"A batch of {self.batch_size} leaves some of {contexts} no sample")
+        self._plan = self._plan_for(data, labels)
+        self._owners = owners = self.execs
+        self.param_arrays = [[e.arg_dict[name] for e in owners] for name in roles.params]
+        self.grad_arrays = [[e.grad_dict[name] for e in owners] for name in roles.params]
+        self.aux_arrays = [[e.aux_dict[name] for e in owners] for name in roles.aux]
+
+    def _borrow_from(self, shared: ExecutorGroup) -> None:
+        if list(shared.contexts) != list(self.contexts):
+            raise MXNetError(f"The shared module is on {shared.contexts}, not on {self.contexts}")
+        lent = {*shared.param_names, *shared.aux_names}
+        if missing := [name for name in (*self.param_names, *self.aux_names) if name not in lent]:
+            raise MXNetError(f"The shared module, or the default bucket, lacks {missing}")
+        self._owners = shared._owners
+        self._input_memory = [
+            {name: memory[name] for name in self._roles.states if name in memory}
+            for memory in shared._input_memory
+        ]
+
+    @property
+    def execs(self) -> list[GraphExecutor]:
+        return self._plan.execs
+
+    @property
+    def data_shapes(self) -> list[DataDesc]:
+        return self._plan.data
+
+    @property
+    def label_shapes(self) -> list[DataDesc] | None:
+        return self._plan.labels or None
+
+    @property
+    def slices(self) -> list[slice]:
+        return self._plan.slices
+
+    @property
+    def data_arrays(self) -> list[list[tuple[slice, NDArray]]]:
+        return self._shares_of(self._plan.data)
+
+    @property
+    def label_arrays(self) -> list[list[tuple[slice, NDArray]]] | None:
+        return self._shares_of(self._plan.labels) or None
+
+    def _shares_of(self, inputs: Sequence[DataDesc]) -> list[list[tuple[slice, NDArray]]]:
+        """Each array comes with the samples of the batch that it holds."""
+        shares = list(zip(self.slices, self.execs, strict=True))
+        names = [desc.name for desc in inputs if desc.name in self.arg_names]
+        return [[(share, e.arg_dict[name]) for share, e in shares] for name in names]
+
+    @property
+    def input_grad_arrays(self) -> list[list[NDArray]]:
+        return self.get_input_grads(merge_multi_context=False)
+
+    @property
+    def state_arrays(self) -> list[list[NDArray]]:
+        return [[e.arg_dict[name] for e in self.execs] for name in self._roles.states]
+
+    def reshape(self, data: list[DataDesc], labels: list[DataDesc]) -> None:
+        """Change the inputs' shapes. Their element types and layouts stay as they were bound."""
+        bound = {desc.name: desc for desc in (*self._plan.data, *self._bound_labels)}
+        data, labels = (
+            [_with_shape(bound.get(desc.name, desc), desc.shape) for desc in descs]
+            for descs in (data, labels)
+        )
+        try:
+            self._plan = self._plan_for(data, labels)
+        except MXNetError as error:
+            shapes = ", ".join(f"{name} {shape}" for name, shape in (*data, *labels))
+            raise MXNetError(f"The module's weights cannot run on {shapes}: {error}") from error
+        self._bound_labels = labels or self._bound_labels
+        self.batch_size = _batch_size(data)
+
+    def install_monitor(self, monitor: Any) -> None:
+        self._monitors.append(monitor)
+        for plan in self._plans.values():
+            for executor in plan.execs:
+                monitor.install(executor)
+
+    def set_buckets(self, buckets: Buckets) -> None:
+        """Let each group of weights have its gradients while `backward` works on the next."""
+        self._buckets = buckets if len(buckets) > 1 else ()
+        for plan in self._plans.values():
+            for executor in plan.execs:
+                executor._set_buckets(self._buckets)
+
+    def forward(self, data: Sequence[Any], labels: Sequence[Any], is_train: bool) -> None:
+        labels = labels[: len(self._bound_labels)]  # Any others are for the metric.
+        data_descs = _resized(self._plan.data, data, "data")
+        label_descs = _resized(self._bound_labels, labels, "label") if labels else []
+        if data_descs != self._plan.data or (labels and label_descs != self._plan.labels):
+            self.reshape(data_descs, label_descs)
+        inputs = list(zip((*data_descs, *label_descs), (*data, *labels), strict=True))
+        for executor, share in zip(self.execs, self._plan.slices, strict=True):
+            parts = {
+                desc.name: self._part(array, _batch_axis(desc), share)
+                for desc, array in inputs
+                if desc.name in executor.arg_dict
+            }
+            executor.forward(is_train, **parts)
+
+    def backward(self, out_grads: Sequence[Any]) -> None:
+        if len(out_grads) > (count := len(self._roles.outputs)):
+            raise MXNetError(f"Got {len(out_grads)} head gradients for {count} outputs")
+        for index, executor in enumerate(self.execs):
+            executor.backward([self._output_part(g, at, index) for at, g in enumerate(out_grads)])
+
+    def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        parts = [list(ys) for ys in zip(*(e.outputs for e in self.execs), strict=True)]
+        return list(map(joined, parts, self._roles.output_axes)) if merge_multi_context else parts
+
+    def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
+        parts = [[e.grad_dict[desc.name] for e in self.execs] for desc in self._plan.data]
+        axes = map(_batch_axis, self._plan.data)
+        return list(map(joined, parts, axes)) if merge_multi_context else parts
+
+    def set_states(self, states: Sequence[Any]) -> None:
+        """Each is a number, an array for the whole batch, or a list with an array per context."""
+        for arrays, state in zip(self.state_arrays, states, strict=True):
+            for index, (array, share) in enumerate(zip(arrays, self._plan.slices, strict=True)):
+                if isinstance(state, list | tuple):
+                    array[:] = state[index]
+                else:
+                    array[:] = self._part(state, 0, share) if hasattr(state, "shape") else state
+
+    def gradients(self) -> dict[str, tuple[list[NDArray], list[Any]]]:
+        """For each weight that learns: its copies, and the gradients that add up to its own."""
+        busy = len(self.execs)
+        return {
+            name: (weights, grads if self.grad_req[name] == "add" else grads[:busy])
+            for name, weights, grads in zip(
+                self.param_names, self.param_arrays, self.grad_arrays, strict=True
+            )
+            if self.grad_req[name] != "null"
+        }
+
+    def own_params(self) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """The first context's weights and auxiliary states themselves."""
+        args = zip(self.param_names, self.param_arrays, strict=True)
+        aux = zip(self.aux_names, self.aux_arrays, strict=True)
+        return {name: xs[0] for name, xs in args}, {name: xs[0] for name, xs in aux}
+
+    def get_params(self) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """Copies on the CPU. Auxiliary states are averaged over the contexts."""
+        host = Context("cpu")
+        args, _ = self.own_params()
+        aux = zip(self.aux_names, self.aux_arrays, strict=True)
+        return (
+            {name: weight.copyto(host) for name, weight in args.items()},
+            {name: _mean([copy.copyto(host) for copy in copies]) for name, copies in aux},
+        )
+
+    def set_params(
+        self,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any],
+        allow_extra: bool = False,
+    ) -> None:
+        weights = {name: x for name, x in arg_params.items() if name not in self._roles.inputs}
+        for executor in self._owners:
+            assert executor is not None
+            executor.copy_params_from(weights, aux_params, allow_extra)
+
+    def update_metric(self, metric: EvalMetric, labels: Sequence[Any], pre_sliced: bool) -> None:
+        descs = self._bound_labels or [DataDesc(name, ()) for name in self._roles.labels]
+        for index, (executor, share) in enumerate(zip(self.execs, self._plan.slices, strict=True)):
+            named = {}
+            for position, label in enumerate(labels[index] if pre_sliced else labels):
+                desc = descs[position] if position < len(descs) else DataDesc(str(position), ())
+                named[desc.name] = self._part(label, -1 if pre_sliced else _batch_axis(desc), share)
+            metric.update_dict(named, dict(zip(self._roles.outputs, executor.outputs, strict=True)))
+
+    def _part(self, array: Any, axis: int, share: slice) -> Any:
+        if len(self.execs) == 1 or axis < 0:
+            return array
+        return array[(*[slice(None)] * axis, share)]
+
+    def _output_part(self, array: Any, output: int, index: int) -> Any:
+        """What one executor contributes to an output, whose rows need not be samples."""
+        if array is None or len(self.execs) == 1 or (axis := self._roles.output_axes[output]) < 0:
+            return array
+        extents = [e.outputs[output].shape[axis] for e in self.execs[: index + 1]]
+        return self._part(array, axis, slice(sum(extents[:-1]), sum(extents)))
+
+    def _plan_for(self, data: list[DataDesc], labels: list[DataDesc]) -> _Plan:
+        key = (*data, *labels)
+        if key not in self._plans:
+            self._plans[key] = self._bind(data, labels)
+        self._plans.move_to_end(key)
+        while len(self._plans) > 1 and (
+            len(self._plans) > MAX_PLANS
+            or sum(plan.nbytes for plan in self._plans.values()) > MAX_PLAN_BYTES
+        ):
+            self._plans.popitem(last=False)
+        return self._plans[key]
+
+    def _bind(self, data: list[DataDesc], labels: list[DataDesc]) -> _Plan:
+        slices = split_batch(_batch_size(data), self._workload)
+        try:
+            execs = [self._executor(i, data + labels, slices) for i in range(len(slices))]
+        except MXNetError:
+            if labels or not self._bound_labels:
+                raise
+            # Labels whose shapes do not follow from the data are taken to grow with the batch.
+            guessed = [_with_batch(desc, _batch_size(data)) for desc in self._bound_labels]
+            return self._bind(data, guessed)
+        for monitor, executor in itertools.product(self._monitors, execs):
+            monitor.install(executor)
+        for executor in execs:
+            executor._set_buckets(self._buckets)
+        own = [x for e in execs for x in (*e.outputs, *(e.arg_dict[d.name] for d in data))]
+        return _Plan(data, labels, execs, slices, sum(x.handle.type.nbytes for x in own))
+
+    def _executor(self, index: int, inputs: list[DataDesc], slices: list[slice]) -> GraphExecutor:
+        inputs = [desc for desc in inputs if desc.name in self.grad_req]
+        if len(slices) > 1:
+            if len({d.shape[_batch_axis(d)] for d in inputs if _batch_axis(d) >= 0}) > 1:
+                raise MXNetError(f"To be split over contexts, {inputs} need one batch size")
+            inputs = [_with_batch(d, slices[index].stop - slices[index].start) for d in inputs]
+        shapes: dict[str, Any] = {desc.name: desc.shape for desc in inputs}
+        return self.symbol.simple_bind(
+            self.contexts[index],
+            self.grad_req,
+            {desc.name: desc.dtype for desc in inputs},
+            shared_arg_names=self.param_names,
+            shared_exec=self._owners[index],
+            shared_buffer=self._input_memory[index],
+            **shapes,
+        )
+
+
+def split_batch(batch_size: int, work_load_list: Sequence[float]) -> list[slice]:
+    """Each context's samples. The first takes all of a batch that is too small to go round."""
+    sizes = [round(batch_size * load / sum(work_load_list)) for load in work_load_list]
+    edges = [0, *itertools.accumulate(sizes[:-1]), batch_size]
+    slices = [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+    return slices if all(s.start < s.stop for s in slices) else [slice(0, batch_size)]
+
+
+def joined(parts: Sequence[Any], axis: int) -> Any:
+    """The contexts' parts of an array, as one on the first context."""
+    if len(parts) == 1 or axis < 0:
+        return parts[0]
+    return ndarray.concatenate([part.as_in_context(parts[0].context) for part in parts], axis)
+
+
+def _mean(arrays: Sequence[NDArray]) -> NDArray:
+    return arrays[0] if len(arrays) == 1 else sum(arrays[1:], arrays[0]) / len(arrays)
+
+
+def _batch_axis(desc: DataDesc) -> int:
+    return DataDesc.get_batch_axis(desc.layout)
+
+
+def _batch_size(data: Sequence[DataDesc]) -> int:
+    return next((d.shape[_batch_axis(d)] for d in data if 0 <= _batch_axis(d) < len(d.shape)), 1)
+
+
+def _with_shape(desc: DataDesc, shape: Shape) -> DataDesc:
+    return desc if desc.shape == shape else DataDesc(desc.name, shape, desc.dtype, desc.layout)
+
+
+def _with_batch(desc: DataDesc, size: int) -> DataDesc:
+    axis = _batch_axis(desc)
+    return _with_shape(desc, tuple(size if i == axis else n for i, n in enumerate(desc.shape)))
+
+
+def _resized(descs: Sequence[DataDesc], arrays: Sequence[Any], kind: str) -> list[DataDesc]:
+    if len(arrays) != len(descs):
+        names = [desc.name for desc in descs]
+        raise MXNetError(f"The batch has {len(arrays)} {kind} arrays, for the inputs {names}")
+    for desc, array in zip(descs, arrays, strict=True):
+        if not hasattr(array, "shape"):
+            raise MXNetError(f"{desc.name} must be an array, not {type(array).__name__}")
+    return [_with_shape(desc, array.shape) for desc, array in zip(descs, arrays, strict=True)]
