@@ -11,7 +11,7 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadType, BadValue, listed
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import Buckets, gradient_array, output_array
-from symbind.compiler.inference import old_pooling_hint
+from symbind.compiler.inference import conflict_hint
 from symbind.engine import Engine
 from symbind.graph import PartialShape
 from symbind.graph.types import Array
@@ -133,10 +133,10 @@ class GraphExecutor:
         """Copy values into arguments and auxiliary states. After an error, none has changed."""
         arg_params = arg_params or {}
 
-        def pooling_hint() -> str:
+        def hint() -> str:
             given = {name: as_source(x) for name, x in arg_params.items() if name in self._args}
             shapes = {name: x.shape for name, x in (self._variables() | given).items()}
-            return old_pooling_hint(self._runner.plan.graph.outputs, shapes, {})
+            return conflict_hint(self._runner.plan.graph.outputs, shapes, {})
 
         copies = []
         for params, bound, kind in (
@@ -145,7 +145,7 @@ class GraphExecutor:
         ):
             for name, value in params.items():
                 if name in bound:
-                    copies.append(_checked_copy(name, value, bound[name], pooling_hint))
+                    copies.append(_checked_copy(name, value, bound[name], hint))
                 elif not allow_extra_params:
                     raise BadValue(f"{name!r} is not {kind}.{did_you_mean(str(name), bound)}")
         assign_all(copies)

@@ -1,6 +1,7 @@
 """Works out the shapes and element types of a whole graph from those of a few variables."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from symbind.base import MXNetError
@@ -9,11 +10,11 @@ from symbind.base.errors import listed
 from symbind.compiler.inference.dtypes import infer_dtypes
 from symbind.compiler.inference.extents import is_known
 from symbind.compiler.inference.shapes import ShapeSolver
-from symbind.graph import DType, PartialShape, Port, Shape, TensorType, layers_of, map_layers
-from symbind.ops import old_pooling
+from symbind.graph import DType, PartialShape, Port, Shape, TensorType, layers_of
+from symbind.graph.readings import other_readings
 from symbind.ops.tracing import Trace
 
-__all__ = ["Inferred", "infer", "infer_and_trace", "infer_dtypes", "old_pooling_hint"]
+__all__ = ["Inferred", "conflict_hint", "infer", "infer_and_trace", "infer_dtypes"]
 
 
 @dataclass(frozen=True)
@@ -57,22 +58,20 @@ def infer_and_trace(
     try:
         return _infer(outputs, shapes, dtypes)
     except MXNetError as error:
-        if hint := old_pooling_hint(outputs, shapes, dtypes):
+        if hint := conflict_hint(outputs, shapes, dtypes):
             raise MXNetError(f"{error}{hint}") from None
         raise
 
 
-def old_pooling_hint(
+def conflict_hint(
     outputs: Sequence[Port], shapes: Mapping[str, PartialShape], dtypes: Mapping[str, DType]
 ) -> str:
-    """A line for an error about shapes that disagree, if the age of the graph's file is why."""
-    if not any(old_pooling.MAY_ROUND_UP in layer.attrs for layer in layers_of(outputs)):
-        return ""
-    try:
-        _infer(map_layers(outputs, old_pooling.rounding_up), shapes, dtypes)
-    except MXNetError:
-        return ""
-    return f"\n{old_pooling.EXPLANATION}"
+    """A line for an error about shapes that disagree, if they agree under another reading."""
+    for reread, advice in other_readings(outputs):
+        with suppress(MXNetError):
+            _infer(reread, shapes, dtypes)
+            return f"\n{advice}"
+    return ""
 
 
 @collection_paused()

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symbind as mx
 from symbind import engine
-from symbind.ops.old_pooling import MAY_ROUND_UP
+from symbind.formats.symbol_json.old_pooling import MAY_ROUND_UP
 
 nd, sym = mx.nd, mx.sym
 x, w = sym.var("x"), sym.var("w")

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from symbind.graph import Layer
+from symbind.graph import Layer, readings
 
 # Marks a pooling layer whose file may be that old.
 MAY_ROUND_UP = "__may_round_up__"
 
-EXPLANATION = (
+_ADVICE = (
     "The shapes agree if pooling rounds up, as it did in MXNet 0.7 and before. For a model that "
     "old, load the symbol with `mx.sym.load(path, legacy_pooling=True)`."
 )
@@ -19,3 +19,6 @@ def rounding_up(layer: Layer) -> Layer:
         return layer
     kept = {key: value for key, value in layer.attrs.items() if key != MAY_ROUND_UP}
     return replace(layer, attrs=kept | {"pooling_convention": "full"})
+
+
+readings.register(rounding_up, _ADVICE)
