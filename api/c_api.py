@@ -6,7 +6,7 @@ from symbind import engine
 from symbind.base import MXNetError
 from symbind.engine.c_api import VERSION, load_library
 from symbind.engine.c_handles import Handle
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 __all__ = ["VERSION", "get_include", "handle", "load_library"]
 

@@ -21,7 +21,7 @@ from symbind.ndarray import load as load_arrays
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context, usable
-from symbind.runtime.ndarray import as_source
+from symbind.runtime.eager.ndarray import as_source
 from symbind.runtime.plan import Plan, target_for
 from symbind.runtime.runner import Runner, Workspace
 from symbind.runtime.steps import arrays_read

@@ -12,8 +12,8 @@ from symbind.context import Context, current_context, num_gpus
 from symbind.graph import Shape
 from symbind.graph.types import Array
 from symbind.ndarray import NDArray
+from symbind.runtime.eager.ndarray import require_dense
 from symbind.runtime.executor import GraphExecutor
-from symbind.runtime.ndarray import require_dense
 from symbind.symbol import Symbol
 
 __all__ = [

@@ -9,7 +9,7 @@ from symbind.base.errors import BadType, BadValue, listed
 from symbind.graph import PartialShape, TensorType
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 Value = TypeVar("Value")
 

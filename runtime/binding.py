@@ -22,8 +22,8 @@ from symbind.runtime.arguments import (
     zeros,
 )
 from symbind.runtime.context import Context, usable
+from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
-from symbind.runtime.ndarray import NDArray
 from symbind.runtime.plan import plan_for, target_for
 
 

@@ -20,8 +20,8 @@ from symbind.ops.tracing import variable_array
 from symbind.runtime.arguments import BoundArrays, as_partial_shape, within, zeros
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context
+from symbind.runtime.eager.ndarray import NDArray, as_source
 from symbind.runtime.monitor import Monitor
-from symbind.runtime.ndarray import NDArray, as_source
 from symbind.runtime.plan import Mode, Plan, plan_for
 from symbind.runtime.runner import Runner, Workspace
 

@@ -9,7 +9,7 @@ from symbind.engine import Engine
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
 from symbind.runtime.context import current_context
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.plan import target_for
 from symbind.runtime.steps import all_steps, reusable
 

@@ -8,7 +8,7 @@ from symbind.compiler.inference.sweeps import known_call, ports_of
 from symbind.graph import Port, layers_of
 from symbind.ops.calls import output_name
 from symbind.runtime.buffer import Buffer
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.plan import Plan
 from symbind.runtime.runner import Runner, Workspace
 

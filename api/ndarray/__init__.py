@@ -49,7 +49,7 @@ from symbind.ndarray._helpers import (
     to_dlpack_for_write,
 )
 from symbind.ndarray._operators import functions as _functions
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 if TYPE_CHECKING:
     from symbind.ops.functions.operators import Function

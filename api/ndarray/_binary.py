@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from symbind.base.errors import BadType
-from symbind.runtime.arithmetic import combine, is_number
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.arithmetic import combine, is_number
+from symbind.runtime.eager.ndarray import NDArray
 
 
 def _binary(

@@ -6,7 +6,7 @@ from typing import Any
 from symbind.base import MXNetError
 from symbind.ndarray._operators import functions
 from symbind.ops.functions.nesting import arguments, leaves, nested_like
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 
 def _stacked(steps: Sequence[Any], length: int) -> Any:

@@ -13,7 +13,7 @@ from symbind.graph.types import FLOAT32, Array, DType, as_dtype
 from symbind.ndarray._operators import functions
 from symbind.runtime.buffer import Buffer, as_numbers
 from symbind.runtime.context import Context, usable
-from symbind.runtime.ndarray import NDArray, require_dense
+from symbind.runtime.eager.ndarray import NDArray, require_dense
 
 Size = int | Sequence[int]
 Type = DTypeLike | None

@@ -10,7 +10,7 @@ from symbind.graph.types import Array
 from symbind.runtime.arguments import checked_array
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import cpu
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 
 def load(fname: files.Source) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from symbind.base.errors import BadValue
 from symbind.ndarray._creation import array
 from symbind.ndarray._operators import functions
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 Axes = int | Sequence[int]
 

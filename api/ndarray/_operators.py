@@ -3,7 +3,7 @@
 from symbind.base import MXNetError
 from symbind.ops.attributes import to_text
 from symbind.ops.functions.operators import OperatorFunctions, Request
-from symbind.runtime.ndarray import NDArray, invoke
+from symbind.runtime.eager.ndarray import NDArray, invoke
 
 
 def _run(request: Request) -> NDArray | list[NDArray]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symbind.ndarray._operators import functions
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 Arrays = Sequence[NDArray]
 

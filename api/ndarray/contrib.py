@@ -14,7 +14,7 @@ from symbind.ndarray._updates import (
     multi_mp_adamw_update,
     multi_mp_lamb_update,
 )
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 
 if TYPE_CHECKING:
     from symbind.ops.functions.operators import Function

@@ -9,7 +9,7 @@ from symbind.formats import files
 from symbind.formats.onnx import protos, reader
 from symbind.graph.types import Array
 from symbind.ndarray import array
-from symbind.runtime.ndarray import NDArray
+from symbind.runtime.eager.ndarray import NDArray
 from symbind.symbol import Symbol
 
 Parameters = dict[str, NDArray]

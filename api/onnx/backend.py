@@ -19,8 +19,8 @@ from symbind.formats.onnx import reader
 from symbind.graph.types import Array
 from symbind.onnx._import import to_ndarray
 from symbind.runtime import binding
+from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
-from symbind.runtime.ndarray import NDArray
 
 __all__ = [
     "Backend",

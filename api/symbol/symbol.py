@@ -20,8 +20,8 @@ from symbind.ops.calls import blamed_on, call_of, output_counts, output_name, va
 from symbind.ops.functions.operators import Function, OperatorFunctions, Request
 from symbind.ops.variables import implicit_variable, input_annotations
 from symbind.runtime import binding
+from symbind.runtime.eager.indexing import split_attributes
 from symbind.runtime.executor import GraphExecutor
-from symbind.runtime.indexing import split_attributes
 from symbind.symbol import inference, layers
 from symbind.symbol.arithmetic import Arithmetic
 

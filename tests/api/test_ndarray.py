@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symbind as mx
 from symbind.compiler import Target, make_target
-from symbind.runtime import imperative
+from symbind.runtime.eager import programs
 
 nd = mx.nd
 MATRIX = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
@@ -167,7 +167,7 @@ def test_operations_wait_their_turn_without_blocking_the_caller():
 def test_only_heavy_work_goes_to_the_default_target(monkeypatch):
     compiled, ref = [], make_target("ref")
     target = Target("noting", ref.passes, lambda c: compiled.append(c) or ref.lower(c))
-    monkeypatch.setattr(imperative, "target_for", lambda ctx: target)
+    monkeypatch.setattr(programs, "target_for", lambda ctx: target)
     nd.dot(nd.ones((20, 20)), nd.exp(nd.ones((20, 20))))
     assert not compiled
     large = nd.ones(2**20)

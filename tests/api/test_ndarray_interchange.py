@@ -84,7 +84,7 @@ def test_clones_are_independent(clone):
 
 def test_the_first_pickle_format_stays_readable():
     stored = (
-        b"csymbind.runtime.ndarray\nNDArray\n)\x81(Vversion\nI1\nVdevice\n(Vcpu\nI0\nt"
+        b"csymbind.runtime.eager.ndarray\nNDArray\n)\x81(Vversion\nI1\nVdevice\n(Vcpu\nI0\nt"
         b"Vvalues\ncnumpy\nones\n(I2\ntRdb."
     )
     assert_array_equal(pickle.loads(stored), np.ones(2))

@@ -22,7 +22,7 @@ from symbind.ops.calls import call_of
 from symbind.ops.primitives import Tensor
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer
-from symbind.runtime.ndarray import as_source
+from symbind.runtime.eager.ndarray import as_source
 
 _DROPPED_LABEL = "__dropped_label__"
 _LOSS_HEADS = ("Output", "Softmax", "WarpCTC")  # the ends of their operators' names

@@ -10,7 +10,7 @@ import symbind as mx
 from symbind import engine
 from symbind.compiler.gpu.devices import device_of
 from symbind.compiler.gpu.pool import Pool
-from symbind.runtime import imperative
+from symbind.runtime.eager import programs
 
 
 def new_pool(capacity=10**9):
@@ -71,7 +71,7 @@ def test_arrays_behave_as_on_the_cpu(device):
 
 def test_operations_on_large_arrays_are_kernels(device, monkeypatch):
     launch, launches = device.driver.launch, []
-    monkeypatch.setattr(imperative, "_LARGE", 8)
+    monkeypatch.setattr(programs, "_LARGE", 8)
     monkeypatch.setattr(device.driver, "launch", lambda *given: launches.append(launch(*given)))
     x = mx.nd.array(np.arange(23), mx.gpu())
     x *= 2

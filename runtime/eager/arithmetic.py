@@ -8,7 +8,7 @@ import numpy as np
 from symbind.graph.types import Array, DType
 from symbind.ops.primitives import convert
 from symbind.runtime.buffer import Buffer, as_numbers, submit
-from symbind.runtime.imperative import run_operator
+from symbind.runtime.eager.imperative import run_operator
 
 Operand = Buffer | float
 

@@ -14,11 +14,11 @@ from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array, as_dtype
 from symbind.ops.attributes import to_text
 from symbind.ops.definition import Operator
-from symbind.runtime import indexing
-from symbind.runtime.arithmetic import combine, is_number
 from symbind.runtime.buffer import Buffer, as_numbers, copy
 from symbind.runtime.context import Context, usable
-from symbind.runtime.imperative import output_shape, run_operator
+from symbind.runtime.eager import indexing
+from symbind.runtime.eager.arithmetic import combine, is_number
+from symbind.runtime.eager.imperative import output_shape, run_operator
 
 _PICKLE_VERSION = 1
 _DLPACK_CPU = 1

@@ -1,0 +1,1 @@
+"""NDArray, and the operators that run on it one by one."""

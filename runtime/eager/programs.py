@@ -1,0 +1,144 @@
+"""The small programs that eager work runs through: each is traced once, and kept for next time."""
+
+import functools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from symbind import engine
+from symbind.base import MXNetError
+from symbind.compiler import Computation, Program, Target
+from symbind.compiler.build import FORWARD
+from symbind.compiler.ref import ReferenceProgram, ref_target
+from symbind.graph import DType, Shape, TensorType
+from symbind.ops import primitives as P
+from symbind.ops.calls import FAULTS
+from symbind.ops.primitives import Node, Tensor
+from symbind.ops.tracing import SEED
+from symbind.runtime.buffer import Buffer, effects, is_same_view
+from symbind.runtime.context import Context
+from symbind.runtime.plan import target_for
+from symbind.runtime.steps import NO_BYTES, Step, all_steps
+
+# NumPy needs no compiling, so it does all work below these amounts.
+_LARGE = 2**20  # elements
+_MANY_PRODUCTS = 2**26
+_LONG_LOOP = 2**10  # elements given to a routine, which `ref` runs as plain Python
+
+_PROGRAMS_KEPT = 1024
+_PRODUCTS = (P.MATMUL, P.CONVOLUTION, P.TRANSPOSED_CONVOLUTION)
+
+Pairs = tuple[tuple[int, int], ...]
+
+
+class Definition(Hashable, Protocol):
+    """What to compute, for inputs of any types: an operator's call, say, or its gradient."""
+
+    @property
+    def name(self) -> str: ...
+
+    def trace(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Mapping[Tensor, Tensor]]:
+        """The outputs, and new values for the inputs that are states. It may read `SEED`."""
+
+
+@dataclass(frozen=True, eq=False)
+class SmallProgram:
+    """A definition on certain types. Its arrays are named by position: inputs, then outputs."""
+
+    name: str
+    outputs: tuple[TensorType, ...]
+    reads: frozenset[int]  # the inputs whose values matter
+    is_random: bool
+    _computation: Computation
+    _reference: Program | None  # None if the work is heavy enough for the default target
+    _cost: float | None  # nanoseconds on `ref`, unless it calls code that may block
+
+    def push(
+        self, inputs: Sequence[Buffer], out: Sequence[Buffer], seed: Buffer | None, ctx: Context
+    ) -> None:
+        """Fill `out`, and update the states among `inputs`. Only a random program needs `seed`."""
+        arrays = {str(position): buffer for position, buffer in enumerate((*inputs, *out))}
+        if seed is not None:
+            arrays[SEED] = seed
+        program = self._reference or _compile(self, target_for(ctx))
+        nbytes = program.arena_bytes + sum([y.values.nbytes for y in out])
+        push = functools.partial(engine.get().push, name=self.name, context=ctx.name)
+        for step in _steps(program, arrays, len(inputs), ctx):
+            push(*step, cost=self._cost, nbytes=nbytes, atomic_updates=True)
+
+
+def program_for(
+    definition: Definition, inputs: Sequence[Buffer], out: Sequence[Buffer] | None = None
+) -> SmallProgram:
+    """The program for inputs of these types. `out` is needed if it may overlap them."""
+    layouts = tuple([(x.values.shape, x.values.dtype) for x in inputs])
+    return _trace(definition, layouts, _in_place(inputs, out) if out else ())
+
+
+def _steps(
+    program: Program, arrays: Mapping[str, Buffer], input_count: int, ctx: Context
+) -> list[Step]:
+    if not isinstance(program, ReferenceProgram) or len(program.writes[FORWARD]) > 1:
+        return all_steps(program, arrays, list(arrays)[:input_count], ctx)
+    # The common case, in short: NumPy needs no arena, and allows for overlap in a single store.
+    values = {name: buffer.values for name, buffer in arrays.items()}
+    (body,) = program.instantiate(values, NO_BYTES, NO_BYTES)[FORWARD]
+    assert callable(body)
+    reads, stores = program.reads[FORWARD], program.writes[FORWARD]
+    return [Step(body, *effects(map(arrays.__getitem__, reads), map(arrays.__getitem__, stores)))]
+
+
+def _in_place(inputs: Sequence[Buffer], out: Sequence[Buffer]) -> Pairs:
+    """The position of each output that is also an input, and the position of that input."""
+    return tuple(
+        (output, position)
+        for output, y in enumerate(out)
+        for position, x in enumerate(inputs)
+        if x.storage is y.storage and is_same_view(x.values, y.values)
+    )
+
+
+@functools.lru_cache(_PROGRAMS_KEPT)
+def _compile(small: SmallProgram, target: Target) -> Program:
+    return target.compile(small._computation)
+
+
+@functools.lru_cache(_PROGRAMS_KEPT)
+def _trace(
+    definition: Definition, layouts: tuple[tuple[Shape, DType], ...], in_place: Pairs
+) -> SmallProgram:
+    types = [TensorType(*layout) for layout in layouts]
+    inputs = [P.placeholder(str(position), type_) for position, type_ in enumerate(types)]
+    try:
+        with P.in_layer(definition.name):
+            outputs, updates = definition.trace(inputs)
+    except FAULTS as error:
+        details = f"\n  inputs: {', '.join(map(str, types))}" if types else ""
+        cause = None if isinstance(error, MXNetError) else error
+        raise MXNetError(f"{definition.name}: {error}{details}") from cause
+    stores = {x.node.attrs["name"]: new.astype(x.dtype) for x, new in updates.items()}
+    stores |= {str(dict(in_place).get(i, len(inputs) + i)): y for i, y in enumerate(outputs)}
+    computation = Computation({FORWARD: stores})
+    nodes = computation.nodes()
+    read = {node.attrs["name"] for node in nodes if node.primitive is P.PLACEHOLDER}
+    may_block = any(node.primitive is P.HOST for node in nodes)
+    return SmallProgram(
+        definition.name,
+        tuple(y.type for y in outputs),
+        frozenset(map(int, read - {SEED})),
+        SEED in read,
+        computation,
+        None if any(map(_is_heavy, nodes)) else ref_target().compile(computation),
+        None if may_block else sum(y.size for node in nodes for y in node.outputs),
+    )
+
+
+def _is_heavy(node: Node) -> bool:
+    """Whether compiled kernels would soon repay the wait for them."""
+    tensors: tuple[Tensor, ...] = (*node.inputs, *node.outputs)
+    largest = max(x.size for x in tensors)
+    if node.primitive in _PRODUCTS:
+        # A product of m x k by k x n has tensors of mk, kn and mn elements.
+        return math.isqrt(math.prod(x.size for x in tensors)) >= _MANY_PRODUCTS or largest >= _LARGE
+    return largest >= (_LONG_LOOP if node.primitive is P.ROUTINE else _LARGE)
