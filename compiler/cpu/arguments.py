@@ -1,12 +1,16 @@
 """Lays the arguments of kernels out as words, leaving addresses to be filled in at bind."""
 
 from collections.abc import Callable, Hashable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 
 from symbind.compiler.cpu.tasks import Kernel
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.graph.types import Array
+
+# What a word of a record may stand for. A record is a tuple of these.
+Field: TypeAlias = "int | View | Kernel | list[int] | tuple[Field, ...] | None"
 
 
 class ArgumentTable:
@@ -43,7 +47,9 @@ class ArgumentTable:
         for position, field in enumerate(record if isinstance(record, tuple) else (), start):
             if isinstance(field, int):
                 continue
-            if isinstance(field, View):
+            if field is None:
+                self._words[position] = 0
+            elif isinstance(field, View):
                 self._point(position, field.buffer, field.offset * field.buffer.dtype.itemsize)
             elif isinstance(field, Kernel):
                 self._words[position] = field.address()

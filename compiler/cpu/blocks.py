@@ -116,4 +116,4 @@ def _epilogue(loop: Loop, columns: int, sums_stride: int, machine: Machine) -> G
     kernel = block_kernel(loop, views, machine.loop_lanes)
     grid = loops.make_grid(kernel, on_axes(views, [*axes, unit, unit]), views[0].shape)
     steps = [stride for view in views for stride in view.byte_strides[-2:]]
-    return grid._replace(starts=(0, *grid.starts[1:]), steps=[sums_stride, *steps[1:]])
+    return grid._replace(starts=(None, *grid.starts[1:]), steps=[sums_stride, *steps[1:]])

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.compiler.cpu.arguments import Field
 from symbind.compiler.cpu.tasks import Kernel, Task, units_per_item
 from symbind.compiler.schedule.buffers import View, ceil_div
 from symbind.compiler.schedule.steps import Call
@@ -46,7 +47,7 @@ def call_task(call: Call) -> Task:
     batch = call.outputs[0].shape[0] if attrs["batched"] else 1
     cost = _ELEMENT_COST * sum(view.size for view in call.outputs) + 50
     per_item = max(units_per_item(batch, cost), 1)
-    words: list[object] = [per_item, batch]
+    words: list[Field] = [per_item, batch]
     operands = [_array(view, attrs["batched"], words) for view in (*call.inputs, *call.outputs)]
     operands += [_scalar(scalar, words) for scalar in attrs["scalars"]]
     entry = _ENTRY.format(
@@ -67,13 +68,13 @@ def call_task(call: Call) -> Task:
     )
 
 
-def _word(value: object, words: list[object]) -> str:
+def _word(value: Field, words: list[Field]) -> str:
     """Pass a value to the kernel, and return the expression by which it gets it."""
     words.append(value)
     return f"words[{len(words) - 1}]"
 
 
-def _array(view: View, batched: bool, words: list[object]) -> str:
+def _array(view: View, batched: bool, words: list[Field]) -> str:
     start = _word(view, words)
     extents = [_word(extent, words) for extent in view.shape or (1,)]
     if batched:
@@ -83,7 +84,7 @@ def _array(view: View, batched: bool, words: list[object]) -> str:
     return f"array({start}, numpy.{dtype}, ({', '.join(extents)},))"
 
 
-def _scalar(value: float, words: list[object]) -> str:
+def _scalar(value: float, words: list[Field]) -> str:
     if not isinstance(value, float):
         return _word(int(value), words)
     return _word(int(np.float64(value).view(np.int64)), words).replace("words", "reals")

@@ -142,7 +142,7 @@ def make_grid(
     *between, down, across = zip(*[view.byte_strides for view in blocked], strict=True)
     blocks = math.prod(extents)
     return Grid(
-        block=kernel or 0,
+        block=kernel,
         operands=len(blocked),
         starts=tuple(blocked),
         steps=list(itertools.chain(*zip(down, across, strict=True))),

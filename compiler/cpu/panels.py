@@ -40,7 +40,7 @@ class Panels:
         packed = View.temporary(TensorType(shape, product.left.dtype))
         repeated = list(zip(right.shape[: product.batch_rank], packed.strides, strict=False))
         self._packed[right, product.batch_rank] = source._replace(
-            start=packed, batch_axes=flat_axes(packed, repeated), pack=0
+            start=packed, batch_axes=flat_axes(packed, repeated), pack=None
         )
 
         depth = _ROW_MAJOR_PIECE_DEPTH if right.strides[-1] == 1 else MAX_BLOCK_DEPTH

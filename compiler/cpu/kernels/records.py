@@ -1,10 +1,16 @@
 """The argument blocks of kernels, as both sides see them.
 
-Each field is one 64-bit word. Python may put an array view, a kernel, a list of integers or a
-tuple of fields in a field; the kernel then finds its address there. Strides are in bytes.
+Each field is one 64-bit word. The annotations say what Python puts there. Of a view, a kernel, a
+list or another record, the kernel finds the address; of None, it finds 0. Strides are in bytes.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # Kernels see only words, so their code does not depend on these.
+    from symbind.compiler.cpu.tasks import Kernel
+    from symbind.compiler.schedule.buffers import View
 
 MAX_OPERANDS = 32
 MAX_AXES = 40
@@ -24,8 +30,8 @@ class Axes(NamedTuple):
     """Several axes of a view, taken as one flat index."""
 
     rank: int
-    extents: Any
-    strides: Any
+    extents: list[int]
+    strides: list[int]
 
 
 class Grid(NamedTuple):
@@ -34,13 +40,13 @@ class Grid(NamedTuple):
     The last two of its axes count the blocks down the rows and across the columns.
     """
 
-    block: Any  # block(starts, steps, rows, columns) computes one block; 0 for a plain fill
+    block: Kernel | None  # block(starts, steps, rows, columns) computes one; None for a plain fill
     operands: int
-    starts: Any  # for each operand, its address
-    steps: Any  # for each operand, its row stride and its column stride
+    starts: tuple[View | None, ...]  # for each operand; None for the sums that an epilogue is given
+    steps: list[int]  # for each operand, its row stride and its column stride
     rank: int
-    extents: Any
-    strides: Any  # for each axis, the stride of each operand
+    extents: list[int]
+    strides: list[int]  # for each axis, the stride of each operand
     rows: int
     columns: int
     block_rows: int
@@ -52,25 +58,25 @@ class Grid(NamedTuple):
 class Matrices(NamedTuple):
     """A batch of right operands. Packed, each is [panel][depth][column within the panel]."""
 
-    start: Any
-    batch_axes: Any
-    depth_axes: Any
+    start: View
+    batch_axes: Axes
+    depth_axes: Axes
     column_stride: int
     depth: int
     columns: int
     item_bytes: int
     lanes: int
     panel_width: int
-    pack: Any  # the function that packs part of a panel, or 0 if they are packed already
-    multiply: Any  # the function that multiplies rows by part of a panel
+    pack: Kernel | None  # packs part of a panel; None if they are packed already
+    multiply: Kernel  # multiplies rows by part of a panel
     tile_height: int
 
 
 class Packing(NamedTuple):
     """Packs `source` in pieces, each some of the depth of one panel."""
 
-    source: Any  # Matrices
-    destination: Any
+    source: Matrices
+    destination: View
     piece_depth: int
     pieces: int
     pieces_per_item: int
@@ -87,28 +93,28 @@ class Blocks(NamedTuple):
     total: int
     per_item: int
     sums_stride: int
-    epilogue: Any  # a Grid of single elements, whose first operand is the finished block
+    epilogue: Grid  # of single elements, whose first operand is the finished block
 
 
 class Product(NamedTuple):
     """Products of `left` and `right`, each perhaps in several slices of the depth."""
 
-    left: Any
-    batch_axes: Any
-    row_axes: Any
-    depth_axes: Any
+    left: View
+    batch_axes: Axes
+    row_axes: Axes
+    depth_axes: Axes
     rows: int
-    gathers_left: int  # whether `left` is float32 columns, best copied into tiles before use
-    right: Any  # Matrices
+    gathers_left: bool  # whether `left` is float32 columns, best copied into tiles before use
+    right: Matrices
     slices: int
     slice_depth: int
-    blocks: Any
+    blocks: Blocks
 
 
 class Tiles(NamedTuple):
     """Float32 images with adjacent channels, cut into squares that begin `step` pixels apart."""
 
-    start: Any
+    start: View
     image_stride: int
     row_stride: int
     pixel_stride: int
@@ -120,26 +126,26 @@ class Tiles(NamedTuple):
     down: int
     across: int
     total: int
-    spread: Any  # the function that takes tiles to Winograd's points
+    spread: Kernel  # takes tiles to Winograd's points
 
 
 class Winograd(NamedTuple):
     """A convolution with results of `height` x `width`. A block's rows are tiles."""
 
-    tiles: Any
+    tiles: Tiles
     points: int
     height: int
     width: int
-    filters: Any  # Matrices, packed: one for each point
-    blocks: Any
-    collect: Any  # the function that takes the points to tiles of results
+    filters: Matrices  # packed: one for each point
+    blocks: Blocks
+    collect: Kernel  # takes the points to tiles of results
 
 
 class Correlation(NamedTuple):
     """The gradient for such filters. A work item is one block of it, over a share of the tiles."""
 
-    inputs: Any  # Tiles
-    gradients: Any  # Tiles
+    inputs: Tiles
+    gradients: Tiles
     points: int
     channels: int
     filters: int
@@ -149,6 +155,6 @@ class Correlation(NamedTuple):
     share_tiles: int
     lanes: int
     panel_width: int
-    multiply: Any
-    sums: Any
+    multiply: Kernel
+    sums: View
     sums_stride: int
