@@ -16,6 +16,16 @@ from symbind.compiler import get_targets, make_target, register_target, unregist
 from symbind.context import Context, cpu, cpu_pinned, current_context, gpu
 from symbind.predictor import Predictor
 from symbind.runtime.finite import check_finite
+from symbind.util import (
+    is_np_array,
+    is_np_shape,
+    np_array,
+    np_shape,
+    set_np_shape,
+    use_np,
+    use_np_array,
+    use_np_shape,
+)
 
 # What is imported on first use, as "module" or "module:name". So is any submodule.
 _LAZY = {
@@ -42,15 +52,23 @@ __all__ = [
     "executor",
     "get_targets",
     "gpu",
+    "is_np_array",
+    "is_np_shape",
     "make_target",
     "nd",
     "ndarray",
+    "np_array",
+    "np_shape",
     "random",
     "register_target",
     "rnd",
+    "set_np_shape",
     "sym",
     "symbol",
     "unregister_target",
+    "use_np",
+    "use_np_array",
+    "use_np_shape",
 ]
 
 if _settings.launched_ranks() > 1:  # A rank can fail long before it makes its store.

@@ -9,12 +9,17 @@ from symbind.base import MXNetError, did_you_mean
 Base = TypeVar("Base")
 Class = TypeVar("Class", bound=type)
 
+_subclasses: dict[type, dict[str, Any]] = {}
+
 
 class Registry(Generic[Base]):
-    """Names are not case-sensitive, and a later class takes a name from an earlier one."""
+    """Names are not case-sensitive, and a later class takes a name from an earlier one.
+
+    All registries of one base class share their names.
+    """
 
     def __init__(self, base: type[Base], kind: str) -> None:
-        self.classes: dict[str, type[Base]] = {}
+        self.classes: dict[str, type[Base]] = _subclasses.setdefault(base, {})
         self._base = base
         self._kind = kind
 

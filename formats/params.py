@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.base.numpy_shapes import is_np_shape
 from symbind.formats import files
 from symbind.graph.types import DTYPES, FLOAT32, MAX_RANK, Array, TensorType, as_dtype
 
@@ -47,7 +48,7 @@ def variable_name(key: str) -> str:
 
 
 def encode(arrays: Arrays) -> list[bytes | memoryview]:
-    """The pieces of a file in the V2 layout. They share memory with the arrays."""
+    """The pieces of a file (V2, or V3 under `np_shape`). They share memory with the arrays."""
     names = list(arrays) if isinstance(arrays, Mapping) else []
     values = list(arrays.values() if isinstance(arrays, Mapping) else arrays)
     pieces: list[bytes | memoryview] = [struct.pack("<3Q", _LIST_MAGIC, 0, len(values))]
@@ -64,9 +65,9 @@ def encode(arrays: Arrays) -> list[bytes | memoryview]:
 
 def _encode_array(array: Array) -> Iterator[bytes | memoryview]:
     dtype = as_dtype(array.dtype)
-    # This also gives a scalar the shape (1,): MXNet would take rank 0 for an absent array.
-    array = np.ascontiguousarray(array, dtype.newbyteorder("<"))
-    header = (_V2, _DENSE, array.ndim, *array.shape, _CPU, 0, DTYPES.index(dtype))
+    layout, least_rank = (_V3, 0) if is_np_shape() else (_V2, 1)
+    array = np.array(array, dtype.newbyteorder("<"), copy=None, order="C", ndmin=least_rank)
+    header = (layout, _DENSE, array.ndim, *array.shape, _CPU, 0, DTYPES.index(dtype))
     yield struct.pack(f"<Iii{array.ndim}q3i", *header)
     yield array.reshape(-1).view(np.uint8).data
 

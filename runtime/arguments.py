@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadType, BadValue, listed
+from symbind.base.numpy_shapes import is_np_shape
 from symbind.graph import PartialShape, TensorType
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
@@ -94,14 +95,15 @@ def within(array: NDArray, type_: TensorType) -> NDArray | None:
 
 
 def as_partial_shape(name: str, shape: Any) -> PartialShape:
-    """A shape as users give it, in which 0 and -1 also stand for an unknown extent."""
+    """A shape as users give it, in which -1, and 0 outside `np_shape`, is an unknown extent."""
     try:
         extents = [None if extent is None else operator.index(extent) for extent in shape]
     except TypeError:
         raise BadType(f"The shape of {name} must be a tuple of ints, not {shape!r}") from None
     if any(extent is not None and extent < -1 for extent in extents):
         raise MXNetError(f"The shape of {name} has a negative extent: {tuple(extents)}")
-    return tuple(extent if extent and extent > 0 else None for extent in extents)
+    unknown = (-1,) if is_np_shape() else (-1, 0)
+    return tuple(None if extent in unknown else extent for extent in extents)
 
 
 def _by_name(

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadType
+from symbind.base.numpy_shapes import unknown_extent
 from symbind.formats import files, symbol_json
 from symbind.graph import Port
 from symbind.graph.names import is_annotation
@@ -46,8 +47,10 @@ def var(
             raise MXNetError(f"var takes no {key!r}; annotations look like __{key}__.{hint}")
     if stype not in (None, "default"):
         raise MXNetError(f"Sparse arrays are not supported, so {name} cannot be {stype}")
+    if isinstance(shape, Iterable):
+        shape = tuple(unknown_extent() if extent is None else extent for extent in shape)
     declared = {
-        "__shape__": tuple(e or 0 for e in shape) if isinstance(shape, Iterable) else shape,
+        "__shape__": shape,
         "__lr_mult__": lr_mult,
         "__wd_mult__": wd_mult,
         "__dtype__": None if dtype is None else DTYPES.index(as_dtype(dtype)),

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import listed
+from symbind.base.numpy_shapes import is_np_shape, unknown_extent
 from symbind.compiler import inference
 from symbind.graph import PartialShape, Port, layers_of
 from symbind.graph.types import as_dtype
@@ -20,9 +21,10 @@ Answer = tuple[Any, Any, Any]
 def infer_shapes(
     outputs: Sequence[Port], args: Sequence[Any], kwargs: Mapping[str, Any], partial: bool
 ) -> Answer:
-    """Unknown extents are answered as None if the caller wrote one so, and else as 0."""
+    """Unknown extents are answered as None if the caller wrote one so, and else as MXNet does."""
     given = _by_name(outputs, args, kwargs)
-    shapes = {name: shape for name in given if (shape := as_partial_shape(name, given[name]))}
+    shapes = {name: as_partial_shape(name, shape) for name, shape in given.items()}
+    shapes = {name: shape for name, shape in shapes.items() if shape or is_np_shape()}
     found = inference.infer(outputs, shapes, {}).shapes
     speaks_none = any(extent is None for shape in given.values() for extent in shape)
 
@@ -30,7 +32,10 @@ def infer_shapes(
         return (shape := found[port]) is not None and (speaks_none or None not in shape)
 
     def spell(port: Port) -> PartialShape | None:
-        return found[port] if speaks_none else tuple(extent or 0 for extent in found[port] or ())
+        shape = found[port]
+        if speaks_none or (shape is None and is_np_shape()):
+            return shape
+        return tuple(unknown_extent() if extent is None else extent for extent in shape or ())
 
     return _answer(outputs, spell, None if partial else is_settled, "shapes")
 

@@ -8,6 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 import symbind
+from symbind._compat import old_numpy
 
 _MXNET_VERSION = "1.9.1"
 _SHORT_NAMES = {"numpy": "np", "numpy_extension": "npx"}
@@ -40,8 +41,9 @@ _ALIAS = _Alias()
 
 
 def install() -> None:
-    """From now on in this process, mxnet is symbind."""
+    """From now on in this process, mxnet is symbind, and NumPy has its old names."""
     if _ALIAS not in sys.meta_path:
         sys.meta_path.insert(0, _ALIAS)
         sys.path.insert(1, __path__[0])
         vars(symbind)["__version__"] = _MXNET_VERSION  # Libraries check it before they start.
+        old_numpy.restore()

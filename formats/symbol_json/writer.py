@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from symbind.base import MXNetError
+from symbind.base.numpy_shapes import is_np_shape
 from symbind.graph import Layer, Port
 from symbind.graph.names import is_annotation
 from symbind.ops import registry
@@ -20,7 +21,8 @@ _WHOLE_NUMBERS = re.compile(r"[\s()\[\],+\-0-9LNone]*")
 
 def dumps(outputs: Sequence[Port], remove_amp_cast: bool = False) -> str:
     """The graph as JSON, with a node on each line."""
-    graph = _graph(outputs, remove_amp_cast) | {"attrs": _VERSION}
+    notes = _VERSION | ({"is_np_shape": ["int", 1]} if is_np_shape() else {})
+    graph = _graph(outputs, remove_amp_cast) | {"attrs": notes}
     nodes = ",\n".join(f"    {_json(node)}" for node in graph.pop("nodes"))
     fields = "".join(f',\n  "{key}": {_json(value)}' for key, value in graph.items())
     return f'{{\n  "nodes": [\n{nodes}\n  ]{fields}\n}}\n'

@@ -1,7 +1,8 @@
 """Run a Python script with `import mxnet` answered by symbind.
 
 The script, and every library that it imports, gets symbind's own modules for mxnet and its
-submodules, even where MXNet is installed. Arguments after the script are the script's.
+submodules, even where MXNet is installed. NumPy gets back the names that its version 2 dropped.
+Arguments after the script are the script's.
 """
 
 import argparse

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from symbind.cli import main
@@ -86,3 +87,22 @@ def test_bad_input_gives_one_line(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+OLD_NUMPY = """
+import numpy as np
+from numpy import *
+assert (np.int, np.float, np.object, Inf, np.NINF) == (int, float, object, np.inf, -np.inf)
+assert np.product([2, 3]) == 6 and np.asscalar(np.ones(1)) == 1 and int("3") == 3
+values = np.fromstring(np.arange(3, dtype=np.int16).tostring(), dtype=np.int16)
+values.itemset(0, 7)
+assert values.tolist() == [7, 1, 2] and values.ptp() == 6
+assert np.fromstring("1 2", sep=" ").tolist() == [1, 2]
+assert np.in1d([[1, 2]], [2]).tolist() == [False, True] and np.asfarray([1]).dtype == float
+"""
+
+
+def test_only_the_script_gets_the_old_numpy(tmp_path):
+    done = run_text(tmp_path, OLD_NUMPY)
+    assert done.returncode == 0, done.stderr
+    assert not {"int", "Inf", "product"} & {*vars(np)}
