@@ -4,10 +4,11 @@ import importlib.util
 import pkgutil
 from typing import Any
 
-from symbind import base, context, executor, ndarray, random, symbol
+from symbind import _jupyter, base, context, executor, ndarray, random, symbol
 from symbind import ndarray as nd
 from symbind import random as rnd
 from symbind import symbol as sym
+from symbind._compat import finder as _finder
 from symbind._mpi import ending as _ending
 from symbind.attribute import AttrScope
 from symbind.base import MXNetError
@@ -88,3 +89,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_LAZY, *(module.name for module in pkgutil.iter_modules(__path__))})
+
+
+_finder.install()
+_jupyter.install()

@@ -9,13 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from symbind._compat.forks import (  # noqa: F401
-    _create_kvstore,
-    _initialize_kvstore,
-    _update_params,
-    _update_params_on_kvstore,
-)
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 from symbind.context import Context
 from symbind.io import NDArrayIter, ResizeIter
 from symbind.io.batches import described
@@ -146,7 +140,7 @@ class FeedForward:
             data,
             eval_data,
             eval_metric,
-            [keep_weights, *_as_list(epoch_end_callback)],
+            [keep_weights, *as_list(epoch_end_callback)],
             batch_end_callback,
             kvstore,
             self.optimizer,

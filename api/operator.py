@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from symbind import ndarray
-from symbind._compat.absent import absent_members
 from symbind.base import MXNetError
 from symbind.context import Context, cpu
 from symbind.graph import TensorType
@@ -22,10 +21,6 @@ __all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "register
 
 Arrays = list[NDArray]
 PropClass = TypeVar("PropClass", bound=type)
-
-NDArrayOp, NumpyOp, PythonOp = map(
-    absent_members(__name__, "write a CustomOp"), ("NDArrayOp", "NumpyOp", "PythonOp")
-)
 
 
 class CustomOp:

@@ -13,10 +13,10 @@ from symbind.base.errors import BadType, BadValue, listed
 from symbind.compiler import Target
 from symbind.compiler.build import output_array
 from symbind.compiler.inference import infer_and_trace, infer_dtypes
+from symbind.formats.checkpoints import epoch_file
 from symbind.formats.params import variable_name
 from symbind.graph import DType, Port, Shape, layers_of
 from symbind.graph.types import Array
-from symbind.module.checkpoints import epoch_file
 from symbind.ndarray import load as load_arrays
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, assign_all

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symbind import ndarray
-from symbind._compat.absent import absent_members
 from symbind.context import Context, current_context, num_gpus
 from symbind.graph import Shape
 from symbind.graph.types import Array
@@ -31,7 +30,6 @@ __all__ = [
     "set_default_context",
 ]
 
-__getattr__ = absent_members(__name__, "symbind downloads nothing, and has only the common checks")
 
 Values = Mapping[str, Any] | Sequence[Any]
 

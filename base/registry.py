@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
-from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import MXNetError, did_you_mean
 
 Base = TypeVar("Base")
 Class = TypeVar("Class", bound=type)

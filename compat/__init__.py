@@ -1,1 +1,1 @@
-"""What exists only so that the imports of old MXNet programs succeed."""
+"""What exists only so that the imports of MXNet's programs succeed. `table` lists all of it."""

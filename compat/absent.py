@@ -28,14 +28,18 @@ class _Absent(type):
         return _Absent(name, (), {"_message": cls._message})
 
 
+def stand_in(module: str, name: str, why: str) -> type:
+    message = f"{module}.{name} is not available: {why}. See docs/differences.md."
+    return _Absent(name, (), {"_message": message})
+
+
 def absent_members(module: str, explanation: str) -> Callable[[str], Any]:
     """A `__getattr__` for a module, which answers every public name with a stand-in."""
 
     def find(name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        message = f"{module}.{name} is not available: {explanation}. See docs/differences.md."
-        return _Absent(name, (), {"_message": message})
+        return stand_in(module, name, explanation)
 
     return find
 

@@ -1,9 +1,7 @@
 """Arrays, with a function per operator that runs it at once. Also known as `mx.nd`."""
 
-import sys as _sys
 from typing import TYPE_CHECKING
 
-from symbind._compat.absent import absent_module as _absent_module
 from symbind.engine import wait_for_all as waitall
 from symbind.ndarray import contrib, random
 from symbind.ndarray._binary import (
@@ -58,10 +56,6 @@ if TYPE_CHECKING:
 
 
 image, linalg, op, _internal = map(_functions.namespace, ("image", "linalg", "op", "_internal"))
-sparse = _absent_module(f"{__name__}.sparse", "symbind has no sparse arrays")
-# Scripts also find these names in the two modules that define them in MXNet.
-ndarray = utils = _sys.modules[__name__]
-_sys.modules.update({f"{__name__}.ndarray": ndarray, f"{__name__}.utils": utils})
 
 __all__ = [
     "NDArray",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symbind.base import _as_list
+from symbind.base import as_list
 from symbind.base.errors import BadType
 from symbind.formats import files, params
 from symbind.graph.types import Array
@@ -37,7 +37,7 @@ def save(
             raise BadType("The names of saved arrays must be strings")
         params.write(fname, {name: checked_array(name, x).asnumpy() for name, x in data.items()})
     else:
-        arrays = _as_list(data)
+        arrays = as_list(data)
         params.write(fname, [checked_array("What is saved", x).asnumpy() for x in arrays])
 
 

@@ -14,7 +14,7 @@ from symbind._export.checking import check
 from symbind._export.conversion import convert
 from symbind._export.network import Network, allocating, stored_arrays, variables_of, without_labels
 from symbind._export.sizes import Declared, choose_sizes, name_free_axes
-from symbind.base import MXNetError, _as_list, did_you_mean
+from symbind.base import MXNetError, as_list, did_you_mean
 from symbind.base.errors import listed
 from symbind.formats import files
 from symbind.formats import params as params_format
@@ -128,7 +128,7 @@ def _weights(params: Parameters) -> dict[str, Array]:
     groups: Any = params
     if isinstance(params, str | os.PathLike):
         groups = params_format.read(params) or {}
-    groups = _as_list(groups)
+    groups = as_list(groups)
     if not all(isinstance(group, Mapping) for group in groups):
         raise MXNetError("params must be arrays with names: a file, a dict, or a pair of dicts")
     return {name: x for group in groups for name, x in stored_arrays(group).items()}

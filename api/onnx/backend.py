@@ -11,7 +11,7 @@ import onnx
 from onnx import ModelProto, NodeProto
 from onnx.backend import base
 
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 from symbind.compiler import Target
 from symbind.engine import Engine
 from symbind.formats import files
@@ -84,7 +84,7 @@ class PreparedModel(base.BackendRep):
     def _checked(self, inputs: Any) -> dict[str, Array]:
         names = [declared.name for declared in self._model.inputs]
         if not isinstance(inputs, Mapping):
-            listed = _as_list(inputs)
+            listed = as_list(inputs)
             if len(listed) != len(names):
                 raise MXNetError(f"Expected the inputs ({', '.join(names)}), but got {len(listed)}")
             inputs = dict(zip(names, listed, strict=True))

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from symbind._compat.absent import absent_module as _absent_module
 from symbind.symbol import contrib, random
 from symbind.symbol.creation import (
     Group,
@@ -35,7 +34,6 @@ Variable = var
 fromjson = load_json
 pow = power
 image, linalg, op, _internal = map(_functions.namespace, ("image", "linalg", "op", "_internal"))
-sparse = _absent_module(f"{__name__}.sparse", "symbind has no sparse arrays")
 
 __all__ = [
     "Group",

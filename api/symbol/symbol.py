@@ -62,11 +62,6 @@ class Symbol(Arithmetic):
         names = ", ".join(port.layer.name for port in self._ports)
         return f"<Symbol group [{names}]>" if self.name is None else f"<Symbol {self.name}>"
 
-    def _repr_html_(self) -> str:
-        from symbind.visualization import diagram
-
-        return diagram(self).html
-
     def __bool__(self) -> NoReturn:
         raise MXNetError("A symbol has no truth value. Test it with `is None`, or use `where`.")
 

@@ -1,8 +1,5 @@
 """Decoding, changing and batching images. Also known as `mx.img`. It needs `symbind[image]`."""
 
-import sys as _sys
-
-from symbind._compat.absent import absent_members as _absent_members
 from symbind.image.augmenters import (
     Augmenter,
     BrightnessJitterAug,
@@ -38,10 +35,6 @@ from symbind.image.functions import (
     scale_down,
 )
 from symbind.image.iterator import ImageIter
-
-__getattr__ = _absent_members(__name__, "symbind has the image functions for classification only")
-# Scripts also find these names in the module that defines them in MXNet.
-image = _sys.modules[f"{__name__}.image"] = _sys.modules[__name__]
 
 __all__ = [
     "Augmenter",

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 from symbind.io.batches import BatchIter, DataBatch, DataDesc, described
 
 
@@ -83,7 +83,7 @@ class PrefetchingIter(BatchIter):
         rename_data: Sequence[Mapping[str, str]] | None = None,
         rename_label: Sequence[Mapping[str, str]] | None = None,
     ) -> None:
-        self.iters = list(_as_list(iters))
+        self.iters = list(as_list(iters))
         if not self.iters:
             raise MXNetError("PrefetchingIter needs at least one iterator")
         self.rename_data = rename_data

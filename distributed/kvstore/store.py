@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 from symbind.formats import files
 from symbind.kvstore.transfers import Copies, Transfers
 from symbind.ndarray import NDArray
@@ -152,7 +152,7 @@ def grouped(key: Any, value: Any) -> dict[Key, list[NDArray]]:
         raise MXNetError(f"The keys {keys} need a list of as many values")
     by_key: dict[Key, list[NDArray]] = {}
     for name, given in zip(keys, values, strict=True):
-        arrays = _as_list(given)
+        arrays = as_list(given)
         if not arrays or not all(isinstance(array, NDArray) for array in arrays):
             raise MXNetError(f"The key {name!r} needs an NDArray, or a list of them")
         by_key.setdefault(name, []).extend(arrays)

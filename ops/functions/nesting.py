@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 
 Leaf = TypeVar("Leaf")
 
@@ -26,4 +26,4 @@ def nested_like(template: object, values: Iterator[Any]) -> Any:
 
 def arguments(loop_vars: Any) -> list[Any]:
     """What the functions of a while loop are called with."""
-    return list(_as_list(loop_vars))
+    return list(as_list(loop_vars))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 from symbind.base.errors import BadType, BadValue
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array, as_dtype
@@ -318,7 +318,7 @@ def require_dense(stype: str | None) -> None:
 
 
 def _handles(what: str, arrays: Sequence[NDArray]) -> list[Buffer]:
-    for array in _as_list(arrays):
+    for array in as_list(arrays):
         if not isinstance(array, NDArray):
             raise BadType(f"{what} must be an NDArray, not {type(array).__name__}")
     return [array.handle for array in arrays]

@@ -16,10 +16,10 @@ from symbind.base.errors import listed
 from symbind.cli._inputs import given_extents, given_inputs
 from symbind.compiler.inference.sweeps import ports_of
 from symbind.formats import params
+from symbind.formats.checkpoints import epoch_file
 from symbind.formats.symbol_json import reader as symbol_reader
 from symbind.graph import Port, Shape, TensorType, layers_of
 from symbind.graph.types import Array
-from symbind.module.checkpoints import epoch_file
 from symbind.ops.calls import output_name
 
 Declared = Sequence[int | str | None] | None

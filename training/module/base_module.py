@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from symbind import metric, ndarray
-from symbind._compat.forks import _check_input_names, _parse_data_desc  # noqa: F401
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 from symbind.initializer import Uniform
 from symbind.io import DataBatch, DataDesc
 from symbind.metric import EvalMetric
@@ -42,7 +41,7 @@ class BatchEndParam(NamedTuple):
 
 
 def _call(callbacks: Any, *args: Any) -> None:
-    for callback in _as_list(callbacks):
+    for callback in as_list(callbacks):
         if callback is not None:
             callback(*args)
 

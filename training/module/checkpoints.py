@@ -1,13 +1,13 @@
 """A checkpoint: `prefix-symbol.json`, `prefix-0001.params`, and perhaps `prefix-0001.states`."""
 
 import logging
-import os
 import zlib
 from collections.abc import Mapping
 
 from symbind import ndarray, symbol
 from symbind.base import MXNetError
 from symbind.formats import files, params, symbol_json
+from symbind.formats.checkpoints import epoch_file, symbol_file
 from symbind.formats.files import PathName
 from symbind.ndarray import NDArray
 from symbind.runtime.arguments import checked_array
@@ -15,10 +15,6 @@ from symbind.symbol import Symbol
 
 Arrays = Mapping[str, NDArray]
 Weights = tuple[dict[str, NDArray], dict[str, NDArray]]
-
-
-def epoch_file(prefix: PathName, epoch: int, extension: str) -> str:
-    return f"{os.fspath(prefix)}-{int(epoch):04d}.{extension}"
 
 
 def tagged(arg_params: Arrays, aux_params: Arrays | None) -> dict[str, NDArray]:
@@ -58,7 +54,7 @@ def write(
     values = {name: checked_array(name, x).asnumpy() for name, x in weights.items()}
     contents: dict[str, files.Content] = {params_file: params.encode(values)}
     if graph is not None:
-        contents[_symbol_file(prefix)] = symbol_json.encode(graph.ports, remove_amp_cast)
+        contents[symbol_file(prefix)] = symbol_json.encode(graph.ports, remove_amp_cast)
     if states is not None:
         contents[states_file] = states
     files.write_together(contents)
@@ -88,9 +84,5 @@ def load_checkpoint(
     prefix: PathName, epoch: int, *, legacy_pooling: bool = False
 ) -> tuple[Symbol, dict[str, NDArray], dict[str, NDArray]]:
     """A checkpoint's symbol, weights and auxiliary states. See `mx.sym.load` for the option."""
-    graph = symbol.load(_symbol_file(prefix), legacy_pooling=legacy_pooling)
+    graph = symbol.load(symbol_file(prefix), legacy_pooling=legacy_pooling)
     return graph, *load_params(prefix, epoch)
-
-
-def _symbol_file(prefix: PathName) -> str:
-    return f"{os.fspath(prefix)}-symbol.json"

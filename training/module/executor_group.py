@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from symbind import ndarray
-from symbind._compat.absent import absent_members
 from symbind.base import MXNetError
 from symbind.compiler.build import Buckets
 from symbind.context import Context
@@ -24,8 +23,6 @@ from symbind.symbol import Symbol
 # The plans for input sizes that are not in use are dropped, oldest first, past either bound.
 MAX_PLANS = 32
 MAX_PLAN_BYTES = 256 << 20
-
-DataParallelExecutorGroup = absent_members(__name__, "use a Module")("DataParallelExecutorGroup")
 
 
 @dataclass(frozen=True)

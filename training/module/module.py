@@ -12,6 +12,7 @@ from symbind.base import MXNetError
 from symbind.base.errors import listed
 from symbind.context import Context, cpu
 from symbind.formats import files
+from symbind.formats.checkpoints import epoch_file
 from symbind.initializer import InitDesc
 from symbind.io import DataDesc
 from symbind.io.batches import described
@@ -82,7 +83,7 @@ class Module(BaseModule):
         """A module with a checkpoint's symbol and weights. `kwargs` go to the constructor."""
         symbol, args, auxs = checkpoints.load_checkpoint(prefix, epoch)
         module = cls(symbol, **kwargs)
-        states = checkpoints.epoch_file(prefix, epoch, "states") if load_optimizer_states else None
+        states = epoch_file(prefix, epoch, "states") if load_optimizer_states else None
         module._hold((args, auxs), states)
         return module
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from symbind.base import MXNetError, _as_list
+from symbind.base import MXNetError, as_list
 from symbind.base.registry import Class, Registry
 from symbind.lr_scheduler import LRScheduler
 from symbind.ndarray import NDArray
@@ -121,7 +121,7 @@ class Optimizer:
     # Subclasses written for MXNet call these five, or override them.
 
     def _update_count(self, index: Index | list[Index] | tuple[Index, ...]) -> None:
-        for each in _as_list(index):
+        for each in as_list(index):
             count = self._index_update_count.get(each, self.begin_num_update) + 1
             self._index_update_count[each] = count
             self.num_update = max(self.num_update, count)

@@ -1,23 +1,17 @@
 """Recurrent cells that unroll into symbols, and the batching of sentences by length."""
 
-from symbind.rnn import io, rnn, rnn_cell
+from symbind.rnn import io, rnn
+from symbind.rnn.base import BaseRNNCell, RNNParams
+from symbind.rnn.cells import GRUCell, LSTMCell, RNNCell
+from symbind.rnn.convolutional import BaseConvRNNCell, ConvGRUCell, ConvLSTMCell, ConvRNNCell
+from symbind.rnn.fused import FusedRNNCell
 from symbind.rnn.io import BucketSentenceIter, encode_sentences
 from symbind.rnn.rnn import do_rnn_checkpoint, load_rnn_checkpoint, save_rnn_checkpoint
-from symbind.rnn.rnn_cell import (
-    BaseConvRNNCell,
-    BaseRNNCell,
+from symbind.rnn.wrappers import (
     BidirectionalCell,
-    ConvGRUCell,
-    ConvLSTMCell,
-    ConvRNNCell,
     DropoutCell,
-    FusedRNNCell,
-    GRUCell,
-    LSTMCell,
     ModifierCell,
     ResidualCell,
-    RNNCell,
-    RNNParams,
     SequentialRNNCell,
     ZoneoutCell,
 )
@@ -45,6 +39,5 @@ __all__ = [
     "io",
     "load_rnn_checkpoint",
     "rnn",
-    "rnn_cell",
     "save_rnn_checkpoint",
 ]

@@ -1,0 +1,8 @@
+"""What scripts import from `mxnet.base`, and symbind has no use for."""
+
+import numpy as np
+
+string_types = (str,)
+integer_types = (int, np.integer)
+numeric_types = (float, int, np.generic)
+mx_real_t = np.float32

@@ -1,0 +1,106 @@
+"""Every name that exists only because MXNet's programs import it, and what it stands for.
+
+Names are relative to `symbind`. One that ends in `*` covers all other public members of a module.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Module:
+    """Another name for a module, and for all below it."""
+
+    original: str
+    starred: bool = False  # whether `import *` gives it
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """A module that holds only what this table puts in it."""
+
+    doc: str
+
+
+@dataclass(frozen=True)
+class AbsentModule:
+    """A module of stand-ins, as is any module below it."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class Member:
+    """A member of another module, where it may have another name."""
+
+    module: str
+    name: str | None = None
+    starred: bool = False
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A stand-in, which raises on its first real use."""
+
+    why: str
+
+
+Entry = Module | Namespace | AbsentModule | Member | Absent
+
+_NO_CONTRIB = AbsentModule("of mx.contrib, symbind has the operators and ONNX")
+_NO_NUMPY = AbsentModule("symbind has no NumPy-style interface; use mx.nd")
+_NO_SPARSE = "symbind has no sparse arrays"
+_TYPE = Member("_compat.base", starred=True)
+_FORKS = Member("_compat.forks")
+
+TABLE: dict[str, Entry] = {
+    "base._as_list": Member("base", "as_list"),
+    "base.integer_types": _TYPE,
+    "base.mx_real_t": _TYPE,
+    "base.numeric_types": _TYPE,
+    "base.string_types": _TYPE,
+    "contrib": Namespace("Where MXNet kept its newer parts."),
+    "contrib.amp": _NO_CONTRIB,
+    "contrib.autograd": _NO_CONTRIB,
+    "contrib.io": _NO_CONTRIB,
+    "contrib.nd": Module("ndarray.contrib", starred=True),
+    "contrib.ndarray": Module("ndarray.contrib", starred=True),
+    "contrib.onnx": Namespace("`mx.onnx` under its older name. Only using it needs the extra."),
+    "contrib.onnx.*": Member("onnx"),
+    "contrib.quantization": _NO_CONTRIB,
+    "contrib.sym": Module("symbol.contrib", starred=True),
+    "contrib.symbol": Module("symbol.contrib", starred=True),
+    "contrib.tensorboard": _NO_CONTRIB,
+    "contrib.tensorrt": _NO_CONTRIB,
+    "contrib.text": _NO_CONTRIB,
+    "executor_manager": Namespace("Where data loaders look for the split of a batch."),
+    "executor_manager._split_input_slice": Member(
+        "module.executor_group", "split_batch", starred=True
+    ),
+    "image.*": Absent("symbind has the image functions for classification only"),
+    "image.image": Module("image"),
+    "io.ImageDetRecordIter": Absent("symbind has no augmentation of boxes"),
+    "io.LibSVMIter": Absent(_NO_SPARSE),
+    "io.io": Module("io"),
+    "misc": Module("_compat.misc"),
+    "model._create_kvstore": _FORKS,
+    "model._initialize_kvstore": _FORKS,
+    "model._update_params": _FORKS,
+    "model._update_params_on_kvstore": _FORKS,
+    "module.base_module._as_list": Member("base", "as_list"),
+    "module.base_module._check_input_names": _FORKS,
+    "module.base_module._parse_data_desc": _FORKS,
+    "module.executor_group.DataParallelExecutorGroup": Absent("use a Module"),
+    "ndarray.ndarray": Module("ndarray"),
+    "ndarray.sparse": AbsentModule(_NO_SPARSE),
+    "ndarray.utils": Module("ndarray"),
+    "np": _NO_NUMPY,
+    "npx": _NO_NUMPY,
+    "numpy": Module("np"),
+    "numpy_extension": Module("npx"),
+    "operator.NDArrayOp": Absent("write a CustomOp"),
+    "operator.NumpyOp": Absent("write a CustomOp"),
+    "operator.PythonOp": Absent("write a CustomOp"),
+    "rnn.rnn_cell": Module("_compat.rnn_cell", starred=True),
+    "symbol.sparse": AbsentModule(_NO_SPARSE),
+    "test_utils.*": Absent("symbind downloads nothing, and has only the common checks"),
+}
