@@ -1,5 +1,6 @@
 """The primitives, imported as `P`. Their semantics are NumPy's, with none of MXNet's habits."""
 
+from symbind.ops.primitives import methods
 from symbind.ops.primitives.composites import apply_composite, composite
 from symbind.ops.primitives.convolutions import (
     CONVOLUTION,
@@ -28,7 +29,6 @@ from symbind.ops.primitives.elementwise import (
     cbrt,
     ceil,
     clip,
-    common_dtype,
     cos,
     cosh,
     digamma,
@@ -142,6 +142,7 @@ from symbind.ops.primitives.tensor import (
     Primitive,
     Subscript,
     Tensor,
+    common_dtype,
     in_layer,
     nodes_of,
 )

@@ -9,9 +9,9 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array
-from symbind.ops.primitives.elementwise import common_dtype, widen_array
+from symbind.ops.primitives.elementwise import widen_array
 from symbind.ops.primitives.sliding import Window
-from symbind.ops.primitives.tensor import Primitive, Tensor
+from symbind.ops.primitives.tensor import Primitive, Tensor, common_dtype
 from symbind.ops.primitives.views import as_slices
 
 

@@ -4,7 +4,7 @@ Every one is defined for every value: integers wrap, and an integer divided by z
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,10 @@ from symbind.base import MXNetError
 from symbind.graph import DType, TensorType
 from symbind.graph.types import BOOL, FLOAT16, FLOAT32, Array, as_dtype
 from symbind.ops.primitives.sources import convert
-from symbind.ops.primitives.tensor import Operand, Primitive, Tensor
+from symbind.ops.primitives.tensor import Operand, Primitive, Tensor, common_dtype
 from symbind.ops.primitives.views import broadcast_shapes, broadcast_to, full
 
 FLOATS, NUMBERS, INTEGERS, BITS, ANY = "f", "fiu", "iu", "iub", "fiub"
-
-
-def common_dtype(operands: Iterable[Operand]) -> DType:
-    """The one element type of the tensors among `operands`."""
-    dtypes = {x.dtype for x in operands if isinstance(x, Tensor)}
-    if len(dtypes) != 1:
-        names = " and ".join(sorted(dtype.name for dtype in dtypes))
-        raise MXNetError(f"expected inputs of one element type, not {names or 'none at all'}")
-    return dtypes.pop()
 
 
 def _broadcast(operands: Sequence[Operand], dtype: DType) -> list[Tensor]:

@@ -9,7 +9,7 @@ from symbind.graph import TensorType
 from symbind.graph.types import INT64, Array
 from symbind.ops.primitives import elementwise as E
 from symbind.ops.primitives.sources import iota
-from symbind.ops.primitives.tensor import Primitive, Tensor
+from symbind.ops.primitives.tensor import Primitive, Tensor, common_dtype
 from symbind.ops.primitives.views import (
     axis_index,
     broadcast_shapes,
@@ -80,7 +80,7 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, combine: str) -> Tensor
     `combine` is "replace", "add", "multiply", "maximum" or "minimum".
     """
     _check_rows(x, indices)
-    E.common_dtype([x, updates])
+    common_dtype([x, updates])
     updates = broadcast_to(updates, (*indices.shape, x.shape[2]))
     return SCATTER((x, indices.astype(INT64), updates), x.type, combine=combine)
 

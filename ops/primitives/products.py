@@ -4,8 +4,8 @@ import math
 
 from symbind.base import MXNetError
 from symbind.graph import TensorType
-from symbind.ops.primitives.elementwise import common_dtype, widen_array
-from symbind.ops.primitives.tensor import Primitive, Tensor
+from symbind.ops.primitives.elementwise import widen_array
+from symbind.ops.primitives.tensor import Primitive, Tensor, common_dtype
 from symbind.ops.primitives.views import broadcast_shapes, broadcast_to
 
 MATMUL = Primitive(

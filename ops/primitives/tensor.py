@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from numpy.typing import DTypeLike
 
-import symbind.ops.primitives as P
+from symbind.base import MXNetError
 from symbind.graph import DType, Shape, TensorType, topological_order
 
 _node_of = attrgetter("node")
@@ -108,6 +108,8 @@ class Node:
 
 Operand: TypeAlias = "Tensor | float"
 Subscript: TypeAlias = int | slice | EllipsisType | None
+_Unary: TypeAlias = Callable[["Tensor"], "Tensor"]
+_Binary: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
 
 
 class Tensor:
@@ -119,6 +121,36 @@ class Tensor:
     __slots__ = ("dtype", "index", "ndim", "node", "shape", "size", "type")
     __array_ufunc__ = None  # Makes `numpy_scalar * tensor` come here.
 
+    # These apply primitives, which are built on this class. So `methods` supplies them.
+    astype: ClassVar[Callable[[Tensor, DTypeLike], Tensor]]
+    _move_axis: ClassVar[Callable[[Tensor, int, int], Tensor]]
+    _reshape: ClassVar[Callable[[Tensor, Shape], Tensor]]
+    _subscript: ClassVar[Callable[[Tensor, tuple[Subscript, ...]], Tensor]]
+    _sum: ClassVar[Callable[[Tensor, tuple[int, ...], bool], Tensor]]
+    _transpose: ClassVar[Callable[[Tensor, tuple[int, ...]], Tensor]]
+    __matmul__: ClassVar[Callable[[Tensor, Tensor], Tensor]]
+    __neg__: ClassVar[_Unary]
+    __abs__: ClassVar[_Unary]
+    __invert__: ClassVar[_Unary]
+    __add__: ClassVar[_Binary]
+    __radd__: ClassVar[_Binary]
+    __sub__: ClassVar[_Binary]
+    __rsub__: ClassVar[_Binary]
+    __mul__: ClassVar[_Binary]
+    __rmul__: ClassVar[_Binary]
+    __truediv__: ClassVar[_Binary]
+    __rtruediv__: ClassVar[_Binary]
+    __pow__: ClassVar[_Binary]
+    __and__: ClassVar[_Binary]
+    __or__: ClassVar[_Binary]
+    __xor__: ClassVar[_Binary]
+    __lshift__: ClassVar[_Binary]
+    __rshift__: ClassVar[_Binary]
+    __lt__: ClassVar[_Binary]
+    __le__: ClassVar[_Binary]
+    __gt__: ClassVar[_Binary]
+    __ge__: ClassVar[_Binary]
+
     def __init__(self, node: Node, index: int, type_: TensorType) -> None:
         self.node = node
         self.index = index
@@ -128,91 +160,34 @@ class Tensor:
         self.ndim = len(type_.shape)
         self.size = type_.size
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        return P.cast(self, dtype)
-
     def reshape(self, *shape: int) -> Tensor:
-        return P.reshape(self, shape)
+        return self._reshape(shape)
 
     def transpose(self, *axes: int) -> Tensor:
-        return P.transpose(self, axes)
+        return self._transpose(axes)
+
+    def sum(self, axes: Iterable[int], keepdims: bool = False) -> Tensor:
+        return self._sum(tuple(axes), keepdims)
 
     @property
     def mT(self) -> Tensor:
         """Each matrix, transposed."""
-        return P.move_axis(self, -1, -2)
+        return self._move_axis(-1, -2)
 
     def __getitem__(self, key: Subscript | tuple[Subscript, ...]) -> Tensor:
-        return P.subscript(self, key if isinstance(key, tuple) else (key,))
-
-    def __neg__(self) -> Tensor:
-        return P.negative(self)
-
-    def __abs__(self) -> Tensor:
-        return P.absolute(self)
-
-    def __invert__(self) -> Tensor:
-        return P.invert(self)
-
-    def __add__(self, other: Operand) -> Tensor:
-        return P.add(self, other)
-
-    def __radd__(self, other: float) -> Tensor:
-        return P.add(other, self)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return P.subtract(self, other)
-
-    def __rsub__(self, other: float) -> Tensor:
-        return P.subtract(other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return P.multiply(self, other)
-
-    def __rmul__(self, other: float) -> Tensor:
-        return P.multiply(other, self)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return P.divide(self, other)
-
-    def __rtruediv__(self, other: float) -> Tensor:
-        return P.divide(other, self)
-
-    def __pow__(self, other: Operand) -> Tensor:
-        return P.power(self, other)
-
-    def __matmul__(self, other: Tensor) -> Tensor:
-        return P.matmul(self, other)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return P.bitwise_and(self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return P.bitwise_or(self, other)
-
-    def __xor__(self, other: Operand) -> Tensor:
-        return P.bitwise_xor(self, other)
-
-    def __lshift__(self, other: Operand) -> Tensor:
-        return P.shift_left(self, other)
-
-    def __rshift__(self, other: Operand) -> Tensor:
-        return P.shift_right(self, other)
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return P.less(self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return P.less_equal(self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return P.less(other, self)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return P.less_equal(other, self)
+        return self._subscript(key if isinstance(key, tuple) else (key,))
 
     def __repr__(self) -> str:
         return f"<{self.node.primitive.name}: {self.type}>"
+
+
+def common_dtype(operands: Iterable[Operand]) -> DType:
+    """The one element type of the tensors among `operands`."""
+    dtypes = {x.dtype for x in operands if isinstance(x, Tensor)}
+    if len(dtypes) != 1:
+        names = " and ".join(sorted(dtype.name for dtype in dtypes))
+        raise MXNetError(f"expected inputs of one element type, not {names or 'none at all'}")
+    return dtypes.pop()
 
 
 def nodes_of(tensors: Iterable[Tensor]) -> list[Node]:

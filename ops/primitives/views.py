@@ -9,12 +9,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-import symbind.ops.primitives as P
 from symbind.base import MXNetError
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array
 from symbind.ops.primitives.sources import as_constant, constant
-from symbind.ops.primitives.tensor import Node, Primitive, Subscript, Tensor
+from symbind.ops.primitives.tensor import Node, Primitive, Subscript, Tensor, common_dtype
 
 # The indices taken along each axis.
 Region = tuple[range, ...]
@@ -115,7 +114,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 
 def _broadcast_gradient(grad: Tensor, _: Tensor, x: Tensor, shape: Shape) -> tuple[Tensor]:
     grown = [axis for axis, extent in enumerate(shape) if extent != x.shape[axis]]
-    return (P.reduce_sum(grad, grown, keepdims=True),)
+    return (grad.sum(grown, keepdims=True),)
 
 
 BROADCAST = Primitive("broadcast", np.broadcast_to, _broadcast_gradient)
@@ -291,7 +290,7 @@ def assemble(
     pieces: Sequence[Tensor], regions: Sequence[Region], shape: Shape, fill: float = 0
 ) -> Tensor:
     """An array with each piece in its region, and `fill` elsewhere. Regions must not overlap."""
-    dtype = P.common_dtype(pieces)
+    dtype = common_dtype(pieces)
     checked = tuple(_checked(region, shape) for region in regions)
     for piece, region in zip(pieces, checked, strict=True):
         if piece.shape != (room := tuple(map(len, region))):
