@@ -10,10 +10,9 @@ from typing import ClassVar, TypeVar, cast
 
 from symbind.base import MXNetError, did_you_mean, settings
 from symbind.engine import waiting
-from symbind.engine.job import Body, Job, Traits, this_thread
+from symbind.engine.job import Body, Job, Pool, Traits, this_thread
 from symbind.engine.operation import Operation, Queue, describe, lane
 from symbind.engine.ordering import Claim, Variable
-from symbind.engine.pool import Pool
 from symbind.engine.scheduler import Completion, scheduler
 from symbind.engine.shield import shielded
 from symbind.engine.task_graph import TaskGraph
@@ -34,7 +33,7 @@ def new_variable() -> Variable:
 
 def delete_variable(variable: Variable, on_deleted: Callable[[], object] | None = None) -> None:
     """Refuse further uses, and call `on_deleted` after the pending ones. Safe in a finalizer."""
-    claim = Claim(writes=(variable,), retired=True)
+    claim: Claim[Job] = Claim(writes=(variable,), retired=True)
     traits = Traits("delete_variable", immune=True)
     job = Job(on_deleted or _nothing, claim, traits, _housekeeping, 0, 0)
     if this_thread.inside:
@@ -78,7 +77,7 @@ def call(
     traits = Traits(name, atomic_updates=atomic_updates)
 
     def make_job() -> Job:
-        claim = Claim(reads, writes, updates, retired=True)
+        claim: Claim[Job] = Claim(reads, writes, updates, retired=True)
         return Job(function, claim, traits, _housekeeping, 0, 0)
 
     return cast(Result, waiting.call(make_job))
@@ -147,7 +146,7 @@ class Engine:
         if isinstance(body, TaskGraph):
             body._prepare()
             turn = body._turn
-        claim = Claim(reads, writes, updates, turn, retired=True)
+        claim: Claim[Job] = Claim(reads, writes, updates, turn, retired=True)
         self._push(function, claim, traits, lane(context, queue), priority, nbytes)
 
     def push_async(
@@ -167,7 +166,7 @@ class Engine:
     ) -> None:
         """Run `body(done)`, and hold the variables until `done()` or `done(error)` is called."""
         function, traits = describe(body, name, cost, True, atomic_updates)
-        claim = Claim(reads, writes, updates, retired=True)
+        claim: Claim[Job] = Claim(reads, writes, updates, retired=True)
         self._push(function, claim, traits, lane(context, queue), priority, nbytes)
 
     def push_operator(self, operation: Operation, *, priority: int = 0, nbytes: int = 0) -> None:
@@ -187,7 +186,7 @@ class Engine:
     def _push(
         self,
         body: Body,
-        claim: Claim,
+        claim: Claim[Job],
         traits: Traits,
         lane: tuple[Hashable, Queue],
         priority: int,

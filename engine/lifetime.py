@@ -16,8 +16,7 @@ from functools import partial
 
 from symbind.engine import crew, shield
 from symbind.engine.failures import Failure, log, log_unraised
-from symbind.engine.job import AWAITING, READY, RUNNING, Job, this_thread
-from symbind.engine.pool import every_staffed_pool
+from symbind.engine.job import AWAITING, READY, RUNNING, Job, every_staffed_pool, this_thread
 from symbind.engine.scheduler import scheduler
 
 # How long to wait, with nothing completing, for what may depend on the waiting thread itself.

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Literal, get_args
 
 from symbind.base import MXNetError
-from symbind.engine.job import Body, Traits, this_thread
+from symbind.engine.job import Body, Job, Traits, this_thread
 from symbind.engine.ordering import Claim, Variable
 from symbind.engine.scheduler import scheduler
 from symbind.engine.shield import shielded
@@ -52,7 +52,7 @@ class Operation:
         self._lane = lane(context, queue)
         self._graph = graph = body if isinstance(body, TaskGraph) else None
         function, self._traits = describe(body, name, cost, asynchronous, atomic_updates)
-        self._claim = Claim(reads, writes, updates, graph._turn if graph else None)
+        self._claim: Claim[Job] = Claim(reads, writes, updates, graph._turn if graph else None)
         self._retire = _retirement(self._claim)
         self._body: Body | None = function
 
@@ -72,7 +72,7 @@ class Watch:
 
     def __init__(self, variables: Iterable[Variable]) -> None:
         self._seen = False
-        self._claim = Claim(variables)
+        self._claim: Claim[Job] = Claim(variables)
         self._retire = _retirement(self._claim)
 
     def changed(self) -> bool:
@@ -92,7 +92,7 @@ class Watch:
             self._retire()
 
 
-def _retirement(claim: Claim) -> Callable[[], None]:
+def _retirement(claim: Claim[Job]) -> Callable[[], None]:
     """For a finalizer: it takes no lock, and needs no global, which exit may have cleared."""
     return partial(scheduler.chores.append, partial(scheduler.retire, claim))
 

@@ -11,13 +11,12 @@ Everything here runs under the scheduler's lock.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import Any, Generic, TypeVar
 
 from symbind.base import MXNetError
+from symbind.engine.failures import Failure
 
-if TYPE_CHECKING:
-    from symbind.engine.failures import Failure
-    from symbind.engine.job import Job
+Job = TypeVar("Job")  # Claims order jobs, and never look inside one.
 
 
 class Variable:
@@ -26,13 +25,13 @@ class Variable:
     __slots__ = ("__weakref__", "_deleted", "_failure", "_readers", "_writer")
 
     def __init__(self) -> None:
-        self._writer: Claim | None = None
-        self._readers: set[Claim] = set()  # since the last write
+        self._writer: Claim[Any] | None = None
+        self._readers: set[Claim[Any]] = set()  # since the last write
         self._failure: Failure | None = None
         self._deleted = False
 
 
-class Claim:
+class Claim(Generic[Job]):
     """The variables that one operation uses, however often it is pushed."""
 
     __slots__ = (
@@ -80,7 +79,7 @@ class Claim:
         """Become the latest user of every variable. Returns the unfinished jobs to follow."""
         # First, because a wait looks without the lock whether a variable's writer has a job.
         previous, self.last = self.last, job
-        earlier: set[Claim] = set()
+        earlier: set[Claim[Job]] = set()
         for variable in self.stale_shared:
             if (writer := variable._writer) is not None:
                 writer.stale_exclusive.add(variable)
@@ -113,7 +112,7 @@ class Claim:
                 variable._writer = None
 
 
-def unfinished_users(variable: Variable, writes_only: bool) -> list[Job]:
+def unfinished_users(variable: Variable, writes_only: bool) -> list[Any]:
     """The jobs whose end is the end of all pushed uses, or writes, of a variable."""
     claims = [variable._writer] if writes_only else [variable._writer, *variable._readers]
     return [claim.last for claim in claims if claim is not None and claim.last is not None]

@@ -17,10 +17,10 @@ from time import perf_counter_ns
 from types import GeneratorType
 
 from symbind.base import MXNetError
-from symbind.engine.failures import Failure, Ledger, log_unraised
-from symbind.engine.job import AWAITING, BLOCKED, DONE, READY, Caller, Job, this_thread
+from symbind.engine.failures import Failure, log_unraised
+from symbind.engine.job import AWAITING, BLOCKED, DONE, READY, Caller, Job, Pool, this_thread
+from symbind.engine.ledger import Ledger
 from symbind.engine.ordering import Claim
-from symbind.engine.pool import Pool
 from symbind.engine.profiling import recorder
 from symbind.engine.shield import exposed, interrupted, is_from_handler, shielded
 
@@ -121,7 +121,7 @@ class Scheduler:
             except MXNetError as error:  # a finalizer's push was refused, and nobody is listening
                 log_unraised(Failure.of("a finalizer", error))
 
-    def retire(self, claim: Claim) -> None:
+    def retire(self, claim: Claim[Job]) -> None:
         with self.lock:
             claim.retired = claim.deleted = True
             if claim.last is None:

@@ -7,7 +7,7 @@ import pytest
 
 from symbind import MXNetError
 from symbind import engine as engines
-from symbind.engine import Operation, failures, new_variable, wait_for_all, wait_for_var
+from symbind.engine import Operation, ledger, new_variable, wait_for_all, wait_for_var
 from symbind.engine.waiting import wait_quietly
 from tests.engine.support import eventually, fail, hold, in_threads
 
@@ -124,7 +124,7 @@ def test_errors_that_were_overwritten_or_wrote_nothing_all_surface(engine):
 
 
 def test_errors_beyond_the_limit_are_logged(engine, monkeypatch, caplog):
-    monkeypatch.setattr(failures, "MAX_UNREPORTED", 2)
+    monkeypatch.setattr(ledger, "MAX_UNREPORTED", 2)
     variable = new_variable()
     for number in range(3):
         engine.push(fail(f"number {number}"), writes=[variable])
