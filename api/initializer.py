@@ -15,6 +15,7 @@ import numpy as np
 from symbind import ndarray
 from symbind.base import MXNetError
 from symbind.base.registry import Registry
+from symbind.formats.packed_rnn import PackedRnn
 from symbind.graph.types import Array
 from symbind.ndarray import NDArray
 from symbind.runtime.seeds import next_seed
@@ -312,19 +313,20 @@ class FusedRNN(Initializer):
         super().__init__(init=self._init and self._init.dumps(), **self._layout)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        from symbind.rnn import FusedRNNCell  # It imports this module.
-
         fill = self._init or getattr(name, "global_init", None)
         if fill is None or fill is self:
             raise MXNetError(f"FusedRNN needs an initializer for the parts of {name}")
-        cell = FusedRNNCell(**self._layout, prefix="")
-        parts = cell.unpack_weights({"parameters": arr})
-        for part, array in parts.items():
-            if self._layout["mode"] == "lstm" and part.endswith("_f_bias"):
-                array[:] = self._layout["forget_bias"]
+        layout = dict(self._layout)
+        forget_bias = layout.pop("forget_bias")
+        parts = []
+        for gate, values in PackedRnn(**layout).unpack(arr.asnumpy()).items():
+            part = ndarray.array(values, ctx=arr.context, dtype=arr.dtype)
+            if gate.endswith("_f_bias"):
+                part[:] = forget_bias
             else:
-                fill(InitDesc(part), array)
-        arr[:] = cell.pack_weights(parts)["parameters"]
+                fill(InitDesc(gate), part)
+            parts.append(part.asnumpy().ravel())
+        arr[:] = np.concatenate(parts)
 
 
 class Load:

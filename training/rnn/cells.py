@@ -4,17 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from symbind import symbol as sym
+from symbind.formats.packed_rnn import GATE_NAMES
 from symbind.initializer import LSTMBias
 from symbind.rnn.base import Activation, BaseRNNCell, RNNParams
 from symbind.symbol import Symbol
 
 # The suffixes of the gates' weights, in the order in which they are packed.
-GATE_NAMES = {
-    "rnn_relu": ("",),
-    "rnn_tanh": ("",),
-    "lstm": ("_i", "_f", "_c", "_o"),
-    "gru": ("_r", "_z", "_o"),
-}
 
 
 class GatedCell(BaseRNNCell):

@@ -1,6 +1,5 @@
 """The cell that unrolls into one `RNN` layer."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from symbind import symbol as sym
 from symbind.base import MXNetError
-from symbind.graph import Shape
+from symbind.formats.packed_rnn import GATE_NAMES, PackedRnn
 from symbind.initializer import FusedRNN
 from symbind.ndarray import NDArray
-from symbind.ops.mxnet.recurrent import packed_shapes
 from symbind.rnn.base import (
     BaseRNNCell,
     RNNParams,
@@ -23,7 +21,7 @@ from symbind.rnn.base import (
     take_weight,
     time_axis,
 )
-from symbind.rnn.cells import GATE_NAMES, GRUCell, LSTMCell, RNNCell
+from symbind.rnn.cells import GRUCell, LSTMCell, RNNCell
 from symbind.rnn.wrappers import BidirectionalCell, DropoutCell, SequentialRNNCell
 from symbind.symbol import Symbol
 
@@ -43,13 +41,12 @@ class FusedRNNCell(BaseRNNCell):
         prefix: str | None = None,
         params: RNNParams | None = None,
     ) -> None:
-        if mode not in GATE_NAMES:
-            raise MXNetError(f"mode must be one of {', '.join(GATE_NAMES)}, not {mode!r}")
         super().__init__(f"{mode}_" if prefix is None else prefix, params)
         self._num_hidden = num_hidden
         self._num_layers = num_layers
         self._mode = mode
-        self._directions = "lr" if bidirectional else "l"
+        self._packing = PackedRnn(mode, num_hidden, num_layers, bidirectional, self._prefix)
+        self._directions = self._packing.directions
         self._dropout = dropout
         self._get_next_state = get_next_state
         self._forget_bias = forget_bias
@@ -65,35 +62,17 @@ class FusedRNNCell(BaseRNNCell):
     def _gate_names(self) -> Sequence[str]:
         return GATE_NAMES[self._mode]
 
-    def _gate_shapes(self, input_size: int) -> dict[str, Shape]:
-        """The weights of each gate, in the order in which they are packed."""
-        sizes = (input_size, self._num_hidden, self._num_layers, len(self._directions))
-        shapes = {}
-        for (layer, direction, part), shape in packed_shapes(self._mode, *sizes).items():
-            cell = f"{self._prefix}{self._directions[direction]}{layer}_"
-            for gate in self._gate_names:
-                shapes[cell + part.replace("_", f"{gate}_")] = (self._num_hidden, *shape[1:])
-        return shapes
-
     def unpack_weights(self, args: Weights) -> dict[str, NDArray]:
         unpacked = dict(args)
         packed = take_weight(unpacked, str(self._parameter.name))
-        fixed = sum(map(math.prod, self._gate_shapes(0).values()))
-        per_feature = len(self._directions) * len(self._gate_names) * self._num_hidden
-        input_size, spare = divmod(packed.size - fixed, per_feature)
-        if input_size < 1 or spare:
-            raise MXNetError(f"{packed.size} parameters fit this cell for no size of input")
-        values = packed.asnumpy().ravel()
-        for name, shape in self._gate_shapes(input_size).items():
-            own, values = np.split(values, [math.prod(shape)])
-            unpacked[name] = array_like(own.reshape(shape), packed)
-        return unpacked
+        gates = self._packing.unpack(packed.asnumpy())
+        return unpacked | {name: array_like(values, packed) for name, values in gates.items()}
 
     def pack_weights(self, args: Weights) -> dict[str, NDArray]:
         packed = dict(args)
-        pieces = {name: take_weight(packed, name) for name in self._gate_shapes(0)}
+        pieces = {name: take_weight(packed, name) for name in self._packing.gate_shapes(0)}
         first = next(iter(pieces.values()))
-        for name, shape in self._gate_shapes(first.shape[-1]).items():
+        for name, shape in self._packing.gate_shapes(first.shape[-1]).items():
             if pieces[name].shape != shape:
                 raise MXNetError(f"Expected {name} to have shape {shape}, not {pieces[name].shape}")
         values = np.concatenate([piece.asnumpy().ravel() for piece in pieces.values()])
