@@ -13,7 +13,8 @@ from symbind.graph.types import FLOAT32, Array, as_dtype
 from symbind.ndarray import NDArray
 from symbind.ops import primitives as P
 from symbind.ops import registry
-from symbind.ops.definition import Operator, Updated
+from symbind.ops.declaration import Operator
+from symbind.ops.definition import Updated
 from symbind.ops.mxnet import custom
 from symbind.ops.primitives import Tensor
 

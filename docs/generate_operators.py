@@ -7,7 +7,7 @@ from pathlib import Path
 
 from symbind.ops import registry
 from symbind.ops.attributes import REQUIRED, Attribute, to_text
-from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 
 PAGE = Path(__file__).with_name("operators.md")
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from symbind.base import MXNetError, did_you_mean
 from symbind.graph import Layer, Port, layers_of
 from symbind.ops import registry
-from symbind.ops.definition import Feed, Operator, variadic_name
+from symbind.ops.declaration import Operator
+from symbind.ops.definition import Feed, variadic_name
 
 Fact = TypeVar("Fact")
 

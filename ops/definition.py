@@ -17,9 +17,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from symbind.base import MXNetError
 from symbind.ops import registry
-from symbind.ops.attributes import REQUIRED, Attribute, parser_for, to_text
+from symbind.ops.attributes import Attribute, parser_for
+from symbind.ops.declaration import Operator, Rule
 from symbind.ops.primitives import Tensor
 
 # An input that is an auxiliary state. The body changes it by returning `Updated`.
@@ -30,8 +30,6 @@ AnyType = Annotated[Tensor, "any type"]
 # Keyword parameters that are supplied, and are no attributes: `is_train: bool`, `random: Random`,
 # `output: Shape` (the inferred shape of the first output) and `bodies: Sequence[Body]`.
 SUPPLIED = frozenset({"is_train", "random", "output", "bodies"})
-
-MAX_OUTPUTS = 100_000
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,90 +56,6 @@ class Feed(NamedTuple):
 
 class StandIn(int):
     """What a shape rule gets for an extent that is not known yet. Few rules need to tell."""
-
-
-class Rule:
-    """A function that asks, by the names of its parameters, for attributes and facts of inputs."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = inspect.signature(function).parameters.values()
-        self._function = function
-        self.wanted = [parameter.name for parameter in parameters]
-        self._needed = {p.name for p in parameters if p.default is REQUIRED}
-
-    def __call__(self, known: Mapping[str, Any]) -> Any:
-        """The function's answer, or None while a parameter without a default is unknown."""
-        if not self._needed <= known.keys():
-            return None
-        return self._function(**{name: known[name] for name in self.wanted if name in known})
-
-
-@dataclass(frozen=True, eq=False)
-class Operator:
-    """An operator's declaration, as read from its function. See `operator` for the fields."""
-
-    name: str
-    aliases: tuple[str, ...]
-    body: Callable[..., Any]
-    inputs: tuple[str, ...]
-    optional: frozenset[str]
-    variadic: str | None
-    count: str | None
-    states: frozenset[str]
-    any_type: frozenset[str]
-    attributes: Mapping[str, Attribute]
-    ignored: frozenset[str]
-    supplied: frozenset[str]
-    inputs_rule: Rule | None
-    outputs_rule: Rule | None
-    shape_rules: tuple[Rule, ...]
-    same_shape: bool
-    dtype_rule: Rule | None
-    feeds_rule: Rule | None = None
-
-    @property
-    def doc(self) -> str:
-        return inspect.getdoc(self.body) or ""
-
-    def specialized(self, attrs: Mapping[str, object]) -> "Operator":
-        """What a call with these attributes runs. Only for `Custom` is it another operator."""
-        return self
-
-    def accepts(self, key: str) -> bool:
-        """Whether a call may have this attribute."""
-        return key in self.attributes or key in self.ignored or key == self.count
-
-    def to_text(self, value: object) -> str:
-        """A value that a caller gives for an attribute, as the graph keeps it."""
-        return to_text(value)
-
-    def parse(self, attrs: Mapping[str, str]) -> dict[str, Any]:
-        """The value of every attribute. Keys that are not attributes are passed over."""
-        values = {}
-        for name, attribute in self.attributes.items():
-            if name in attrs:
-                values[name] = attribute.parse(attrs[name])
-            elif attribute.default is REQUIRED:
-                raise MXNetError(f"the attribute {name} is required")
-            else:
-                values[name] = attribute.default
-        return values
-
-    def input_names(self, values: Mapping[str, Any]) -> tuple[str, ...]:
-        """The named inputs that these attribute values call for."""
-        if self.inputs_rule is not None:
-            return tuple(self.inputs_rule(values))
-        return tuple(name for name in self.inputs if name not in self.optional)
-
-    def output_names(self, values: Mapping[str, Any]) -> tuple[str, ...]:
-        names = self.outputs_rule(values) if self.outputs_rule is not None else 1
-        if not isinstance(names, int):
-            return tuple(names)
-        if not 1 <= names <= MAX_OUTPUTS:
-            raise MXNetError(f"a layer has from 1 to {MAX_OUTPUTS} outputs, not {names}")
-        return (
-            ("output",) if self.outputs_rule is None else tuple(f"output{i}" for i in range(names))
-        )
 
 
 def operator(

@@ -1,14 +1,9 @@
 """Operators by name."""
 
-from __future__ import annotations
-
 import importlib
-from typing import TYPE_CHECKING
 
 from symbind.base import MXNetError
-
-if TYPE_CHECKING:
-    from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 
 _operators: dict[str, Operator] = {}
 # Operators of other frameworks are named "family.Name", and loaded when one is first asked for.

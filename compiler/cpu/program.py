@@ -73,7 +73,7 @@ class CpuProgram(Program):
     def describe(self) -> str:
         from symbind.compiler.cpu.report import report
 
-        return report(self)
+        return report(self.stages, self.plan, self.machine.lanes, self.prepared_bytes)
 
     def _fingerprint(self) -> Hashable:
         def describe(buffer: Buffer) -> Hashable:

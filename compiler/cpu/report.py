@@ -1,22 +1,20 @@
 """The text of `debug_str()`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
 
 import networkx as nx
 
+from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule.buffers import Buffer
-
-if TYPE_CHECKING:
-    from symbind.compiler.cpu.program import CpuProgram
+from symbind.compiler.schedule.memory import MemoryPlan
 
 
-def report(program: CpuProgram) -> str:
+def report(
+    stages: Mapping[str, Sequence[Task]], plan: MemoryPlan, lanes: int, prepared_bytes: int
+) -> str:
     """Each kernel with its layers and buffers, then the memory plan and the totals."""
-    placements = program.plan.placements
+    placements = plan.placements
     numbers = {buffer: number for number, buffer in enumerate(placements)}
 
     def names(buffers: Iterable[Buffer]) -> str:
@@ -25,9 +23,9 @@ def report(program: CpuProgram) -> str:
             f"t{numbers[b]}" if b in numbers else b.name or "prepared" for b in variable
         )
 
-    lines = [f"Target cpu, {program.machine.lanes} lanes"]
-    places = iter(range(count := len(program.tasks)))
-    for stage, tasks in program.stages.items():
+    lines = [f"Target cpu, {lanes} lanes"]
+    places = iter(range(count := len(plan.waits_for)))
+    for stage, tasks in stages.items():
         lines.append(f"Kernels of {stage}:")
         for task in tasks:
             lines.append(
@@ -41,10 +39,10 @@ def report(program: CpuProgram) -> str:
 
     order: nx.DiGraph[int] = nx.DiGraph()
     order.add_nodes_from(range(count))
-    order.add_edges_from((a, b) for b, waits in enumerate(program.plan.waits_for) for a in waits)
+    order.add_edges_from((a, b) for b, waits in enumerate(plan.waits_for) for a in waits)
     lines += [
         f"Kernels: {count}, of which {len(nx.dag_longest_path(order))} form the longest chain",
-        f"Arena: {program.arena_bytes} bytes ({program.plan.unshared_bytes} without sharing)",
-        f"Prepared weights: {program.prepared_bytes} bytes",
+        f"Arena: {plan.nbytes} bytes ({plan.unshared_bytes} without sharing)",
+        f"Prepared weights: {prepared_bytes} bytes",
     ]
     return "\n".join(lines)

@@ -11,7 +11,8 @@ from symbind.graph import DType, Layer, PartialShape, Port, Shape, TensorType, l
 from symbind.ops import primitives as P
 from symbind.ops.attributes import parser_for
 from symbind.ops.calls import Call, blamed_on, bodies_of
-from symbind.ops.definition import Feed, Rule
+from symbind.ops.declaration import Rule
+from symbind.ops.definition import Feed
 from symbind.ops.primitives import Tensor
 from symbind.ops.tracing import Trace, Tracer, check_port, variable_array
 

@@ -27,7 +27,7 @@ from symbind.graph.types import FLOAT32, INT64, Array
 from symbind.ops import registry
 from symbind.ops.attributes import to_text
 from symbind.ops.calls import make_call
-from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 from symbind.ops.onnx.control import argument
 from symbind.ops.onnx.definition import PREFIX
 from symbind.ops.onnx.sources import constant_attributes

@@ -8,7 +8,7 @@ from symbind.formats.symbol_json.old_pooling import MAY_ROUND_UP
 from symbind.graph import Layer, Port
 from symbind.graph.names import BARE_ANNOTATIONS, is_annotation, stored_key
 from symbind.ops import registry
-from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 from symbind.ops.variables import implicit_variable, input_annotations
 
 _RENAMED = {"CuDNNBatchNorm": "BatchNorm"}

@@ -14,7 +14,7 @@ from symbind.graph import Layer, Port, topological_order
 from symbind.graph.analysis import cycle_through
 from symbind.ops.attributes import to_text
 from symbind.ops.calls import declared_outputs
-from symbind.ops.definition import MAX_OUTPUTS
+from symbind.ops.declaration import MAX_OUTPUTS
 
 MAX_SUBGRAPH_DEPTH = 32
 

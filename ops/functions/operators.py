@@ -13,7 +13,7 @@ from symbind.base.errors import BadType
 from symbind.graph.names import is_annotation, stored_key
 from symbind.ops import registry
 from symbind.ops.attributes import REQUIRED
-from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 
 Function = Callable[..., Any]
 

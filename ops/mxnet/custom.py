@@ -10,7 +10,7 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.graph.names import is_annotation, stored_key
 from symbind.ops import registry
 from symbind.ops.attributes import REQUIRED, Attribute
-from symbind.ops.definition import Operator, Rule
+from symbind.ops.declaration import Operator, Rule
 
 Maker = Callable[[Mapping[str, str]], Operator]
 

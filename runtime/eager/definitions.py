@@ -8,7 +8,7 @@ from symbind.compiler.autodiff import gradients
 from symbind.graph import Shape
 from symbind.ops import primitives as P
 from symbind.ops.calls import Call, make_call
-from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 from symbind.ops.primitives import Tensor
 from symbind.ops.tracing import Tracer
 from symbind.runtime.eager.programs import Definition

@@ -7,7 +7,7 @@ from symbind.base.errors import BadValue
 from symbind.graph import Shape
 from symbind.graph.types import UINT32
 from symbind.ops import registry
-from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context, usable
 from symbind.runtime.eager.definitions import OperatorCall

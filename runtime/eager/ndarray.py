@@ -13,7 +13,7 @@ from symbind.base.errors import BadType, BadValue
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array, as_dtype
 from symbind.ops.attributes import to_text
-from symbind.ops.definition import Operator
+from symbind.ops.declaration import Operator
 from symbind.runtime.buffer import Buffer, as_numbers, copy
 from symbind.runtime.context import Context, usable
 from symbind.runtime.eager import indexing
