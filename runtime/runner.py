@@ -101,6 +101,7 @@ class Runner:
     ) -> None:
         self.plan = plan
         self.arrays = {SEED: Buffer.allocate(SEED_TYPE, ctx), **arrays}
+        self.outputs = [arrays[output_array(at)] for at in range(len(plan.graph.outputs))]
         self.ctx = ctx
         self.workspace = workspace
         self.engine = None if engine is None else engines.get(engine)

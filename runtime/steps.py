@@ -33,6 +33,11 @@ def block(nbytes: int, ctx: Context) -> Buffer:
     return Buffer.adopt(aligned_bytes(nbytes) if nbytes else NO_BYTES, ctx)
 
 
+def with_headroom(nbytes: int) -> int:
+    """The size for memory that has had to grow. Pages that nothing touches cost nothing."""
+    return nbytes + nbytes // 2
+
+
 def arrays_read(program: Program) -> frozenset[str]:
     return frozenset[str]().union(*program.reads.values())
 

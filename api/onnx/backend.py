@@ -1,8 +1,6 @@
 """The standard ONNX backend: `prepare(model).run(inputs)`."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +16,7 @@ from symbind.formats import files
 from symbind.formats.onnx import reader
 from symbind.graph.types import Array
 from symbind.onnx._import import to_ndarray
-from symbind.runtime import binding
-from symbind.runtime.eager.ndarray import NDArray
-from symbind.runtime.executor import GraphExecutor
+from symbind.runtime.session import Session
 
 __all__ = [
     "Backend",
@@ -36,11 +32,7 @@ Source = files.Source | ModelProto
 
 
 class PreparedModel(base.BackendRep):
-    """A model with one copy of its weights, and a program for each of the inputs it saw last.
-
-    A program serves one set of input shapes, and one value of each input that decides a shape or
-    an axis. Threads may share a prepared model; their runs take turns.
-    """
+    """A model with one copy of its weights, which any number of threads may run at once."""
 
     def __init__(
         self,
@@ -51,35 +43,29 @@ class PreparedModel(base.BackendRep):
     ) -> None:
         if max_programs < 1:
             raise MXNetError(f"max_programs must be at least 1, not {max_programs}")
-        self._weights = {name: to_ndarray(values) for name, values in model.weights.items()}
         self._model = replace(model, weights={})
-        self._max_programs = max_programs
-        self._target, self._engine = target, engine
-        self._executors: OrderedDict[Hashable, GraphExecutor] = OrderedDict()
-        self._lock = threading.Lock()
+        self._session = Session(
+            model.outputs,
+            {name: to_ndarray(values).handle for name, values in model.weights.items()},
+            declared={x.name: x.shape for x in model.inputs if x.shape is not None},
+            specialise=self._model.with_constants,
+            target=target,
+            engine=engine,
+            max_plans=max_programs,
+        )
+        self._deciding = [x.name for x in model.inputs if x.decides]
         self._results = _results_type(model.output_names)
 
     @property
     def program_count(self) -> int:
         """How many programs are kept at present."""
-        return len(self._executors)
+        return self._session.plan_count
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or by name. `inputs` is a list, a dict, or the only input."""
         arrays = self._checked(inputs)
-        fixed = {x.name: arrays[x.name] for x in self._model.inputs if x.decides}
-        key = (*(x.shape for x in arrays.values()), *(x.tobytes() for x in fixed.values()))
-        with self._lock:
-            if (bound := self._executors.get(key)) is None:
-                bound = self._executors[key] = self._bind(arrays, fixed)
-                if len(self._executors) > self._max_programs:
-                    self._executors.popitem(last=False)
-            else:
-                for name, values in arrays.items():
-                    if (array := bound.arg_dict.get(name, bound.aux_dict.get(name))) is not None:
-                        array.handle.assign(values)
-            self._executors.move_to_end(key)
-            return self._results(output.asnumpy() for output in bound.forward())
+        constants = {name: arrays.pop(name) for name in self._deciding}
+        return self._results(self._session.run(arrays, constants))
 
     def _checked(self, inputs: Any) -> dict[str, Array]:
         names = [declared.name for declared in self._model.inputs]
@@ -92,19 +78,6 @@ class PreparedModel(base.BackendRep):
         if missing := [name for name in names if name not in arrays]:
             raise MXNetError(f"These inputs are missing: {', '.join(missing)}")
         return {name: arrays[name] for name in names}
-
-    def _bind(self, arrays: Mapping[str, Array], fixed: Mapping[str, Array]) -> GraphExecutor:
-        bound: dict[str, NDArray] = self._weights | {n: to_ndarray(x) for n, x in arrays.items()}
-        return binding.bind(
-            self._model.with_constants(fixed),
-            None,
-            bound,
-            grad_req="null",
-            aux_states=bound,
-            shared_exec=next(reversed(self._executors.values()), None),
-            target=self._target,
-            engine=self._engine,
-        )
 
 
 def _results_type(names: Sequence[str]) -> type[tuple[Any, ...]]:

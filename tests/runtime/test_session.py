@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symbind as mx
 from symbind.compiler import Target, make_target
+from symbind.runtime.session import Session
 
 nd, sym = mx.nd, mx.sym
 WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -65,3 +66,16 @@ def test_bad_calls_are_refused_and_do_no_harm():
     with pytest.raises(mx.MXNetError, match="nor the inputs give fc_weight"):
         mx.Predictor(model)(np.ones((1, 3)))
     assert_array_equal(predictor(np.ones((1, 3)))[0], [[3, 12]])
+
+
+def test_calls_keep_their_own_values_until_backward(any_target):
+    weight = mx.nd.array([2.0])
+    net = mx.sym.broadcast_mul(mx.sym.square(mx.sym.var("x")), mx.sym.var("w"))
+    session = Session(net.ports, {"w": weight.handle}, target=any_target)
+    xs = [np.float32([1, 2]), np.float32([3, 4, 5]), np.float32([6, 7])]
+    calls = [session.call({"x": x}, True, ["x", "w"]) for x in xs]
+    for x, call in zip(xs, calls, strict=True):
+        gradients = call.backward({0: np.ones_like(x)})
+        assert call.outputs[0].to_numpy().tolist() == (2 * x * x).tolist()
+        assert gradients["x"].to_numpy().tolist() == (4 * x).tolist()
+        assert gradients["w"].to_numpy().tolist() == [(x * x).sum()]
