@@ -17,6 +17,8 @@ from symbind.ops.declaration import Operator
 from symbind.ops.definition import Updated
 from symbind.ops.mxnet import custom
 from symbind.ops.primitives import Tensor
+from symbind.runtime.buffer import Buffer
+from symbind.runtime.eager import imperative, tape
 
 __all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "register"]
 
@@ -130,7 +132,9 @@ class _Declaration:
 
     def operator(self) -> Operator:
         names = self.arguments, self.states, self.outputs
-        return custom.custom_operator(self._body, *names, self._shapes, self._dtypes)
+        made = custom.custom_operator(self._body, *names, self._shapes, self._dtypes)
+        imperative.recorders[made] = self._record
+        return made
 
     def _infer(self, method: str, facts: list[Any]) -> tuple[dict[str, Any], list[Any]]:
         """What the user's method says of the inputs, by name, and of the outputs."""
@@ -161,13 +165,29 @@ class _Declaration:
         named = dict(zip(self.outputs, outputs, strict=True)) | inputs
         return {name: as_dtype(dtype) for name, dtype in named.items() if dtype is not None}
 
-    def _body(self, *inputs: Tensor, op_type: str, is_train: bool) -> Updated:
+    def _output_types(self, inputs: Sequence[TensorType]) -> list[TensorType]:
         _, shapes = self._infer("infer_shape", [list(x.shape) for x in inputs])
         _, dtypes = self._infer("infer_type", [x.dtype.type for x in inputs])
-        types = [
+        return [
             TensorType(tuple(map(int, shape)), as_dtype(dtype))
             for shape, dtype in zip(shapes, dtypes, strict=True)
         ]
+
+    def _record(self, inputs: Sequence[Buffer]) -> list[Buffer]:
+        """Run at once for autograd, with a `CustomOp` for this call alone."""
+        types, count = [x.type for x in inputs], len(self.arguments)
+        outputs = self._output_types(types)
+        layer = _Layer(self, types[:count], outputs, tape.is_training())
+        values = layer.forward(*(x.to_numpy() for x in inputs))
+        for state, value in zip(inputs[count:], values[len(outputs) :], strict=True):
+            state.assign(value)
+        ctx = inputs[0].storage.ctx
+        results = [Buffer.copy_of(y, y.dtype, ctx) for y in values[: len(outputs)]]
+        _Call(self.op_type, layer, inputs, results)
+        return results
+
+    def _body(self, *inputs: Tensor, op_type: str, is_train: bool) -> Updated:
+        types = self._output_types([x.type for x in inputs])
         count = len(self.arguments)
         arguments = inputs[:count]
         layer = _Layer(self, [x.type for x in arguments], types, is_train)
@@ -236,8 +256,38 @@ class _Layer:
                 dtypes = [type_.dtype.type for type_ in self.arguments]
                 with _users_code(op_type, "create_operator"):
                     self._op = prop.create_operator(cpu(), shapes, dtypes)
-            with _users_code(op_type, method):
+            with _users_code(op_type, method), tape.Scope(False, self._is_train):
                 yield self._op
+
+
+class _Call(tape.Entry):
+    __slots__ = ("_layer",)
+
+    def __init__(
+        self, name: str, layer: _Layer, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+    ) -> None:
+        super().__init__(name, inputs, outputs)
+        self._layer = layer
+
+    def gradients(
+        self, arriving: tape.Gradients, wanted: Sequence[bool], into: tape.Gradients
+    ) -> tape.Gradients:
+        if tape.is_recording():
+            raise MXNetError(f"The custom operator {self.name!r} has no gradients of higher order")
+        count, stop = len(self._layer.arguments), len(wanted)
+        self.require_intact([*range(count), *range(stop, len(self.saved))])
+        arguments, states = self.saved[:count], self.saved[count:stop]
+        given = map(imperative.own_gradient, arriving, self.outputs)
+        arrays = [x.to_numpy() for x in (*arguments, *given, *self.outputs, *states)]
+        pairs = zip(self._layer.backward(*arrays), arguments, strict=True)
+        return [
+            *(Buffer.copy_of(g, g.dtype, x.storage.ctx) for g, x in pairs),
+            *[None] * len(states),
+        ]
+
+    def free(self) -> None:
+        super().free()
+        del self._layer
 
 
 def _copies(arrays: Sequence[Array]) -> Arrays:

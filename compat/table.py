@@ -53,6 +53,9 @@ _TYPE = Member("_compat.base", starred=True)
 _FORKS = Member("_compat.forks")
 
 TABLE: dict[str, Entry] = {
+    "autograd.NDArray": Member("ndarray", starred=True),
+    "autograd.Symbol": Member("symbol", starred=True),
+    "autograd._RecordingStateScope": Member("runtime.eager.tape", "Scope"),
     "base._as_list": Member("base", "as_list"),
     "base.integer_types": _TYPE,
     "base.mx_real_t": _TYPE,

@@ -22,13 +22,20 @@ Job = TypeVar("Job")  # Claims order jobs, and never look inside one.
 class Variable:
     """A token for something that operations read and write. It belongs to no engine."""
 
-    __slots__ = ("__weakref__", "_deleted", "_failure", "_readers", "_writer")
+    __slots__ = ("__weakref__", "_deleted", "_failure", "_readers", "_writer", "_written")
 
     def __init__(self) -> None:
         self._writer: Claim[Any] | None = None
         self._readers: set[Claim[Any]] = set()  # since the last write
         self._failure: Failure | None = None
         self._deleted = False
+        self._written = 0  # the version, once its writer has left
+
+    @property
+    def version(self) -> int:
+        """Changes whenever a write or an update is pushed. It can be read without the lock."""
+        writer = self._writer
+        return self._written if writer is None else writer.serial
 
 
 class Claim(Generic[Job]):
@@ -41,6 +48,7 @@ class Claim(Generic[Job]):
         "last",
         "reads",
         "retired",
+        "serial",
         "stale_exclusive",
         "stale_shared",
         "updates",
@@ -64,6 +72,7 @@ class Claim(Generic[Job]):
         self.stale_exclusive = set(self.exclusive)
         self.stale_shared = set(self.reads) - self.stale_exclusive
         self.last: Job | None = None  # the latest job, until it is done
+        self.serial = 0  # of the latest job, which the scheduler sets
         self.retired = retired
         self.deleted = False
         self.clean_at = 0  # see `Ledger.poisonings`
@@ -109,7 +118,7 @@ class Claim(Generic[Job]):
             variable._readers.discard(self)
         for variable in self.exclusive:
             if variable._writer is self:
-                variable._writer = None
+                variable._written, variable._writer = self.serial, None
 
 
 def unfinished_users(variable: Variable, writes_only: bool) -> list[Any]:

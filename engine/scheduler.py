@@ -64,7 +64,7 @@ class Scheduler:
             raise MXNetError(f"{job.traits.name} cannot be pushed: it has been deleted")
         if claim.uses_deleted_variable():
             raise MXNetError(f"{job.traits.name} uses a variable that has been deleted")
-        job.serial = job.origin = self.pushes = self.pushes + 1
+        job.serial = job.origin = claim.serial = self.pushes = self.pushes + 1
         job.owner = caller
         if caller.running:
             job.owner = parent = caller.running[-1]

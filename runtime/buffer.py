@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -42,11 +42,12 @@ class Storage:
 class Buffer:
     """A typed view of a storage. Touch the elements of `values` only while holding its variable."""
 
-    __slots__ = ("storage", "values")
+    __slots__ = ("history", "storage", "values")
 
     def __init__(self, values: Array, storage: Storage) -> None:
         self.values = values
         self.storage = storage
+        self.history: Any = None  # autograd's: see `eager.tape`
 
     @classmethod
     def adopt(cls, values: Array, ctx: Context) -> Buffer:
@@ -65,6 +66,10 @@ class Buffer:
         else:
             block = aligned_bytes(nbytes, zeroed)
         return cls.adopt(block.view(type_.dtype).reshape(type_.shape), ctx)
+
+    @classmethod
+    def like(cls, other: Buffer) -> Buffer:
+        return cls.allocate(other.type, other.storage.ctx)
 
     @classmethod
     def copy_of(cls, values: Array, dtype: DType, ctx: Context) -> Buffer:

@@ -8,7 +8,8 @@ import numpy as np
 from symbind.graph.types import Array, DType
 from symbind.ops.primitives import convert
 from symbind.runtime.buffer import Buffer, as_numbers, submit
-from symbind.runtime.eager.imperative import run_operator
+from symbind.runtime.eager import tape
+from symbind.runtime.eager.imperative import note, run_operator
 
 Operand = Buffer | float
 
@@ -23,6 +24,15 @@ _TESTS = {
     "lesser": "greater",
     "lesser_equal": "greater_equal",
 } | {name: name for name in ("equal", "not_equal", "logical_and", "logical_or", "logical_xor")}
+
+
+_PLAIN_POWERS = (0.5, 1, 2, 3)
+
+
+class Number(Buffer):
+    """A Python number, as an operand."""
+
+    __slots__ = ()
 
 
 def is_number(value: object) -> bool:
@@ -41,7 +51,10 @@ def combine(name: str, lhs: Operand, rhs: Operand, out: Buffer | None = None) ->
     if not isinstance(other, Buffer):
         kind = array.values.dtype.kind
         # Here the number itself matters: a small power multiplies, and integers compare exactly.
-        if (name == "power" and array is lhs) or (name in _TESTS and kind != "f"):
+        is_plain_power = (
+            name == "power" and array is lhs and (kind != "f" or other in _PLAIN_POWERS)
+        )
+        if is_plain_power or (name in _TESTS and kind != "f"):
             form = name if array is lhs else _TESTS[name]
             attrs = {"scalar": str(float(as_numbers(other)))}
             return run_operator(f"_{form}_scalar", [array], attrs, outs)[0]
@@ -50,10 +63,17 @@ def combine(name: str, lhs: Operand, rhs: Operand, out: Buffer | None = None) ->
             lhs, rhs = (counts, other) if array is lhs else (other, counts)
             return combine(name, lhs, rhs, out)
     is_on_host = array.storage.ctx.device_type != "gpu"
-    if is_on_host and name in _UFUNCS and _suits_ufunc(array.values, other, out):
+    if not (is_on_host and name in _UFUNCS and _suits_ufunc(array.values, other, out)):
+        return run_operator(f"broadcast_{name}", _buffers(lhs, rhs, array), {}, outs)[0]
+    if not tape.follows([array, other] if isinstance(other, Buffer) else [array]):
         return _apply_ufunc(name, lhs, rhs, array, out)
-    inputs = [x if isinstance(x, Buffer) else _constant(x, array) for x in (lhs, rhs)]
-    return run_operator(f"broadcast_{name}", inputs, {}, outs)[0]
+    inputs = _buffers(lhs, rhs, array)
+    tape.require_recordable(name, inputs, outs or ())
+    return note(f"broadcast_{name}", inputs, {}, _apply_ufunc(name, lhs, rhs, array, out))
+
+
+def _buffers(lhs: Operand, rhs: Operand, like: Buffer) -> list[Buffer]:
+    return [x if isinstance(x, Buffer) else _constant(x, like) for x in (lhs, rhs)]
 
 
 def _suits_ufunc(values: Array, *others: Operand | None) -> bool:
@@ -86,4 +106,4 @@ def _scalar(number: float, dtype: DType) -> Array:
 
 def _constant(number: float, like: Buffer) -> Buffer:
     values = _scalar(number, like.values.dtype).reshape((1,) * like.values.ndim)
-    return Buffer.adopt(values, like.storage.ctx)
+    return Number.adopt(values, like.storage.ctx)

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 
 from symbind.base.errors import BadIndex, BadValue
-from symbind.graph import Shape, TensorType
+from symbind.graph import Shape
 from symbind.graph.types import INT64, Array
+from symbind.ops.attributes import to_text
 from symbind.ops.primitives import convert
-from symbind.runtime.buffer import Buffer, as_numbers, copy, fitted
+from symbind.runtime.buffer import Buffer, as_numbers, copy, fitted, is_same_view
+from symbind.runtime.eager import tape
+from symbind.runtime.eager.imperative import fill, note, reshaped
 
 Key = tuple[Any, ...]
 
@@ -24,18 +27,23 @@ def select(buffer: Buffer, key: Key) -> Buffer:
     if not is_basic:
         _selected_shape(buffer, key)
         chosen = buffer.read(lambda values: np.ascontiguousarray(values[key]))
-        return Buffer.adopt(chosen, buffer.storage.ctx)
-    part = _part(buffer, key)
-    if part.values.flags.c_contiguous:
-        return part
-    result = Buffer.allocate(TensorType(part.values.shape, part.values.dtype), buffer.storage.ctx)
-    copy(part, result)
-    return result
+        result = Buffer.adopt(chosen, buffer.storage.ctx)
+        return _as_taken(buffer, key, result) if tape.follows([buffer]) else result
+    result = part = _part(buffer, key)
+    if not part.values.flags.c_contiguous:
+        result = Buffer.allocate(part.type, buffer.storage.ctx)
+        copy(part, result)
+    return _as_sliced(buffer, key, result) if tape.follows([buffer]) else result
 
 
 def assign(buffer: Buffer, key: Key, value: Buffer | Array) -> None:
     """`buffer[key] = value`, broadcast and converted."""
     key, is_basic = _normalized(key)
+    if isinstance(value, Buffer) and tape.follows([value]):
+        if not is_basic or not is_same_view(_part(buffer, key).values, buffer.values):
+            raise tape.in_place("An assignment")
+        fill(buffer, value)
+        return
     if is_basic:
         _part(buffer, key).assign(value)
         return
@@ -49,6 +57,26 @@ def split_attributes(indices_or_sections: int | Iterable[int]) -> dict[str, Any]
     if isinstance(indices_or_sections, Iterable):
         return {"indices": [0, *indices_or_sections], "sections": 0}
     return {"indices": [], "sections": indices_or_sections}
+
+
+def _as_sliced(buffer: Buffer, key: Key, result: Buffer) -> Buffer:
+    """Record a basic subscript as the operator `slice`, which keeps every axis."""
+    entries = [entry for entry in key if entry is not None]
+    if ... in entries:
+        at = entries.index(...)
+        entries[at : at + 1] = [slice(None)] * (buffer.values.ndim - len(entries) + 1)
+    parts = [slice(e, e + 1 or None) if isinstance(e, int) else e for e in entries]
+    fields = {"begin": "start", "end": "stop", "step": "step"}
+    attrs = {name: to_text([getattr(p, field) for p in parts]) for name, field in fields.items()}
+    sliced = result.view(result.values.reshape(buffer.values[(*parts, ...)].shape))
+    return reshaped(note("slice", [buffer], attrs, sliced), result.shape)
+
+
+def _as_taken(buffer: Buffer, key: Key, result: Buffer) -> Buffer:
+    """Record any other subscript as the operator `take`, at the positions that it chose."""
+    positions = np.arange(buffer.values.size, dtype=INT64).reshape(buffer.shape)[key]
+    indices = Buffer.adopt(np.ascontiguousarray(positions), buffer.storage.ctx)
+    return note("take", [reshaped(buffer, (buffer.values.size,)), indices], {}, result)
 
 
 def _selected_shape(buffer: Buffer, key: Key) -> Shape:

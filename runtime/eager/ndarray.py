@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,11 +14,13 @@ from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array, as_dtype
 from symbind.ops.attributes import to_text
 from symbind.ops.declaration import Operator
-from symbind.runtime.buffer import Buffer, as_numbers, copy
+from symbind.runtime.buffer import Buffer, as_numbers
 from symbind.runtime.context import Context, usable
 from symbind.runtime.eager import indexing
 from symbind.runtime.eager.arithmetic import combine, is_number
-from symbind.runtime.eager.imperative import output_shape, run_operator
+from symbind.runtime.eager.backward import backward
+from symbind.runtime.eager.imperative import fill, output_shape, reshaped, run_operator
+from symbind.runtime.eager.tape import Leaf
 
 _PICKLE_VERSION = 1
 _DLPACK_CPU = 1
@@ -70,7 +72,6 @@ class NDArray:
 
     stype = "default"
     writable = True
-    grad = None
 
     def __init__(self, handle: Buffer) -> None:
         self.handle = handle
@@ -135,7 +136,7 @@ class NDArray:
             raise BadType(f"Can copy to an NDArray or a context, not to {type(other).__name__}")
         elif other.shape != self.shape:
             raise BadValue(f"Cannot copy an array of shape {self.shape} to one of {other.shape}")
-        copy(self.handle, other.handle)
+        fill(other.handle, self.handle)
         return other
 
     def as_in_context(self, context: Context) -> NDArray:
@@ -146,21 +147,41 @@ class NDArray:
         return self
 
     def detach(self) -> NDArray:
-        """A view of the whole array."""
-        return NDArray(self.handle)
+        """A view of the whole array, through which no gradient passes."""
+        return NDArray(self.handle.view(self.handle.values))
 
     def tostype(self, stype: str) -> NDArray:
         """A copy. "default" is the only storage type."""
         require_dense(stype)
         return self.copy()
 
-    def attach_grad(self, *_: object, **__: object) -> NoReturn:
-        """Not supported: gradients come from binding a symbol."""
-        raise MXNetError(
-            "symbind has no autograd: bind a symbol to get gradients. See docs/differences.md."
-        )
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Have `backward` keep this array's gradient in `grad`: "write" it, "add" it, or "null"."""
+        require_dense(stype)
+        mark(self, NDArray(Buffer.allocate(self.handle.type, self.context, zeroed=True)), grad_req)
 
-    backward = attach_grad
+    @property
+    def grad(self) -> NDArray | None:
+        """The gradient that `attach_grad` asked for."""
+        leaf = self.handle.history
+        return NDArray(leaf.grad) if isinstance(leaf, Leaf) else None
+
+    @property
+    def _fresh_grad(self) -> bool:
+        """Whether `backward` has stored a gradient since this was cleared. Trainers use it."""
+        return isinstance(self.handle.history, Leaf) and self.handle.history.is_fresh
+
+    @_fresh_grad.setter
+    def _fresh_grad(self, is_fresh: bool) -> None:
+        if isinstance(self.handle.history, Leaf):
+            self.handle.history.is_fresh = bool(is_fresh)
+
+    def backward(
+        self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        """Compute the gradients of this array's sum, or of its product with `out_grad`."""
+        (given,) = [None] if out_grad is None else handles("out_grad", [out_grad])
+        backward([self.handle], [given], retain_graph, train_mode)
 
     def reshape(self, *extents: Any, shape: Any = None, reverse: bool = False) -> NDArray:
         """A view with another shape, which may use the codes 0, -1, -2, -3 and -4 of `Reshape`."""
@@ -202,7 +223,7 @@ class NDArray:
         return pieces[0] if len(pieces) == 1 else pieces
 
     def _viewed(self, shape: Shape) -> NDArray:
-        return NDArray(self.handle.view(self.handle.values.reshape(shape)))
+        return NDArray(reshaped(self.handle, shape))
 
     def _reshaped_by(self, operator: str, as_view: bool, attrs: Mapping[str, str]) -> NDArray:
         view = self._viewed(output_shape(operator, self.handle, attrs))
@@ -302,9 +323,19 @@ def invoke(
 ) -> list[NDArray]:
     """Run an operator, whose attributes are given as text. Its states are updated in place."""
     outs = [out] if isinstance(out, NDArray) else out
-    handles = None if outs is None else _handles("out", outs)
-    results = run_operator(operator, _handles("An operator's input", inputs), attrs, handles, ctx)
+    targets = None if outs is None else handles("out", outs)
+    results = run_operator(operator, handles("An operator's input", inputs), attrs, targets, ctx)
     return [NDArray(result) for result in results] if outs is None else list(outs)
+
+
+def mark(array: NDArray, grad: NDArray, req: str) -> None:
+    """Make `array` a variable of autograd, whose gradient goes to `grad`."""
+    variable, gradient = handles("A variable or its gradient", [array, grad])
+    if req not in ("write", "add", "null"):
+        raise BadValue(f"grad_req is write, add or null, not {req!r}")
+    if gradient.shape != variable.shape:
+        raise BadValue(f"An array of shape {array.shape} has no gradient of shape {grad.shape}")
+    variable.history = Leaf(gradient, req)
 
 
 def as_source(value: object) -> Buffer | Array:
@@ -317,7 +348,7 @@ def require_dense(stype: str | None) -> None:
         raise MXNetError(f"symbind has no sparse arrays ({stype!r}). See docs/differences.md.")
 
 
-def _handles(what: str, arrays: Sequence[NDArray]) -> list[Buffer]:
+def handles(what: str, arrays: Sequence[NDArray]) -> list[Buffer]:
     for array in as_list(arrays):
         if not isinstance(array, NDArray):
             raise BadType(f"{what} must be an NDArray, not {type(array).__name__}")

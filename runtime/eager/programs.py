@@ -49,6 +49,8 @@ class SmallProgram:
     name: str
     outputs: tuple[TensorType, ...]
     reads: frozenset[int]  # the inputs whose values matter
+    states: frozenset[int]  # the inputs that it updates
+    moves: tuple[int, ...] | None  # if the outputs are only inputs in other shapes, which ones
     is_random: bool
     _computation: Computation
     _reference: Program | None  # None if the work is heavy enough for the default target
@@ -127,11 +129,22 @@ def _trace(
         definition.name,
         tuple(y.type for y in outputs),
         frozenset(map(int, read - {SEED})),
+        frozenset(map(inputs.index, updates)),
+        _moves(inputs, outputs),
         SEED in read,
         computation,
         None if any(map(_is_heavy, nodes)) else ref_target().compile(computation),
         None if may_block else sum(y.size for node in nodes for y in node.outputs),
     )
+
+
+def _moves(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[int, ...] | None:
+    sources = []
+    for y in outputs:
+        while y.node.primitive is P.RESHAPE:
+            (y,) = y.node.inputs
+        sources.append(y)
+    return tuple(map(inputs.index, sources)) if set(sources) <= set(inputs) else None
 
 
 def _is_heavy(node: Node) -> bool:

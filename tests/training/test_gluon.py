@@ -80,7 +80,6 @@ def test_a_block_names_what_does_not_fit(exported):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda: mx.autograd.record(),
         lambda: mx.gluon.Trainer({}, "sgd"),
         lambda: importlib.import_module("symbind.gluon.model_zoo.vision").resnet18_v1(),
         lambda: importlib.import_module("symbind.gluon.rnn.rnn_layer").LSTM(1),
