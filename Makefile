@@ -22,7 +22,7 @@ stress: .venv/extra-test
 lint: .venv/extra-lint .venv/extra-test
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/python .ci/check_imports.py
+	$(BIN)/python .ci/lint_imports.py
 	$(BIN)/python .ci/typecheck.py
 
 $(BIN)/python:
