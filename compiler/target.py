@@ -1,11 +1,13 @@
 """A target is a list of passes, and a way to lower what they leave."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from symbind.base.collection import collection_paused
 from symbind.compiler.computation import Computation
 from symbind.compiler.program import Program
+from symbind.compiler.validation import validate, validate_pass
 
 Pass = Callable[[Computation], Computation]
 
@@ -21,11 +23,24 @@ class Target:
     def run_passes(self, computation: Computation) -> Iterator[tuple[str, Computation]]:
         """The name of each pass, with the computation as it leaves that pass."""
         for run in self.passes:
-            computation = run(computation)
+            computation = _apply(run, computation)
             yield run.__name__, computation
 
     @collection_paused()
     def compile(self, computation: Computation) -> Program:
+        if _is_checking():
+            validate(computation, "tracing")
         for run in self.passes:
-            computation = run(computation)
+            computation = _apply(run, computation)
         return self.lower(computation)
+
+
+def _is_checking() -> bool:
+    return os.environ.get("SYMBIND_CHECK_PASSES") == "1"
+
+
+def _apply(run: Pass, computation: Computation) -> Computation:
+    result = run(computation)
+    if _is_checking():
+        validate_pass(getattr(run, "__name__", repr(run)), computation, result)
+    return result
