@@ -53,7 +53,9 @@ class _Finder(MetaPathFinder):
 
     def _extended_spec(self, fullname: str, path: Sequence[str] | None) -> ModuleSpec | None:
         for finder in sys.meta_path:
-            if finder is not self and (spec := finder.find_spec(fullname, path)) and spec.loader:
+            if finder is self or not hasattr(finder, "find_spec"):  # Python 3.11 allows that.
+                continue
+            if (spec := finder.find_spec(fullname, path)) and spec.loader:
                 spec.loader = _Extending(spec.loader)
                 return spec
         return None

@@ -2,6 +2,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def reference_target(monkeypatch):
-    """Kernels are not the point here, except where a test asks for them."""
-    monkeypatch.setenv("SYMBIND_TARGET", "ref")
+def always_on_ref(reference_target):
+    """Except where a test asks for kernels."""

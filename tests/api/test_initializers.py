@@ -3,6 +3,8 @@ import pytest
 
 import symbind as mx
 
+pytestmark = pytest.mark.usefixtures("reference_target")
+
 
 def filled(initializer, shape, name="w_weight"):
     array = mx.nd.full(shape, 9)

@@ -10,6 +10,8 @@ from symbind.test_utils import (
     check_symbolic_forward,
 )
 
+pytestmark = pytest.mark.usefixtures("reference_target")
+
 X = np.array([[1.0, -2.0], [0.5, 3.0]])
 
 
