@@ -26,6 +26,7 @@ class Kernels:
     labels: Sequence[str]
     failures: Sequence[str]
     keep_alive: object
+    threads: int
 
 
 # Python work is a function, or a generator function that yields where it can be paused.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.base.settings import MAX_THREADS
 from symbind.engine import crew as crews
 from symbind.engine import shield
 from symbind.engine.kernels import layout as at
@@ -31,6 +32,7 @@ class TaskGraph:
     failures: the message of the error if it returns non-zero. The tasks that depend on a failed one
         are skipped, and all others run.
     keep_alive: whatever owns the memory that the tasks use.
+    threads: the most that may work on it at once.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class TaskGraph:
         labels: Sequence[str],
         failures: Sequence[str | None],
         keep_alive: object = None,
+        threads: int = MAX_THREADS,
     ) -> None:
         columns = functions, arguments, sizes, dependencies, costs, labels, failures
         if len(set(map(len, columns))) != 1:
@@ -53,6 +56,8 @@ class TaskGraph:
                 raise MXNetError(f"task {number} may depend on earlier tasks only, not {earlier}")
             if not functions[number] or sizes[number] < 0 or not costs[number] >= 0:
                 raise MXNetError(f"task {number} has no function, or a negative size or cost")
+        if threads < 1:
+            raise MXNetError(f"a TaskGraph needs at least one thread, not {threads}")
         self.cost = float(sum(costs))
         # A thread that waits may run it only if Ctrl-C would still be felt in time.
         self._interruptible = all(
@@ -62,7 +67,7 @@ class TaskGraph:
         self._keep_alive = keep_alive
         self._turn = Variable()  # the graph holds the state of one run, so its runs take turns
         self._tasks, self._links = plan(functions, arguments, sizes, needs, costs)
-        self._parallel = bool((self._tasks[:, at.MODE] >= at.SPLIT).any())
+        self._parallel = threads > 1 and bool((self._tasks[:, at.MODE] >= at.SPLIT).any())
         self._queue = np.zeros(len(needs) + 1, np.int64)
         header = crews.aligned_words(at.GRAPH_SIZE)
         self._address, self._words = header.ctypes.data, header.data
@@ -70,6 +75,7 @@ class TaskGraph:
         self._words[at.TASKS] = self._tasks.ctypes.data
         self._words[at.LINKS] = self._links.ctypes.data
         self._words[at.QUEUE] = self._queue.ctypes.data
+        self._words[at.HELPERS] = min(threads, MAX_THREADS) - 1
         self._prepared = False
         self._clean_for: crews.Crew | None = None
 

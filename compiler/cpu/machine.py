@@ -16,7 +16,7 @@ _MOST_LOOP_LANES = 16
 class Machine:
     """`lanes` float32 values fit in each of `registers` vector registers.
 
-    Work is cut up to suit `threads`, which never changes a result.
+    At most `threads` work on a program at once, which never changes a result.
     """
 
     lanes: int

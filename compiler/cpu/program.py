@@ -62,9 +62,10 @@ class CpuProgram(Program):
                 return prepared, self._prepared.placements[buffer].offset
             return arena, self.plan.placements[buffer].offset
 
+        threads = self.machine.threads
         return {
             stage: [
-                _host_segment(s, locate) if isinstance(s, Call) else s.link(locate)
+                _host_segment(s, locate) if isinstance(s, Call) else s.link(locate, threads)
                 for s in segments
             ]
             for stage, segments in self._segments.items()
@@ -91,7 +92,7 @@ class _NativeSegment:
         self.functions = [task.kernel.address() for task in tasks if task.kernel]
         self.table = ArgumentTable(task.arguments for task in tasks)
 
-    def link(self, locate: Locate) -> Kernels:
+    def link(self, locate: Locate, threads: int) -> Kernels:
         addresses: dict[int, int] = {}
         owners: list[Array] = []
 
@@ -112,6 +113,7 @@ class _NativeSegment:
             labels=[task.label for task in self._tasks],
             failures=[task.failure for task in self._tasks],
             keep_alive=(words, owners),
+            threads=threads,
         )
 
 

@@ -26,6 +26,7 @@ SEAT_SIZE = 2 * LINE
 # A graph, with the state of its current run.
 TASK_COUNT, TASKS, LINKS, SHARES, QUEUE, TIMES, WIDTH, FAILED = range(LINE)
 NEXT, BEGUN, EAGER = range(LINE, LINE + 3)  # EAGER: return after a slice even if no seat is wanted
+HELPERS = LINE + 3  # how many may work beside the driver
 HEAD, TAIL = 2 * LINE, 2 * LINE + 1
 GRAPH_SIZE = 3 * LINE
 

@@ -171,7 +171,7 @@ def _host(crew: Any, graph: Any, desk: Any, index: Any, deadline: Any) -> Any:
                     _offer(crew, graph, desk, number)
     offers = task[at.SIZE] if split else graph[at.TAIL] - graph[at.HEAD]
     desk[at.OFFERS] = offers
-    desk[at.MOST_VISITORS] = threads if split else graph[at.WIDTH] - 1
+    desk[at.MOST_VISITORS] = min(graph[at.HELPERS], threads if split else graph[at.WIDTH] - 1)
     add(desk, at.DOOR, at.OPEN)
     rouse(crew, min(offers - 1, desk[at.MOST_VISITORS]))
     complete = False

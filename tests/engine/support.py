@@ -120,7 +120,7 @@ class Tasks:
         for block in self.blocks:
             block[3] = 0
 
-    def graph(self):
+    def graph(self, **options):
         count = len(self.results)
         return TaskGraph(
             [native.load(_KERNEL, "kernel", 3)] * count,
@@ -131,6 +131,7 @@ class Tasks:
             [f"layer{number}" for number in range(count)],
             ["it broke"] * count,
             self,
+            **options,
         )
 
     def is_after(self, runs):

@@ -68,6 +68,19 @@ def test_a_split_task_uses_every_core(engine, use_threads):
     assert tasks.most_at_once == 3
 
 
+@concurrent
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_graph_keeps_to_its_own_number_of_threads(engine, use_threads, threads):
+    use_threads(4)
+    tasks = Tasks()
+    root = tasks.add(size=40, meet=threads, nanoseconds=200_000)
+    tasks.add([tasks.chain(3, [root], cost=COSTLY, nanoseconds=200_000) for _ in range(4)])
+    engine.push(tasks.graph(threads=threads))
+    wait_for_all()
+    assert tasks.most_at_once == threads
+    assert tasks.is_after(1)
+
+
 def two_branches(**options):
     tasks = Tasks()
     root = tasks.add()
