@@ -5,7 +5,7 @@ changing learning rate compiles nothing. Float16 is computed in float32 and roun
 """
 
 import functools
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape
@@ -41,6 +41,11 @@ def clipped(x: Tensor, bound: float) -> Tensor:
 
 def running_average(old: Tensor, new: Tensor, decay: float) -> Tensor:
     return decay * old + (1 - decay) * new
+
+
+def sum_of_squares(x: Tensor) -> Tensor:
+    wide = P.widen(x)
+    return P.reduce_sum(wide * wide)
 
 
 def _unbiasing(decay: float, t: Operand, like: Tensor) -> Tensor:
@@ -355,3 +360,38 @@ def lamb_update_phase2(
         r1 = P.minimum(r1, upper_bound)
     trust = P.where(P.equal(r1, 0) | P.equal(r2, 0), 1, r1 / r2)
     return _stored(weight.dtype, w - lr * trust * g)
+
+
+def lamb_update(
+    weight: Tensor,
+    *grad_and_states: Tensor,
+    lr: Scalar,
+    lower_bound: float,
+    upper_bound: float,
+    **options: Any,
+) -> Updated:
+    """Both phases of LAMB."""
+    first = lamb_update_phase1(weight, *grad_and_states, **options)
+    assert isinstance(first.outputs, Tensor)
+    size, stride = (P.sqrt(sum_of_squares(x)) for x in (weight, first.outputs))
+    second = lamb_update_phase2(
+        weight, first.outputs, size, stride, lr=lr, lower_bound=lower_bound, upper_bound=upper_bound
+    )
+    return Updated(second.outputs, first.states)
+
+
+@_update("multi_lars")
+def lars_rate(
+    lrs: Tensor,
+    weights_sum_sq: Tensor,
+    grads_sum_sq: Tensor,
+    wds: Tensor,
+    *,
+    eta: float,
+    eps: float,
+    rescale_grad: Scalar = 1.0,
+) -> Tensor:
+    """Learning rates, scaled by how large each weight is beside its gradient."""
+    weight_norms, grad_norms = P.sqrt(weights_sum_sq), P.sqrt(grads_sum_sq) * rescale_grad
+    scaled = lrs * eta * weight_norms / (grad_norms + wds * weight_norms + eps)
+    return P.where((weights_sum_sq > 0) & (grads_sum_sq > 0), scaled, lrs)
