@@ -16,6 +16,13 @@ __all__ = [
 ]
 
 
+class DefaultRate(float):
+    """A rate that the script did not choose. Of a schedule's and an optimizer's, it gives way."""
+
+
+DEFAULT_RATE = DefaultRate(0.01)
+
+
 class LRScheduler:
     """The base of schedules. A subclass defines `__call__(num_update)`.
 
@@ -25,7 +32,7 @@ class LRScheduler:
 
     def __init__(
         self,
-        base_lr: float = 0.01,
+        base_lr: float = DEFAULT_RATE,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -41,6 +48,10 @@ class LRScheduler:
         self.warmup_begin_lr = warmup_begin_lr
         self.warmup_final_lr = base_lr
         self.warmup_mode = warmup_mode
+
+    def _start_at(self, rate: float) -> None:
+        """Take an optimizer's `learning_rate` in place of the rate that was given here."""
+        self.base_lr = self.warmup_final_lr = rate
 
     def get_warmup_lr(self, num_update: int) -> float:
         """The rate at an update that falls within the warm-up."""
@@ -61,10 +72,18 @@ class _Staircase(LRScheduler):
     def _stairs_before(self, num_update: int) -> int:
         raise NotImplementedError
 
+    def _start_at(self, rate: float) -> None:
+        super()._start_at(rate)
+        if self._stairs_taken:
+            self._stairs_taken = 0
+
     def __call__(self, num_update: int) -> float:
+        stairs = self._stairs_before(num_update)
+        if stairs < self._stairs_taken:  # The schedule was plotted, or has served another run.
+            self._start_at(self.warmup_final_lr)
         if num_update < self.warmup_steps:
             return self.get_warmup_lr(num_update)
-        if (due := self._stairs_before(num_update) - self._stairs_taken) > 0:
+        if (due := stairs - self._stairs_taken) > 0:
             self._stairs_taken += due
             lowered = max(self.base_lr * self.factor**due, self.stop_factor_lr)
             if lowered != self.base_lr:
@@ -87,7 +106,7 @@ class FactorScheduler(_Staircase):
         step: int,
         factor: float = 1,
         stop_factor_lr: float = 1e-8,
-        base_lr: float = 0.01,
+        base_lr: float = DEFAULT_RATE,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -100,7 +119,7 @@ class FactorScheduler(_Staircase):
         self.stop_factor_lr = stop_factor_lr
 
     def _stairs_before(self, num_update: int) -> int:
-        return math.ceil(num_update / self.step) - 1
+        return max(math.ceil(num_update / self.step) - 1, 0)
 
 
 class MultiFactorScheduler(_Staircase):
@@ -110,7 +129,7 @@ class MultiFactorScheduler(_Staircase):
         self,
         step: Sequence[int],
         factor: float = 1,
-        base_lr: float = 0.01,
+        base_lr: float = DEFAULT_RATE,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -126,15 +145,12 @@ class MultiFactorScheduler(_Staircase):
 
 
 class _Decay(LRScheduler):
-    """Falls along a curve from the end of the warm-up to `final_lr` at `max_update`.
-
-    The curve starts at the rate that the schedule was made with, whatever the optimizer's is.
-    """
+    """Falls along a curve from the end of the warm-up to `final_lr` at `max_update`."""
 
     def __init__(
         self,
         max_update: int,
-        base_lr: float = 0.01,
+        base_lr: float = DEFAULT_RATE,
         final_lr: float = 0,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
@@ -146,6 +162,10 @@ class _Decay(LRScheduler):
         self.max_update = max_update
         self.base_lr_orig = base_lr
         self.final_lr = final_lr
+
+    def _start_at(self, rate: float) -> None:
+        super()._start_at(rate)
+        self.base_lr_orig = rate
 
     def _height(self, progress: float) -> float:
         raise NotImplementedError
@@ -165,7 +185,7 @@ class PolyScheduler(_Decay):
     def __init__(
         self,
         max_update: int,
-        base_lr: float = 0.01,
+        base_lr: float = DEFAULT_RATE,
         pwr: float = 2,
         final_lr: float = 0,
         warmup_steps: int = 0,

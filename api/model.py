@@ -123,6 +123,8 @@ class FeedForward:
         eval_batch_end_callback: Any = None,
     ) -> None:
         """Train up to `num_epoch`. `eval_data` is an iterator, or a pair of arrays."""
+        if y is None and hasattr(X, "shape"):
+            raise MXNetError("fit needs the labels y for an array X")
         data = self._iterator(X, y, shuffle=True, last_batch_handle="roll_over")
         if self.epoch_size is not None:
             data = ResizeIter(data, self.epoch_size, reset_internal=False)

@@ -11,6 +11,13 @@ from symbind.optimizer.optimizer import Index, Optimizer
 _State = tuple[object, dict[str, Optimizer]]  # Python's own form: the attributes, and the slots
 
 
+def _add_up(index: Any, grad: Any) -> None:
+    """Replace a gradient, or each of a list, by its sum over the ranks."""
+    indices, grads = (index, grad) if isinstance(index, list | tuple) else ([index], [grad])
+    for total, own in zip(collectives.allreduce(indices, grads), grads, strict=True):
+        total.copyto(own)
+
+
 class DistributedOptimizer(Optimizer):
     """Adds gradients up over the ranks, and divides `rescale_grad` by their number.
 
@@ -48,12 +55,13 @@ class DistributedOptimizer(Optimizer):
     def create_state_multi_precision(self, index: Index, weight: NDArray) -> Any:
         return self._optimizer.create_state_multi_precision(index, weight)
 
+    def _puts_master_last(self, weight: NDArray) -> bool:
+        return self._optimizer._puts_master_last(weight)
+
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        collectives.allreduce([index], [grad])[0].copyto(grad)
+        _add_up(index, grad)
         self._optimizer.update(index, weight, grad, state)
 
-    def update_multi_precision(
-        self, index: Index, weight: NDArray, grad: NDArray, state: Any
-    ) -> None:
-        collectives.allreduce([index], [grad])[0].copyto(grad)
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        _add_up(index, grad)
         self._optimizer.update_multi_precision(index, weight, grad, state)

@@ -6,7 +6,8 @@ and Pillow:
     export MXNET_SUBGRAPH_BACKEND=NONE MXNET_ENGINE_TYPE=NaiveEngine
     python tests/training/programs.py
 
-On its other engines, MXNet's `get_params` races with the update of running statistics.
+`mended.py` first corrects MXNet where its numbers are wrong. On its other engines, MXNet's
+`get_params` races with the update of running statistics.
 """
 
 import functools
@@ -110,6 +111,10 @@ OPTIMIZERS = {
     "ftml": ("ftml", {}),
     "signum": ("signum", {"wd_lh": 0.01}),
     "lamb": ("lamb", {"upper_bound": 1.0}),
+    "lars": ("lars", {"momentum": 0.9, "eta": 0.5}),
+    "lbsgd": ("lbsgd", {"momentum": 0.9, "batch_scale": 2, "updates_per_epoch": 1}),
+    "lbsgd_lars": ("lbsgd", {"warmup_strategy": "lars"}),
+    "dcasgd": ("dcasgd", {"lamda": 50}),
 }
 for _name, (_optimizer, _options) in OPTIMIZERS.items():
     PROGRAMS[f"fit_{_name}"] = functools.partial(fit_with, _optimizer, _options)
@@ -134,7 +139,7 @@ def own_optimizer(mx, folder):
 
 @program
 def optimizer_instance(mx, folder):
-    """An instance is not rescaled, and decays biases too."""
+    """An instance heeds the variables' multipliers, is not rescaled, and decays biases too."""
 
     class Doubled(mx.optimizer.Adam):
         def update(self, index, weight, grad, state):
@@ -145,6 +150,15 @@ def optimizer_instance(mx, folder):
     module = mx.mod.Module(mlp(mx))
     module.fit(mlp_data(mx), optimizer=optimizer, initializer=by_name(mx), num_epoch=2)
     return weights(module)
+
+
+@program
+def group_adagrad(mx, folder):
+    update = mx.optimizer.get_updater(mx.optimizer.contrib.GroupAdaGrad(clip_gradient=0.5))
+    table = mx.nd.array(noise("table", 3, 4))
+    for step in range(3):
+        update(0, mx.nd.array(noise(f"grad {step}", 3, 4)), table)
+    return {"table": table.asnumpy(), "history": update.states[0].asnumpy()}
 
 
 @program
@@ -476,7 +490,8 @@ def metrics(mx, folder):
         ("many", "top_k_accuracy", {"top_k": 3}),
         *[("many", "perplexity", {"ignore_label": label}) for label in (None, 1)],
         *[("two", name, {"average": a}) for name in ("f1", "mcc") for a in ("macro", "micro")],
-        *[("real", name, {}) for name in ("mae", "mse", "rmse", "pearsonr")],
+        *[("real", name, {}) for name in ("mae", "mse", "rmse")],
+        ("real", "pearsonr", {"average": "macro"}),
     ]
     found = {}
     for kind, name, options in cases:
@@ -604,7 +619,9 @@ def record_file(mx, folder):
 
 if __name__ == "__main__":
     import mxnet
+    from mended import mend
 
+    mend(mxnet)
     recorded = {}
     for name, run in PROGRAMS.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -378,6 +378,8 @@ def fit_on(data, **options):
         (lambda: ready().get_input_grads(), "inputs_need_grad=True"),
         (lambda: ready(for_training=False).backward(), "for_training=True"),
         (lambda: ready(shape=(1, 4), context=[mx.cpu(0), mx.cpu(1)]), "no sample"),
+        (lambda: mx.mod.Module(mlp(mx)).bind([("data", mx.nd.ones(2))]), "not an array"),
+        (lambda: mx.model.FeedForward(mlp(mx), num_epoch=1).fit(np.ones((2, 4))), "the labels y"),
         (lambda: fit_on(mlp_data(mx), num_epoch=None), "needs num_epoch"),
         (lambda: fit_on(mlp_data(mx), optimizer="adamm"), "Did you mean 'adam'"),
         (lambda: fit_on(mlp_data(mx), kvstore="cloud"), "no kvstore called 'cloud'"),
@@ -389,6 +391,51 @@ def fit_on(data, **options):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(mx.MXNetError, match=message):
         mistake()
+
+
+def test_an_optimizer_instance_serves_each_module_by_its_own_variables():
+    def chain(optimizer):
+        front = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="front", lr_mult=0)
+        module = mx.mod.SequentialModule().add(mx.mod.Module(front, label_names=None))
+        module.add(mx.mod.Module(mlp(mx)), take_labels=True, auto_wiring=True)
+        module.fit(mlp_data(mx), optimizer=optimizer, initializer=by_name(mx), num_epoch=1)
+        return weights(module)
+
+    found = chain(mx.optimizer.Adam(learning_rate=0.01, rescale_grad=1 / 8))
+    np.testing.assert_equal(found, chain("adam"))
+    np.testing.assert_array_equal(found["front_weight"], noise("front_weight", 4, 4) / 2)
+
+
+def test_a_variables_wd_mult_gives_way_only_to_the_scripts():
+    net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, name="fc", wd_mult=2)
+    optimizer = mx.optimizer.SGD(param_idx2name={0: "fc_bias"}, rescale_grad=1 / 8)
+    optimizer.set_wd_mult({"fc_weight": 3})
+    ready(net, labels=False).init_optimizer(optimizer=optimizer)
+    assert optimizer.wd_mult == {"fc_weight": 3, "fc_bias": 2}
+
+
+def test_sync_batch_norm_measures_the_whole_batch():
+    net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3, name="fc")
+    net = mx.sym.contrib.SyncBatchNorm(net, key="bn", ndev=2, fix_gamma=False, name="bn")
+
+    def trained(*contexts):
+        module = mx.mod.Module(mx.sym.SoftmaxOutput(net, name="softmax"), context=contexts)
+        module.fit(mlp_data(mx), initializer=by_name(mx), num_epoch=1)
+        return module
+
+    np.testing.assert_equal(
+        weights(module := trained(mx.cpu(0), mx.cpu(1))), weights(trained(mx.cpu()))
+    )
+    metrics, labels = [mx.metric.CrossEntropy() for _ in range(2)], mx.nd.arange(8) % 3
+    module.update_metric(metrics[0], [labels])
+    module.update_metric(metrics[1], [[labels[:4]], [labels[4:]]], pre_sliced=True)
+    assert metrics[0].get() == metrics[1].get()
+
+    class TwoWorkers(mx.kv.KVStore):
+        num_workers = 2
+
+    with pytest.raises(mx.MXNetError, match="SyncBatchNorm cannot measure"):
+        module.init_optimizer(TwoWorkers(), force_init=True)
 
 
 def test_weight_decay_does_not_wear_a_fixed_gamma_down():

@@ -2,6 +2,7 @@
 
 import copy
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,6 +55,89 @@ def test_a_float32_copy_gathers_steps_too_small_for_float16(kind, multi_precisio
     for _ in range(20):
         update(0, grad, weight)
     np.testing.assert_array_equal(weight.asnumpy(), np.float16([expected] * 2))
+
+
+@pytest.mark.parametrize(("kind", "target"), [(mx.optimizer.SGD, "cpu"), (Plain, "ref")])
+def test_a_float32_copy_follows_what_is_written_to_its_weight(kind, target, monkeypatch):
+    monkeypatch.setenv("SYMBIND_TARGET", target)
+    update = mx.optimizer.get_updater(kind(learning_rate=1e-4, multi_precision=True))
+    weight, grad = mx.nd.ones(2, dtype="float16"), mx.nd.ones(2, dtype="float16")
+    update(0, grad, weight)
+    weight[0] = 5
+    update(0, grad, weight)
+    momentum, master = update.states[0]
+    assert momentum is None
+    np.testing.assert_allclose(master.asnumpy(), [4.9999, 0.9998], 1e-6)
+
+
+@pytest.mark.parametrize("name", ["adam", "nadam", "ftml", "lamb", "lars"])
+@pytest.mark.parametrize("devices", [(0, 1), (0, 0)])
+def test_replicas_under_one_optimizer_step_as_one_alone_does(name, devices, compiles):
+    def trained(devices):
+        schedule = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.1)
+        optimizer = mx.optimizer.create(name, lr_scheduler=schedule)
+        arrays = [[mx.nd.full(1, value, mx.cpu(at)) for value in (3, 1)] for at in devices]
+        updaters = [mx.optimizer.get_updater(optimizer) for _ in devices]
+        for _ in range(5):
+            for update, (grad, weight) in zip(updaters, arrays, strict=True):
+                update(0, grad, weight)
+        return [weight.asscalar() for _, weight in arrays]
+
+    assert trained(devices) == trained([0]) * 2
+    assert len(compiles) == 3
+
+
+@pytest.mark.parametrize("name", ["sgd", "adadelta", "ftrl", "ftml", "lars", "lbsgd", "signum"])
+def test_a_parameter_whose_lr_mult_is_zero_stays_put(name):
+    frozen = SimpleNamespace(lr_mult=0, wd_mult=1)
+    optimizer = mx.optimizer.create(name, wd=0.1, param_dict={0: frozen})
+    optimizer.set_lr_mult({0: 1})
+    weights = [mx.nd.ones(1), mx.nd.ones(1)]
+    mx.optimizer.get_updater(optimizer)([0, 1], [mx.nd.ones(1)] * 2, weights)
+    assert weights[0].asscalar() == 1 > weights[1].asscalar()
+    assert copy.deepcopy(optimizer).param_dict == {}
+
+
+@pytest.mark.parametrize("method", ["update", "update_multi_precision"])
+def test_an_optimizer_takes_lists(method):
+    weights, grads = ([mx.nd.ones(2), mx.nd.ones(3)] for _ in range(2))
+    getattr(mx.optimizer.SGD(learning_rate=0.5), method)([0, 1], weights, grads, [None, None])
+    assert [x.asnumpy().tolist() for x in weights] == [[0.5] * 2, [0.5] * 3]
+
+
+def test_dcasgd_with_momentum():
+    update = mx.optimizer.get_updater(mx.optimizer.DCASGD(0.5, 0.25, learning_rate=0.5))
+    weight = mx.nd.zeros(2)
+    for _ in range(2):
+        update(0, mx.nd.full(2, 2), weight)
+    assert weight.asnumpy().tolist() == [-1 + 0.5 * -1 - 0.5 * (2 + 0.25 * 2 * 2 * -1)] * 2
+
+
+def test_lbsgd_goes_on_with_its_warm_up_from_begin_epoch():
+    options = {"batch_scale": 3, "warmup_epochs": 2, "updates_per_epoch": 2, "begin_epoch": 1}
+    weight = mx.nd.zeros(1)
+    update = mx.optimizer.get_updater(mx.optimizer.LBSGD(learning_rate=1, **options))
+    update(0, mx.nd.full(1, 3), weight)
+    assert weight.asscalar() == -(1 + 2 * 3 / 4)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "ftrl"])
+@pytest.mark.parametrize("kind", ["FactorScheduler", "PolyScheduler", "CosineScheduler"])
+def test_a_schedule_starts_at_the_rate_that_the_script_chose(name, kind):
+    def rates(of_schedule, of_optimizer):
+        schedule = getattr(mx.lr_scheduler, kind)(10, warmup_steps=2, **of_schedule)
+        mx.optimizer.create(name, lr_scheduler=schedule, **of_optimizer)
+        return schedule(1), schedule(2)
+
+    assert rates({"base_lr": 4}, {"learning_rate": 2}) == rates({"base_lr": 2}, {}) == (1, 2)
+    assert rates({}, {})[1] == mx.optimizer.create(name).learning_rate
+
+
+def test_a_schedule_serves_a_second_run():
+    schedule = mx.lr_scheduler.MultiFactorScheduler([1, 3], 0.5, base_lr=4)
+    assert [schedule(step) for step in [*range(5)] * 2] == [4, 4, 2, 2, 1] * 2
+    resumed = mx.optimizer.SGD(learning_rate=8, lr_scheduler=schedule, begin_num_update=4)
+    assert resumed.learning_rate == 2
 
 
 def test_float64_weights_keep_their_precision():
@@ -109,6 +193,8 @@ def store_with_a():
     [
         (lambda: mx.optimizer.Adam().update(0, mx.nd.ones(2), mx.nd.ones(2), None), "states"),
         (lambda: mx.optimizer.SGD().update(0, mx.nd.ones(2), mx.nd.ones(1), None), r"\(1,\)"),
+        (lambda: mx.optimizer.GroupAdaGrad().create_state(0, mx.nd.ones(2)), "matrices"),
+        (lambda: mx.optimizer.LBSGD(warmup_strategy="cubic"), "warmup_strategy is one of"),
         (lambda: mx.lr_scheduler.FactorScheduler(0), "at least 1"),
         (lambda: mx.lr_scheduler.MultiFactorScheduler([3, 2]), "rising order"),
         (lambda: mx.lr_scheduler.PolyScheduler(2, warmup_steps=2), "must exceed"),

@@ -1,4 +1,4 @@
-"""Whole programs give the numbers that MXNet 1.9.1 gave."""
+"""Whole programs give the numbers that MXNet 1.9.1 gave, once `mended.py` had corrected it."""
 
 import numpy as np
 import pytest

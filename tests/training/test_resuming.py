@@ -60,7 +60,7 @@ def train(module, optimizer, schedule, first, last, **callbacks):
         data,
         mlp_data(mx, 8, shuffle=True),
         optimizer=optimizer,
-        optimizer_params=options | ({"momentum": 0.9} if optimizer == "sgd" else {}),
+        optimizer_params=options | ({"momentum": 0.9} if optimizer in ("sgd", "lars") else {}),
         initializer=mx.init.Xavier(),
         begin_epoch=first,
         num_epoch=last,
@@ -84,6 +84,7 @@ def stairs():
         ("sgd", stairs, 2, True),
         ("adam", lambda: mx.lr_scheduler.CosineScheduler(12, 0.1, warmup_steps=3), 1, False),
         ("nadam", stairs, 1, True),
+        ("lars", stairs, 1, False),
         ("counting", Halving, 1, False),
     ],
 )
@@ -143,6 +144,37 @@ def test_a_file_of_version_1_still_opens():
     assert module._optimizer.num_update == 3
     for index, states in expected.items():
         np.testing.assert_allclose(module._updater.states[index], states, rtol=1e-3, atol=1e-8)
+
+
+def mixed_updater():
+    schedule = mx.lr_scheduler.FactorScheduler(1, 0.7)
+    options = {"learning_rate": 0.1, "lr_scheduler": schedule, "multi_precision": True}
+    return mx.optimizer.get_updater(mx.optimizer.SGD(momentum=0.9, **options))
+
+
+def mixed_steps(updater, arrays, count):
+    for _ in range(count):
+        updater([0, 1], [x * x for x in arrays], arrays)
+    return arrays
+
+
+def mixed_weights():
+    return [mx.nd.array([0.3, -0.7], dtype=dtype) for dtype in ("float16", "float32")]
+
+
+def test_float16_states_of_version_1_resume_exactly():
+    """The file is from three such steps of the release whose states began with the float32 copy."""
+    unbroken, idle, first, second = (mixed_updater() for _ in range(4))
+    expected = mixed_steps(unbroken, mixed_weights(), 5)
+    found = mixed_steps(mixed_updater(), mixed_weights(), 3)
+    idle.set_states(VERSION_1.with_stem("version-1-float16").read_bytes())
+    for saved, resumed in [(idle, first), (first, second)]:
+        resumed.set_states(saved.get_states())
+        mixed_steps(resumed, found, 1)
+    for ours, theirs in zip(
+        [*found, *second.states[0]], [*expected, *unbroken.states[0]], strict=True
+    ):
+        np.testing.assert_array_equal(ours.asnumpy(), theirs.asnumpy())
 
 
 def test_states_that_do_not_fit_are_refused(tmp_path):

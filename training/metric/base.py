@@ -9,6 +9,7 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.base.registry import Registry
 from symbind.graph.types import Array
+from symbind.metric.pairing import in_order_of
 
 Names: TypeAlias = Sequence[str] | None
 
@@ -40,10 +41,10 @@ def pairs(labels: Any, preds: Any) -> Iterator[tuple[Array, Array]]:
     return zip(map(np.asarray, labels), map(np.asarray, preds), strict=True)
 
 
-def _chosen(arrays: Mapping[str, Any], names: Names) -> dict[str, Any]:
+def _chosen(arrays: Mapping[str, Any], names: Names) -> Mapping[str, Any]:
     if missing := [name for name in names or () if name not in arrays]:
         raise MXNetError(f"The metric needs {missing}, but there are only {list(arrays)}")
-    return dict(arrays) if names is None else {name: arrays[name] for name in names}
+    return arrays if names is None else {name: arrays[name] for name in names}
 
 
 def _name_value_pairs(name: Any, value: Any) -> list[tuple[str, Any]]:
@@ -67,12 +68,13 @@ def score_texts(scores: Iterable[tuple[str, Any]]) -> list[str]:
 class EvalMetric:
     """The base of metrics. A subclass defines `update`, which adds to `sum_metric` and `num_inst`.
 
-    The `global_` totals, which `reset_local` spares, count only with `has_global_stats=True`.
+    With `has_global_stats=True` it also adds to the `global_` totals, which `reset_local` spares.
     """
 
     output_names: Names = None
     label_names: Names = None
     _has_global_stats = False
+    _set_aside: tuple[Any, Any] = (0.0, 0)  # what `reset_local` took from the totals
 
     def __init__(
         self, name: Any, output_names: Names = None, label_names: Names = None, **kwargs: Any
@@ -97,9 +99,15 @@ class EvalMetric:
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
-        """`update`, on those of the named arrays that this metric was told to read."""
+        """`update`, on those of the named arrays that this metric was told to read.
+
+        Unless `label_names` sets their order, the labels come in that of their outputs.
+        """
         labels, preds = _chosen(label, self.label_names), _chosen(pred, self.output_names)
-        self.update(list(labels.values()), list(preds.values()))
+        ordered = (
+            in_order_of(list(preds), labels) if self.label_names is None else [*labels.values()]
+        )
+        self.update(ordered, list(preds.values()))
 
     def reset(self) -> None:
         """Forget everything."""
@@ -107,9 +115,12 @@ class EvalMetric:
         self.num_inst: Any = 0
         self.global_sum_metric: Any = 0.0
         self.global_num_inst: Any = 0
+        self._set_aside = 0.0, 0
 
     def reset_local(self) -> None:
         """Start `get` afresh, and leave `get_global` running."""
+        if self._is_plain_mean():
+            self._set_aside = self._whole_totals()
         self.sum_metric, self.num_inst = 0.0, 0
 
     def get(self) -> tuple[Any, Any]:
@@ -118,6 +129,8 @@ class EvalMetric:
 
     def get_global(self) -> tuple[Any, Any]:
         """`get`, over everything since `reset`."""
+        if self._is_plain_mean():
+            return self.name, self._score(*self._whole_totals())
         if not self._has_global_stats:
             return self.get()
         return self.name, self._score(self.global_sum_metric, self.global_num_inst)
@@ -128,9 +141,18 @@ class EvalMetric:
 
     def get_global_name_value(self) -> list[tuple[str, Any]]:
         """`get_global`, as a list of (name, score)."""
-        if not self._has_global_stats:
+        if not (self._has_global_stats or self._is_plain_mean()):
             return self.get_name_value()
         return _name_value_pairs(*self.get_global())
+
+    def _is_plain_mean(self) -> bool:
+        """Whether a subclass only adds to the local totals, from which the global ones follow."""
+        methods = ("get", "get_name_value", "reset", "reset_local")
+        is_plain = all(getattr(type(self), name) is getattr(EvalMetric, name) for name in methods)
+        return not self._has_global_stats and is_plain
+
+    def _whole_totals(self) -> tuple[Any, Any]:
+        return self._set_aside[0] + self.sum_metric, self._set_aside[1] + self.num_inst
 
     def _add(self, total: Any, count: int) -> None:
         self.sum_metric += total
@@ -212,7 +234,10 @@ def _columns(tables: Iterable[list[tuple[str, Any]]]) -> tuple[list[str], list[A
 
 @register
 class CustomMetric(EvalMetric):
-    """The mean of `feval(label, pred)`, which gets NumPy arrays and may return (sum, count)."""
+    """The mean over samples of `feval(label, pred)`, which gets a batch in NumPy arrays.
+
+    It returns the batch's mean, or (sum, count).
+    """
 
     def __init__(
         self,
@@ -236,7 +261,7 @@ class CustomMetric(EvalMetric):
             labels, preds = labels[: len(preds)], preds[: len(labels)]
         for label, pred in pairs(labels, preds):
             result = self._feval(label, pred)
-            self._add(*(result if isinstance(result, tuple) else (result, 1)))
+            self._add(*(result if isinstance(result, tuple) else (result * len(label), len(label))))
 
 
 def from_numpy(

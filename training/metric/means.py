@@ -1,6 +1,7 @@
-"""Metrics that are means, over samples or over batches."""
+"""Metrics that are means over samples."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.graph.types import Array
 from symbind.metric.base import EvalMetric, Names, alias, in_list, pairs, register
+from symbind.metric.pairing import NeitherChanceNorClass, aligned, choices, class_scores
 
 
 class _Mean(EvalMetric):
@@ -24,21 +26,24 @@ class _Mean(EvalMetric):
             self._add(float(total), count)
 
 
-def classes_for(label: Array, count: int) -> Array:
-    """A label's class numbers in one row, for `count` predictions."""
-    if label.size != count:
-        raise MXNetError(f"There are {label.size} labels {label.shape} for {count} predictions")
-    return label.ravel().astype(np.int64)
-
-
-def _rows(pred: Array, axis: int = -1) -> Array:
-    return np.moveaxis(pred, axis, -1).reshape(-1, pred.shape[axis])
+def _chances(label: Array, pred: Array, axis: int, ignored: int | None = None) -> Array:
+    """The probability of each sample's class. A negative label marks a sample that has none."""
+    classes, rows = class_scores(label, pred, axis)
+    (samples,) = np.nonzero((classes >= 0) & (classes != ignored))
+    if ((counted := classes[samples]) >= rows.shape[1]).any():
+        span = f"{counted.min()} to {counted.max()}"
+        raise MXNetError(f"Labels from {span} do not fit probabilities of shape {pred.shape}")
+    chances: Array = rows[samples, counted].astype(np.float64)
+    return chances
 
 
 @register
 @alias("acc")
 class Accuracy(_Mean):
-    """How often the largest score along `axis` is the label's. Predicted classes serve too."""
+    """How often the largest score along `axis` is the label's.
+
+    Predicted classes serve too, and so does one column with the probability of class 1.
+    """
 
     def __init__(
         self,
@@ -51,9 +56,12 @@ class Accuracy(_Mean):
         self.axis = axis
 
     def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
-        chosen = pred if pred.shape == label.shape else pred.argmax(self.axis)
-        hits = chosen.ravel().astype(np.int64) == classes_for(label, chosen.size)
-        return hits.sum(), hits.size
+        try:
+            truth, chosen = choices(label, pred, self.axis)
+        except NeitherChanceNorClass as error:  # `fit` measures accuracy unasked, and must go on.
+            warnings.warn(f"{error}, so they have no accuracy", stacklevel=1)
+            return math.nan, label.size
+        return (truth == chosen).sum(), truth.size
 
 
 @register
@@ -77,11 +85,12 @@ class TopKAccuracy(_Mean):
         return {**super().get_config(), "name": self.name.removesuffix(f"_{self.top_k}")}
 
     def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
-        if pred.ndim != 2:
+        if pred.ndim > 2:
             raise MXNetError(f"Top-k accuracy needs scores of (samples, classes), not {pred.shape}")
-        kept = min(self.top_k, pred.shape[1])
-        best = np.argpartition(pred, -kept)[:, -kept:]
-        return (best == classes_for(label, len(pred))[:, None]).sum(), len(pred)
+        classes, rows = class_scores(label, pred, 1)
+        kept = min(self.top_k, rows.shape[1])
+        best = np.argpartition(rows, -kept)[:, -kept:]
+        return (best == classes[:, None]).sum(), len(rows)
 
 
 @register
@@ -101,11 +110,8 @@ class Perplexity(_Mean):
         self.axis = axis
 
     def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
-        rows = _rows(pred, self.axis)
-        classes = classes_for(label, len(rows))
-        chances = rows[np.arange(len(rows)), classes.clip(0, rows.shape[1] - 1)]
-        counted = chances[classes != self.ignore_label].astype(np.float64)
-        return -np.log(np.maximum(counted, 1e-10)).sum(), counted.size
+        chances = _chances(label, pred, self.axis, self.ignore_label)
+        return -np.log(np.maximum(chances, 1e-10)).sum(), chances.size
 
     def _score(self, total: Any, count: int) -> float:
         return math.exp(super()._score(total, count))
@@ -127,12 +133,8 @@ class CrossEntropy(_Mean):
         self.eps = eps
 
     def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
-        classes = classes_for(label, len(pred))
-        if pred.ndim < 2 or ((classes < -pred.shape[1]) | (classes >= pred.shape[1])).any():
-            span = f"{classes.min()} to {classes.max()}"
-            raise MXNetError(f"Labels from {span} do not fit probabilities of shape {pred.shape}")
-        chances = pred[np.arange(len(pred)), classes].astype(np.float64)
-        return -np.log(chances + self.eps).sum(), len(pred)
+        chances = _chances(label, pred, 1)
+        return -np.log(chances + self.eps).sum(), chances.size
 
 
 @register
@@ -151,7 +153,7 @@ class NegativeLogLikelihood(CrossEntropy):
 
 
 class _Error(_Mean):
-    """A measure of each batch's errors, averaged over batches."""
+    """A measure of each sample's errors, averaged over the samples."""
 
     _default_name: str
 
@@ -164,11 +166,8 @@ class _Error(_Mean):
         raise NotImplementedError
 
     def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
-        label, pred = (x[:, None] if x.ndim == 1 else x for x in (label, pred))
-        try:
-            return self._of_errors(np.subtract(label, pred, dtype=np.float64)), 1
-        except ValueError:
-            raise MXNetError(f"Labels {label.shape} do not fit predictions {pred.shape}") from None
+        errors = np.subtract(*aligned(label, pred), dtype=np.float64)
+        return self._of_errors(errors) * len(errors), len(errors)
 
 
 @register
@@ -192,13 +191,13 @@ class MSE(_Error):
 
 
 @register
-class RMSE(_Error):
-    """The root of each batch's mean squared error, averaged over batches."""
+class RMSE(MSE):
+    """The root of the mean squared error of all samples."""
 
     _default_name = "rmse"
 
-    def _of_errors(self, errors: Array) -> Any:
-        return np.sqrt(np.square(errors).mean())
+    def _score(self, total: Any, count: int) -> float:
+        return math.sqrt(super()._score(total, count))
 
 
 @register

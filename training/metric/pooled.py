@@ -1,21 +1,23 @@
 """Metrics that are functions of counts and sums, which can be pooled over batches."""
 
+import itertools
 import math
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph.types import Array
-from symbind.metric.base import EvalMetric, Names, alias, check_label_shapes, pairs, register
-from symbind.metric.means import classes_for
+from symbind.metric.base import EvalMetric, Names, alias, pairs, register
+from symbind.metric.pairing import aligned, choices
 
 Tally: TypeAlias = Counter[Any]
 
 
 class _Pooled(EvalMetric):
-    """With `average="macro"` the mean of each batch's score; with "micro", one score of all."""
+    """One score of all samples; with `average="macro"`, the mean of each batch's score."""
 
     _default_name: str
 
@@ -24,7 +26,7 @@ class _Pooled(EvalMetric):
         name: str | None = None,
         output_names: Names = None,
         label_names: Names = None,
-        average: str = "macro",
+        average: str = "micro",
     ) -> None:
         if average not in ("macro", "micro"):
             raise MXNetError(f"average is 'macro' or 'micro', not {average!r}")
@@ -32,39 +34,41 @@ class _Pooled(EvalMetric):
         name = name or self._default_name
         super().__init__(name, output_names, label_names, has_global_stats=True, average=average)
 
-    def _tally(self, label: Array, pred: Array) -> dict[Any, Any]:
+    _empty: type[Any] = Counter  # makes the tally of no samples
+
+    def _tally(self, label: Array, pred: Array) -> Any:
+        """What the score follows from. Tallies add up, and their `total()` counts samples."""
         raise NotImplementedError
 
-    def _score_of(self, tally: Tally) -> float:
+    def _score_of(self, tally: Any) -> float:
         raise NotImplementedError
 
     def update(self, labels: Any, preds: Any) -> None:
-        batch: Tally = Counter()
-        for label, pred in pairs(labels, preds):
-            batch.update(self._tally(label, pred))
+        batch = sum(itertools.starmap(self._tally, pairs(labels, preds)), self._empty())
         if self.average == "macro":
             self._add(self._score_of(batch), 1)
             return
-        self._recent.update(batch)
-        self._overall.update(batch)
-        self.sum_metric, self.num_inst = self._score_of(self._recent), 1
-        self.global_sum_metric, self.global_num_inst = self._score_of(self._overall), 1
+        self._recent += batch
+        self._overall += batch
+        self.sum_metric, self.num_inst = self._weighted(self._recent)
+        self.global_sum_metric, self.global_num_inst = self._weighted(self._overall)
+
+    def _weighted(self, tally: Any) -> tuple[float, int]:
+        return self._score_of(tally) * tally.total(), tally.total()
 
     def reset(self) -> None:
         super().reset()
-        self._recent: Tally = Counter()
-        self._overall: Tally = Counter()
+        self._recent, self._overall = self._empty(), self._empty()
 
     def reset_local(self) -> None:
         super().reset_local()
-        self._recent = Counter()
+        self._recent = self._empty()
 
 
 def _confusions(label: Array, pred: Array) -> Tally:
     """How often each (true class, predicted class) occurs."""
-    chosen = pred.astype(np.int64) if pred.shape == label.shape else pred.argmax(1)
-    truth = classes_for(label, chosen.size)
-    return Counter(zip(truth.tolist(), chosen.ravel().tolist(), strict=True))
+    truth, chosen = choices(label, pred)
+    return Counter(zip(truth.tolist(), np.nan_to_num(chosen, nan=-1).tolist(), strict=True))
 
 
 def _class_correlation(confusions: Tally) -> float:
@@ -127,7 +131,7 @@ class PCC(_Pooled):
         label_names: Names = None,
         has_global_stats: bool = True,
     ) -> None:
-        super().__init__(name, output_names, label_names, "micro")
+        super().__init__(name, output_names, label_names)
         self._has_global_stats = has_global_stats
         self._kwargs = {}
 
@@ -138,21 +142,39 @@ class PCC(_Pooled):
         return _class_correlation(tally)
 
 
+@dataclass(frozen=True)
+class _Moments:
+    """The means of two series, and their sums of products about them, which an offset spares."""
+
+    count: int = 0
+    means: Any = 0.0
+    products: Any = 0.0
+
+    def __add__(self, other: "_Moments") -> "_Moments":
+        if not (self.count and other.count):
+            return self if self.count else other
+        count, gap = self.count + other.count, other.means - self.means
+        between = np.outer(gap, gap) * (self.count * other.count / count)
+        means = self.means + gap * (other.count / count)
+        return _Moments(count, means, self.products + other.products + between)
+
+    def total(self) -> int:
+        return self.count
+
+
 @register
 @alias("pearsonr")
 class PearsonCorrelation(_Pooled):
     """The linear correlation of labels and predictions."""
 
     _default_name = "pearsonr"
+    _empty = _Moments
 
-    def _tally(self, label: Array, pred: Array) -> dict[str, Any]:
-        check_label_shapes(label, pred, shape=True)
-        x, y = (array.ravel().astype(np.float64) for array in (label, pred))
-        return {"n": x.size, "x": x.sum(), "y": y.sum(), "xx": x @ x, "yy": y @ y, "xy": x @ y}
+    def _tally(self, label: Array, pred: Array) -> _Moments:
+        series = np.stack([x.ravel() for x in aligned(label, pred)]).astype(np.float64)
+        deviations = series - (means := series.mean(1))[:, None]
+        return _Moments(series.shape[1], means, deviations @ deviations.T)
 
-    def _score_of(self, tally: Tally) -> float:
-        def covariance(a: str, b: str) -> float:
-            return float(tally["n"] * tally[a + b] - tally[a] * tally[b])
-
-        spread = covariance("x", "x") * covariance("y", "y")
-        return covariance("x", "y") / math.sqrt(spread) if spread > 0 else math.nan
+    def _score_of(self, tally: _Moments) -> float:
+        (xx, xy), (_, yy) = np.broadcast_to(tally.products, (2, 2)).tolist()
+        return xy / math.sqrt(xx * yy) if xx * yy > 0 else math.nan

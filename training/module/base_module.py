@@ -12,9 +12,11 @@ from symbind import metric, ndarray
 from symbind.base import MXNetError, as_list
 from symbind.initializer import Uniform
 from symbind.io import DataBatch, DataDesc
+from symbind.io.batches import described
 from symbind.metric import EvalMetric
 from symbind.metric.base import score_texts
 from symbind.module.checkpoints import Weights, read_params, tagged
+from symbind.module.feeding import Samples, arrays_of, batch_axis, changed, named_by, names_for
 from symbind.module.resuming import DataOrder
 from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
@@ -130,7 +132,7 @@ class BaseModule:
             if (upcoming := next(data_iter, None)) is None:
                 raise MXNetError(f"The training data has no batch for epoch {epoch}: reset() it")
             for nbatch in itertools.count():
-                self._train_on(data_batch := upcoming, eval_metric, monitor)
+                self._train_on(data_batch := named_by(train_data, upcoming), eval_metric, monitor)
                 if (upcoming := next(data_iter, None)) is None:
                     epoch_scores = eval_metric.get_global_name_value()  # A callback may reset it.
                 if batch_end_callback:
@@ -185,12 +187,12 @@ class BaseModule:
         epoch: int = 0,
         sparse_row_id_fn: None = None,
     ) -> list[tuple[str, Any]]:
-        """The metric's (name, value) pairs over `eval_data`, the last batch's padding included."""
+        """The metric's (name, value) pairs over `eval_data`, without the last batch's padding."""
         eval_metric = metric.create(eval_metric)
         eval_metric.reset()
         nbatch = -1
-        for nbatch, eval_batch in enumerate(self._forwarded(eval_data, num_batch, reset)):
-            self.update_metric(eval_metric, getattr(eval_batch, "label", None))
+        for nbatch, (eval_batch, fed) in enumerate(self._forwarded(eval_data, num_batch, reset)):  # noqa: B007
+            self.update_metric(eval_metric, getattr(fed, "label", None))
             _call(batch_end_callback, BatchEndParam(epoch, nbatch, eval_metric, locals()))
         _call(score_end_callback, BatchEndParam(epoch, nbatch + 1, eval_metric, locals()))
         return eval_metric.get_name_value()  # type: ignore[no-any-return]
@@ -203,9 +205,11 @@ class BaseModule:
         sparse_row_id_fn: None = None,
     ) -> Iterator[tuple[list[NDArray], int, Any]]:
         """For each batch: copies of the outputs without the padding, its number, and the batch."""
-        for nbatch, batch in enumerate(self._forwarded(eval_data, num_batch, reset)):
-            pad = getattr(batch, "pad", None) or 0
-            yield [y[: len(y) - pad].copy() for y in self.get_outputs()], nbatch, batch
+        for nbatch, (batch, fed) in enumerate(self._forwarded(eval_data, num_batch, reset)):
+            outputs = self.get_outputs()
+            if pad := getattr(fed, "pad", None):
+                outputs = list(map(self._samples_of(pad).unpadded, outputs, self._output_axes))
+            yield [y.copy() for y in outputs], nbatch, batch
 
     def predict(
         self,
@@ -227,15 +231,58 @@ class BaseModule:
             batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset)]
             if not (merge_batches and batches):
                 return batches
-            merged = [ndarray.concatenate(parts) for parts in zip(*batches, strict=True)]
+            axes = map(self._samples_of(0).axis_of, self.get_outputs(), self._output_axes)
+            merged = [
+                ndarray.concatenate(parts, max(axis, 0))
+                for parts, axis in zip(zip(*batches, strict=True), axes, strict=True)
+            ]
         return merged[0] if len(merged) == 1 and not always_output_list else merged
 
-    def _forwarded(self, eval_data: Any, num_batch: int | None, reset: bool) -> Iterator[Any]:
+    def _forwarded(
+        self, eval_data: Any, num_batch: int | None, reset: bool
+    ) -> Iterator[tuple[Any, Any]]:
+        """Each batch, and the form of it that the present outputs are from."""
         if reset:
             eval_data.reset()
         for batch in itertools.islice(eval_data, None if num_batch is None else int(num_batch)):
-            self.forward(batch, is_train=False)
-            yield batch
+            self._feed(fed := named_by(eval_data, batch), is_train=False)
+            if pad := getattr(batch, "pad", None):
+                samples = self._samples_of(pad)
+                rows = map(samples.has_a_row_each, self.get_outputs(), self._output_axes)
+                if samples.real and not all(rows):
+                    fed = self._feed_unpadded(fed, samples)
+            yield batch, fed
+
+    def _feed_unpadded(self, batch: Any, samples: Samples) -> Any:
+        """Run the real samples alone, since the outputs do not show which rows are theirs."""
+
+        def cut(kind: str, descs: Sequence[Any] | None) -> list[Any]:
+            axes = {desc.name: batch_axis(desc) for desc in described(descs)}
+            arrays = arrays_of(getattr(batch, kind, None))
+            names = names_for(len(arrays), getattr(batch, f"provide_{kind}", None), list(axes))
+            return [samples.unpadded(x, axes.get(n, 0)) for n, x in zip(names, arrays, strict=True)]
+
+        data, labels = cut("data", self.data_shapes), cut("label", self.label_shapes)
+        try:
+            self._feed(shorter := changed(batch, data=data, label=labels, pad=0), is_train=False)
+        except MXNetError:  # The symbol fixes its batch size.
+            self._feed(batch, is_train=False)
+            return batch
+        return shorter
+
+    def _feed(self, batch: Any, is_train: bool | None) -> None:
+        self.forward(batch, is_train=is_train)
+
+    def _samples_of(self, pad: int) -> Samples:
+        try:
+            return Samples.of(described(self.data_shapes), pad)
+        except NotImplementedError:  # A subclass need not define it.
+            return Samples.of([DataDesc("", self.get_outputs()[0].shape)], pad)
+
+    @property
+    def _output_axes(self) -> Sequence[int]:
+        """The batch axis that each output declares."""
+        return [0] * len(self.get_outputs())
 
     def forward_backward(self, data_batch: Any) -> None:
         """Compute one batch's outputs and gradients."""

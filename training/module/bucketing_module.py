@@ -118,6 +118,10 @@ class BucketingModule(BaseModule):
         return self._curr_module.label_shapes
 
     @property
+    def _output_axes(self) -> Sequence[int]:
+        return self._curr_module._output_axes
+
+    @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         return self._curr_module.output_shapes
 

@@ -15,6 +15,8 @@ from symbind.context import Context
 from symbind.graph import Shape
 from symbind.io import DataDesc
 from symbind.metric import EvalMetric
+from symbind.metric.pairing import Labels
+from symbind.module.feeding import Samples, arrays_of, batch_axis, names_for
 from symbind.module.roles import Roles
 from symbind.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
@@ -60,11 +62,13 @@ class ExecutorGroup:
         self.arg_names, self.output_names = roles.arguments, roles.outputs
         self.data_names, self.label_names = roles.data, roles.labels
         self.state_names, self.fixed_param_names = roles.states, roles.fixed
-        self.grad_req = grad_req
+        self.grad_req, self.synchronizes = grad_req, roles.synchronizes
         self.batch_size = _batch_size(data)
         self._roles = roles
         self._workload = workload
         self._bound_labels = labels
+        self._provided_labels: Sequence[Any] | None = None  # as the last batch describes them
+        self._samples = Samples.of(data)
         self._monitors: list[Any] = []
         self._buckets: Buckets = ()
         self._plans: OrderedDict[tuple[Any, ...], _Plan] = OrderedDict()
@@ -158,20 +162,40 @@ class ExecutorGroup:
             for executor in plan.execs:
                 executor._set_buckets(self._buckets)
 
-    def forward(self, data: Sequence[Any], labels: Sequence[Any], is_train: bool) -> None:
-        labels = labels[: len(self._bound_labels)]  # Any others are for the metric.
+    def forward(self, batch: Any, is_train: bool) -> None:
+        provided_labels = getattr(batch, "provide_label", None)
+        names = [desc.name for desc in self._plan.data]
+        data = _by_name(arrays_of(batch.data), getattr(batch, "provide_data", None), names)
+        labels = self._labels_by_name(arrays_of(getattr(batch, "label", None)), provided_labels)
+        if len(data) > len(names) and not getattr(batch, "provide_data", None):
+            raise MXNetError(f"The batch has {len(data)} data arrays, for the inputs {names}")
         data_descs = _resized(self._plan.data, data, "data")
         label_descs = _resized(self._bound_labels, labels, "label") if labels else []
-        if data_descs != self._plan.data or (labels and label_descs != self._plan.labels):
+        if data_descs != self._plan.data or (label_descs and label_descs != self._plan.labels):
             self.reshape(data_descs, label_descs)
-        inputs = list(zip((*data_descs, *label_descs), (*data, *labels), strict=True))
+        self._provided_labels, self._samples = provided_labels, Samples.of_batch(batch, data_descs)
+        inputs = {name: data[name] for name in names} | labels
+        axes = {desc.name: batch_axis(desc) for desc in (*data_descs, *label_descs)}
         for executor, share in zip(self.execs, self._plan.slices, strict=True):
             parts = {
-                desc.name: self._part(array, _batch_axis(desc), share)
-                for desc, array in inputs
-                if desc.name in executor.arg_dict
+                name: self._part(inputs[name], axis, share)
+                for name, axis in axes.items()
+                if name in executor.arg_dict
             }
+            # Labels that were not bound have the shapes that the data implies. Any others are for
+            # the metric, and inference may be given labels of another task.
+            for name in (labels.keys() - axes.keys()) & {*self._roles.labels}:
+                part = self._part(labels[name], self._samples.axis_of(labels[name], 0), share)
+                bound = executor.arg_dict[name]
+                if getattr(part, "size", None) == bound.size:
+                    parts[name] = part.reshape(bound.shape)
+                elif is_train:
+                    parts[name] = part
             executor.forward(is_train, **parts)
+
+    def _labels_by_name(self, labels: Sequence[Any], provided: Any) -> dict[str, Any]:
+        names = [*(desc.name for desc in self._bound_labels), *self._roles.labels]
+        return _by_name(labels, provided, list(dict.fromkeys(names)))
 
     def backward(self, out_grads: Sequence[Any]) -> None:
         if len(out_grads) > (count := len(self._roles.outputs)):
@@ -185,7 +209,7 @@ class ExecutorGroup:
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         parts = [[e.grad_dict[desc.name] for e in self.execs] for desc in self._plan.data]
-        axes = map(_batch_axis, self._plan.data)
+        axes = map(batch_axis, self._plan.data)
         return list(map(joined, parts, axes)) if merge_multi_context else parts
 
     def set_states(self, states: Sequence[Any]) -> None:
@@ -235,14 +259,30 @@ class ExecutorGroup:
             assert executor is not None
             executor.copy_params_from(weights, aux_params, allow_extra)
 
-    def update_metric(self, metric: EvalMetric, labels: Sequence[Any], pre_sliced: bool) -> None:
-        descs = self._bound_labels or [DataDesc(name, ()) for name in self._roles.labels]
+    def update_metric(self, metric: EvalMetric, labels: Any, pre_sliced: bool) -> None:
+        """Score each context's outputs, without the samples that only pad the batch."""
+        samples, roles = self._samples, self._roles
+        declared = {desc.name: batch_axis(desc) for desc in self._bound_labels}
+
+        def named(arrays: Any) -> list[tuple[str, Any, int]]:
+            by_name = self._labels_by_name(arrays_of(arrays), self._provided_labels)
+            return [(n, x, samples.axis_of(x, declared.get(n, 0))) for n, x in by_name.items()]
+
+        if pre_sliced and len(labels) != len(self.execs):  # The batch was not split after all.
+            axes = [axis for _, _, axis in named(labels[0])]
+            labels, pre_sliced = list(map(joined, zip(*labels, strict=True), axes)), False
         for index, (executor, share) in enumerate(zip(self.execs, self._plan.slices, strict=True)):
-            named = {}
-            for position, label in enumerate(labels[index] if pre_sliced else labels):
-                desc = descs[position] if position < len(descs) else DataDesc(str(position), ())
-                named[desc.name] = self._part(label, -1 if pre_sliced else _batch_axis(desc), share)
-            metric.update_dict(named, dict(zip(self._roles.outputs, executor.outputs, strict=True)))
+            if not (own := samples.within(share, self.batch_size)).real:
+                continue
+            real_labels = {
+                name: own.unpadded(x if pre_sliced else self._part(x, axis, share), axis)
+                for name, x, axis in named(labels[index] if pre_sliced else labels)
+            }
+            outputs = map(own.unpadded, executor.outputs, roles.output_axes)
+            metric.update_dict(
+                Labels(real_labels, roles.label_of_output),
+                dict(zip(roles.outputs, outputs, strict=True)),
+            )
 
     def _part(self, array: Any, axis: int, share: slice) -> Any:
         if len(self.execs) == 1 or axis < 0:
@@ -288,7 +328,7 @@ class ExecutorGroup:
     def _executor(self, index: int, inputs: list[DataDesc], slices: list[slice]) -> GraphExecutor:
         inputs = [desc for desc in inputs if desc.name in self.grad_req]
         if len(slices) > 1:
-            if len({d.shape[_batch_axis(d)] for d in inputs if _batch_axis(d) >= 0}) > 1:
+            if len({d.shape[batch_axis(d)] for d in inputs if batch_axis(d) >= 0}) > 1:
                 raise MXNetError(f"To be split over contexts, {inputs} need one batch size")
             inputs = [_with_batch(d, slices[index].stop - slices[index].start) for d in inputs]
         shapes: dict[str, Any] = {desc.name: desc.shape for desc in inputs}
@@ -322,12 +362,8 @@ def _mean(arrays: Sequence[NDArray]) -> NDArray:
     return arrays[0] if len(arrays) == 1 else sum(arrays[1:], arrays[0]) / len(arrays)
 
 
-def _batch_axis(desc: DataDesc) -> int:
-    return DataDesc.get_batch_axis(desc.layout)
-
-
 def _batch_size(data: Sequence[DataDesc]) -> int:
-    return next((d.shape[_batch_axis(d)] for d in data if 0 <= _batch_axis(d) < len(d.shape)), 1)
+    return Samples.of(data).size
 
 
 def _with_shape(desc: DataDesc, shape: Shape) -> DataDesc:
@@ -335,15 +371,19 @@ def _with_shape(desc: DataDesc, shape: Shape) -> DataDesc:
 
 
 def _with_batch(desc: DataDesc, size: int) -> DataDesc:
-    axis = _batch_axis(desc)
+    axis = batch_axis(desc)
     return _with_shape(desc, tuple(size if i == axis else n for i, n in enumerate(desc.shape)))
 
 
-def _resized(descs: Sequence[DataDesc], arrays: Sequence[Any], kind: str) -> list[DataDesc]:
-    if len(arrays) != len(descs):
-        names = [desc.name for desc in descs]
+def _by_name(arrays: Sequence[Any], provided: Any, wanted: Sequence[str]) -> dict[str, Any]:
+    return dict(zip(names_for(len(arrays), provided, wanted), arrays, strict=True))
+
+
+def _resized(descs: Sequence[DataDesc], arrays: Mapping[str, Any], kind: str) -> list[DataDesc]:
+    names = [desc.name for desc in descs]
+    if not arrays.keys() >= {*names}:
         raise MXNetError(f"The batch has {len(arrays)} {kind} arrays, for the inputs {names}")
-    for desc, array in zip(descs, arrays, strict=True):
-        if not hasattr(array, "shape"):
-            raise MXNetError(f"{desc.name} must be an array, not {type(array).__name__}")
-    return [_with_shape(desc, array.shape) for desc, array in zip(descs, arrays, strict=True)]
+    for name in names:
+        if not hasattr(arrays[name], "shape"):
+            raise MXNetError(f"{name} must be an array, not {type(arrays[name]).__name__}")
+    return [_with_shape(desc, arrays[desc.name].shape) for desc in descs]

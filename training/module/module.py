@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from symbind import ndarray
 from symbind.base import MXNetError
-from symbind.base.errors import listed
+from symbind.base.errors import BadType, listed
 from symbind.context import Context, cpu
 from symbind.formats import files
 from symbind.formats.checkpoints import epoch_file
@@ -38,7 +38,8 @@ class Module(BaseModule):
     """A symbol with its weights and optimizer.
 
     Every argument that is not named as data, label or state is a weight. With a list of contexts,
-    each takes a share of every batch, in proportion to `work_load_list`.
+    each takes a share of every batch, in proportion to `work_load_list`. Under a SyncBatchNorm the
+    first takes it all.
     """
 
     _symbol: Symbol
@@ -69,6 +70,8 @@ class Module(BaseModule):
             raise MXNetError(
                 f"The loads {self._work_load_list} do not fit contexts {self._context}"
             )
+        if self._roles.synchronizes:
+            self._context, self._work_load_list = self._context[:1], [1]
         self._group: ExecutorGroup | None = None
         self._trainer: Trainer | None = None
         # What `load` read, and once bound the first context's own arrays. Scripts use these names.
@@ -160,6 +163,10 @@ class Module(BaseModule):
         return self._exec_group.label_shapes
 
     @property
+    def _output_axes(self) -> Sequence[int]:
+        return self._roles.output_axes
+
+    @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         return [(n, y.shape) for n, y in zip(self.output_names, self.get_outputs(), strict=True)]
 
@@ -182,6 +189,8 @@ class Module(BaseModule):
             return
         if inputs_need_grad and not for_training:
             raise MXNetError("inputs_need_grad=True needs for_training=True")
+        if any(isinstance(desc[1], NDArray) for desc in (*data_shapes, *(label_shapes or ()))):
+            raise BadType("bind takes the shape of each input, not an array")
         data, labels = described(data_shapes), described(label_shapes)
         roles = self._roles.fed(data, labels, for_training)
         requests = roles.grad_req(grad_req, for_training, inputs_need_grad)
@@ -201,7 +210,7 @@ class Module(BaseModule):
                 n for n in (*roles.params, *roles.aux) if n not in args and n not in auxs
             ]:
                 warnings.warn(f"No values were loaded for {listed(absent)}: zeros", stacklevel=2)
-        self._group, self._roles = group, roles
+        self._group, self._roles, self._grad_req = group, roles, grad_req
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
         self._sync_params_from_devices()
         self._use(self._trainer)
@@ -293,12 +302,14 @@ class Module(BaseModule):
             self._group.set_buckets(trainer.buckets(self._group))
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
-        """Compute the outputs for any object with `.data`, and perhaps `.label`, of any size."""
+        """Compute the outputs for any object with `.data`, and perhaps `.label`, of any size.
+
+        Arrays go to the inputs that `provide_data` and `provide_label` name, or else by position.
+        """
         self._require("params_initialized")
         if isinstance(data_batch, NDArray) or not hasattr(data_batch, "data"):
             raise MXNetError(f"forward takes a batch with .data, not {type(data_batch).__name__}")
-        data, labels = _arrays(data_batch.data), _arrays(getattr(data_batch, "label", None))
-        self._exec_group.forward(data, labels, self.for_training if is_train is None else is_train)
+        self._exec_group.forward(data_batch, self.for_training if is_train is None else is_train)
 
     def backward(self, out_grads: Any = None) -> None:
         """Compute the gradients. Outputs that are no losses need theirs in `out_grads`."""
@@ -319,7 +330,7 @@ class Module(BaseModule):
         return self._exec_group.get_outputs(merge_multi_context)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
-        """The gradients of the data, in the order of the bound shapes, which is a batch's."""
+        """The gradients of the data, in the order of the bound shapes."""
         if not self.inputs_need_grad:
             raise MXNetError("get_input_grads needs a module bound with inputs_need_grad=True")
         return self._exec_group.get_input_grads(merge_multi_context)
@@ -337,8 +348,8 @@ class Module(BaseModule):
         self._exec_group.set_states(states or [value] * len(names))
 
     def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
-        """Score the present outputs. With `pre_sliced`, `labels` has a list for each context."""
-        self._exec_group.update_metric(eval_metric, _arrays(labels), pre_sliced)
+        """Score the outputs but the padding's. `pre_sliced` labels have a list for each context."""
+        self._exec_group.update_metric(eval_metric, labels, pre_sliced)
 
     def install_monitor(self, mon: Any) -> None:
         """Let a `Monitor` watch the executors, present and future."""
@@ -390,10 +401,3 @@ class Module(BaseModule):
         self._arg_params, self._aux_params = self._exec_group.own_params()
 
     _data_names, _label_names, _output_names = data_names, label_names, output_names
-
-
-def _arrays(arrays: Any) -> Sequence[Any]:
-    """A batch's data or labels as a list, which is empty for None and for [None]."""
-    if hasattr(arrays, "shape"):
-        return [arrays]
-    return [array for array in arrays or () if array is not None]

@@ -11,6 +11,7 @@ from symbind.io.batches import described
 from symbind.metric import EvalMetric
 from symbind.module.base_module import BaseModule
 from symbind.module.checkpoints import Weights
+from symbind.module.feeding import Samples, arrays_of, names_for
 from symbind.ndarray import NDArray
 
 NamedShapes = list[tuple[str, tuple[int, ...]]]
@@ -34,6 +35,8 @@ class PythonModule(BaseModule):
         self._data_shapes: list[DataDesc] = []
         self._label_shapes: list[DataDesc] | None = None
         self._output_shapes: NamedShapes = []
+        self._samples = Samples()
+        self._provided_labels: Sequence[Any] | None = None
 
     @property
     def data_names(self) -> list[str]:
@@ -95,7 +98,25 @@ class PythonModule(BaseModule):
         if pre_sliced:
             raise MXNetError("A PythonModule takes the labels of the whole batch, not pre_sliced")
         if self._label_shapes is not None:
-            eval_metric.update(labels, self.get_outputs())
+            unpadded = self._samples.unpadded
+            own = self._own_labels(labels, self._provided_labels)
+            eval_metric.update(list(map(unpadded, own)), list(map(unpadded, self.get_outputs())))
+
+    def _feed(self, batch: Any, is_train: bool | None) -> None:
+        self._note(batch)
+        super()._feed(batch, is_train)
+
+    def _note(self, batch: Any) -> None:
+        """Keep what `update_metric` must know of a batch, whose `forward` is a subclass's."""
+        self._provided_labels = getattr(batch, "provide_label", None)
+        rows = DataDesc("", batch.data[0].shape, layout=self._data_shapes[0].layout)
+        self._samples = Samples.of_batch(batch, [rows])
+
+    def _own_labels(self, labels: Any, provided: Sequence[Any] | None) -> list[Any]:
+        """Those of `label_names` in its order, or all if it is empty."""
+        labels = arrays_of(labels)
+        names = names_for(len(labels), provided, self._label_names)
+        return [labels[names.index(name)] for name in self._label_names if name in names] or labels
 
     def install_monitor(self, mon: Any) -> None:
         """There are no executors to watch."""
@@ -125,7 +146,8 @@ class PythonLossModule(PythonModule):
         return [(self._output_names[0], self._data_shapes[0].shape)]
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
-        labels = getattr(data_batch, "label", None)
+        self._note(data_batch)
+        labels = self._own_labels(getattr(data_batch, "label", None), self._provided_labels)
         self._scores, self._labels = data_batch.data[0], labels[0] if labels else None
 
     def backward(self, out_grads: Any = None) -> None:

@@ -27,6 +27,7 @@ class Roles:
     aux: list[str]
     outputs: list[str]
     output_axes: list[int]  # the batch axis of each output
+    ports: Sequence[Port]
 
     @staticmethod
     def of(symbol: Symbol, data: Any, labels: Any, states: Any, fixed: Any) -> Roles:
@@ -49,6 +50,7 @@ class Roles:
             symbol.list_auxiliary_states(),
             symbol.list_outputs(),
             [DataDesc.get_batch_axis(p.layer.attrs.get("__layout__")) for p in symbol.ports],
+            symbol.ports,
         )
 
     @cached_property
@@ -58,6 +60,33 @@ class Roles:
     @cached_property
     def params(self) -> list[str]:
         return [name for name in self.arguments if name not in self.inputs]
+
+    @property
+    def _layers(self) -> list[Layer]:
+        roots = (port.layer for port in self.ports)
+        return topological_order(roots, lambda layer: (port.layer for port in layer.inputs))
+
+    @cached_property
+    def label_of_output(self) -> dict[str, str]:
+        """The label of each output that is computed from just one."""
+        if len(self.labels) < 2:
+            return {}
+        many = object()
+        reached: dict[Layer, object] = {}
+        for layer in self._layers:
+            found = {reached[port.layer] for port in layer.inputs if port.layer in reached}
+            if layer.is_variable and layer.name in self.labels:
+                found = {layer.name}
+            if found:
+                reached[layer] = found.pop() if len(found) == 1 else many
+        pairs = zip(self.outputs, (reached.get(port.layer) for port in self.ports), strict=True)
+        return {output: label for output, label in pairs if isinstance(label, str)}
+
+    @cached_property
+    def synchronizes(self) -> bool:
+        """Whether a SyncBatchNorm measures the batch, which one executor must then have whole."""
+        calls = (call_of(layer) for layer in self._layers if layer.op == "_contrib_SyncBatchNorm")
+        return any(call and not call.values["use_global_stats"] for call in calls)
 
     def fed(self, data: Sequence[DataDesc], labels: Sequence[DataDesc], trains: bool) -> Roles:
         """These roles, for an iterator that provides `data` and `labels`."""

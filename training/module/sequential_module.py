@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from symbind.base import MXNetError
-from symbind.io import DataBatch, DataDesc
+from symbind.io import DataDesc
 from symbind.metric import EvalMetric
 from symbind.module.base_module import (
     DEFAULT_INITIALIZER,
@@ -14,6 +14,7 @@ from symbind.module.base_module import (
     Params,
 )
 from symbind.module.checkpoints import Weights
+from symbind.module.feeding import Relayed, Samples, names_for
 
 
 class _Link(NamedTuple):
@@ -30,7 +31,7 @@ class SequentialModule(BaseModule):
         self._links: list[_Link] = []
 
     def add(self, module: BaseModule, take_labels: bool = False, auto_wiring: bool = False) -> Self:
-        """Append a module. `auto_wiring` matches its data to what comes before by position."""
+        """Append a module. `auto_wiring` feeds it by position where names do not match."""
         self._links.append(_Link(module, take_labels, auto_wiring))
         self.binded = self.params_initialized = self.optimizer_initialized = False
         return self
@@ -58,6 +59,10 @@ class SequentialModule(BaseModule):
         return next((link.module.label_shapes for link in self._links if link.take_labels), None)
 
     @property
+    def _output_axes(self) -> Sequence[int]:
+        return self._modules[-1]._output_axes
+
+    @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         return self._modules[-1].output_shapes
 
@@ -78,7 +83,8 @@ class SequentialModule(BaseModule):
             if auto_wiring:
                 if len(names := module.data_names) != len(data_shapes):
                     raise MXNetError(f"Cannot wire {data_shapes} to the inputs {names}")
-                data_shapes = [(name, x[1]) for name, x in zip(names, data_shapes, strict=True)]
+                wired = zip(names_for(len(names), data_shapes, names), data_shapes, strict=True)
+                data_shapes = [(name, x[1]) for name, x in wired]
             needs_grad = inputs_need_grad if module is first else for_training
             labels = label_shapes if take_labels else None
             module.bind(data_shapes, labels, for_training, needs_grad, force_rebind, None, grad_req)
@@ -120,9 +126,11 @@ class SequentialModule(BaseModule):
         self.optimizer_initialized = True
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
-        for module in self._modules:
-            module.forward(data_batch, is_train)
-            data_batch = DataBatch(module.get_outputs(), getattr(data_batch, "label", None))
+        first, *later = self._modules
+        first._feed(data_batch, is_train)
+        samples = Samples.of_batch(data_batch, first.data_shapes)
+        for earlier, module in zip(self._modules, later, strict=False):
+            module._feed(Relayed(earlier.get_outputs(), data_batch, samples), is_train)
 
     def backward(self, out_grads: Any = None) -> None:
         first, *later = self._modules

@@ -9,6 +9,7 @@ import numpy as np
 from symbind import kvstore as stores
 from symbind import ndarray
 from symbind import optimizer as optimizers
+from symbind.base import MXNetError
 from symbind.compiler.build import Buckets
 from symbind.horovod import DistributedOptimizer
 from symbind.module.executor_group import ExecutorGroup
@@ -28,11 +29,16 @@ class Trainer:
             kvstore, optimizer = "horovod", optimizer._optimizer
         is_store = isinstance(kvstore, stores.KVStore)
         self.store: stores.KVStore = kvstore if is_store else stores.create(kvstore or "local")
+        if group.synchronizes and self.store.num_workers > 1:
+            raise MXNetError(
+                "SyncBatchNorm cannot measure the batches of several workers together. "
+                "Use BatchNorm, which measures each by itself, or train in one process."
+            )
         self._indices = {name: index for index, name in enumerate(group.param_names)}
-        names = dict(enumerate(group.param_names))
+        names: dict[Any, str] = dict(enumerate(group.param_names))
         scale = 1 / (group.batch_size * self.store.num_workers)
         if isinstance(optimizer, Optimizer):
-            optimizer.idx2name = optimizer.idx2name or names
+            optimizer._heed(group.symbol)
             if not math.isclose(optimizer.rescale_grad, scale):
                 warnings.warn(
                     f"This optimizer's rescale_grad is {optimizer.rescale_grad}. Gradients are "
@@ -42,7 +48,7 @@ class Trainer:
         else:
             defaults = {"rescale_grad": scale, "sym": group.symbol, "param_idx2name": names}
             optimizer = optimizers.create(optimizer, **defaults | dict(options or ()))
-        self.updater = optimizers.get_updater(optimizer)
+        self.updater = optimizers.Updater(optimizer, names)
         self.store.synchronize(
             [*group.param_names, *group.aux_names], [*group.param_arrays, *group.aux_arrays]
         )

@@ -15,13 +15,18 @@ from symbind.optimizer.builtin import (
     Signum,
     ccSGD,
 )
+from symbind.optimizer.contrib import GroupAdaGrad
+from symbind.optimizer.large_scale import DCASGD, LARS, LBSGD
 from symbind.optimizer.optimizer import Optimizer, create, register
 from symbind.optimizer.plain import SGLD, Test
 from symbind.optimizer.updater import Updater, get_updater
 
 __all__ = [
+    "DCASGD",
     "FTML",
     "LAMB",
+    "LARS",
+    "LBSGD",
     "NAG",
     "SGD",
     "SGLD",
@@ -30,6 +35,7 @@ __all__ = [
     "Adam",
     "Adamax",
     "Ftrl",
+    "GroupAdaGrad",
     "Nadam",
     "Optimizer",
     "RMSProp",

@@ -1,10 +1,12 @@
 """The built-in optimizers, with MXNet's names, defaults and arithmetic."""
 
+import functools
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from symbind.lr_scheduler import DefaultRate
 from symbind.ndarray import NDArray
 from symbind.ops.definition import Updated
 from symbind.ops.mxnet import updates
@@ -13,7 +15,7 @@ from symbind.optimizer.compiled import CompiledOptimizer, Rule
 from symbind.optimizer.optimizer import Index, register
 
 
-class _Momentum(CompiledOptimizer):
+class WithMomentum(CompiledOptimizer):
     """Keeps a state only for weights that it first meets with a momentum other than 0."""
 
     momentum: float
@@ -33,15 +35,17 @@ class _Momentum(CompiledOptimizer):
 
 
 @register
-class SGD(_Momentum):
+class SGD(WithMomentum):
     """Gradient descent: `state = momentum * state - lr * (grad + wd * weight)` is the step."""
+
+    _master_comes_last = True
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum, self.lazy_update = momentum, lazy_update
 
     def _rule(self) -> Rule:
-        return self._either(updates.sgd_update, updates.sgd_mom_update)
+        return partial(rules.descent, clip_gradient=self._clip)
 
 
 @register
@@ -50,23 +54,29 @@ class ccSGD(SGD):
 
 
 @register
-class NAG(_Momentum):
+class NAG(WithMomentum):
     """Gradient descent with Nesterov's momentum."""
+
+    _master_comes_last = True
 
     def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum = momentum
 
     def _rule(self) -> Rule:
-        return self._either(updates.sgd_update, rules.nesterov)
+        return self._either(updates.sgd_update, updates.nag_mom_update)
 
 
 @register
-class Signum(_Momentum):
+class Signum(WithMomentum):
     """Steps of one size, along the sign of the momentum. `wd_lh` decays weights directly."""
 
     def __init__(
-        self, learning_rate: float = 0.01, momentum: float = 0.9, wd_lh: float = 0.0, **kwargs: Any
+        self,
+        learning_rate: float = DefaultRate(0.01),
+        momentum: float = 0.9,
+        wd_lh: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.wd_lh = momentum, wd_lh
@@ -93,7 +103,7 @@ class Adam(_Moments):
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float = DefaultRate(0.001),
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -118,7 +128,11 @@ class Adamax(_Moments):
     """Adam with the largest recent gradient in place of the root mean square."""
 
     def __init__(
-        self, learning_rate: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, **kwargs: Any
+        self,
+        learning_rate: float = DefaultRate(0.002),
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2 = beta1, beta2
@@ -132,13 +146,27 @@ class Adamax(_Moments):
         return rates
 
 
+@functools.lru_cache(16)
+def _nadam_momenta(beta1: float, decay: float, t: int) -> tuple[float, float, float]:
+    """The momentum of step `t`, that of the next step, and the product of all up to `t`."""
+
+    def momentum(step: int) -> float:
+        return beta1 * (1 - math.pow(0.96, step * decay) / 2)
+
+    product = 1.0
+    for step in range(1, t + 1):
+        if 1 - (product := product * momentum(step)) == 1:  # Nothing more would show.
+            break
+    return momentum(t), momentum(t + 1), product
+
+
 @register
 class Nadam(_Moments):
     """Adam with Nesterov's momentum, which warms up at a pace set by `schedule_decay`."""
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float = DefaultRate(0.001),
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -155,8 +183,7 @@ class Nadam(_Moments):
 
     def _rates(self, index: Index) -> dict[str, float]:
         t = self._index_update_count[index]
-        now, ahead = (self.beta1 * (1 - 0.96 ** (s * self.schedule_decay) / 2) for s in (t, t + 1))
-        self.m_schedule *= now  # Once for each weight, not for each step, to get MXNet's numbers.
+        now, ahead, self.m_schedule = _nadam_momenta(self.beta1, self.schedule_decay, t)
         return super()._rates(index) | {
             "grad_share": (1 - now) / (1 - self.m_schedule),
             "mean_share": ahead / (1 - self.m_schedule * ahead),
@@ -169,6 +196,7 @@ class FTML(_Moments):
     """Follow the Moving Leader."""
 
     _state_count = 3
+    _moves_at_rate_zero = True
 
     def __init__(
         self, beta1: float = 0.6, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any
@@ -189,7 +217,7 @@ class LAMB(_Moments):
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float = DefaultRate(0.001),
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-6,
@@ -205,7 +233,7 @@ class LAMB(_Moments):
 
     def _rule(self) -> Rule:
         return self._with_betas(
-            rules.lamb,
+            updates.lamb_update,
             epsilon=self.epsilon,
             clip_gradient=self._clip,
             lower_bound=self.lower_bound or -1.0,
@@ -233,9 +261,10 @@ class AdaGrad(CompiledOptimizer):
 
 @register
 class AdaDelta(CompiledOptimizer):
-    """Sizes each step by the recent steps and gradients. The learning rate has no effect."""
+    """Sizes each step by the recent steps and gradients. A learning rate only stops it, if 0."""
 
     _state_count = 2
+    _moves_at_rate_zero = True
 
     def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -254,7 +283,7 @@ class RMSProp(CompiledOptimizer):
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float = DefaultRate(0.001),
         gamma1: float = 0.9,
         gamma2: float = 0.9,
         epsilon: float = 1e-8,
@@ -288,12 +317,17 @@ class Ftrl(CompiledOptimizer):
     """Follow the Regularised Leader, whose L1 penalty `lamda1` makes weights exactly zero."""
 
     _state_count = 2
+    _moves_at_rate_zero = True
 
     def __init__(
-        self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any
+        self,
+        lamda1: float = 0.01,
+        learning_rate: float = DefaultRate(0.1),
+        beta: float = 1,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)  # As in MXNet, a schedule keeps its own `base_lr` here.
-        self.lamda1, self.lr, self.beta = lamda1, learning_rate, beta
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.lamda1, self.beta = lamda1, beta
 
     def _rule(self) -> Rule:
         return partial(

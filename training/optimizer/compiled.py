@@ -10,12 +10,14 @@ from symbind import ndarray
 from symbind.base import MXNetError
 from symbind.graph.types import FLOAT32, FLOAT64
 from symbind.ndarray import NDArray
+from symbind.ops import primitives as P
 from symbind.ops.definition import Updated
 from symbind.ops.primitives import Tensor
 from symbind.optimizer.optimizer import Index, Optimizer
 from symbind.runtime.in_place import InPlaceFunction
 
 Rule: TypeAlias = "partial[Updated]"
+Steps: TypeAlias = "dict[tuple[object, ...], _Step]"
 
 
 class Slot(NamedTuple):
@@ -33,10 +35,11 @@ class CompiledOptimizer(Optimizer):
     """A subclass gives its `_rule`, the `_rates` that the rule takes, and its `_state_count`."""
 
     _state_count = 0
+    _moves_at_rate_zero = False  # The rule divides by the rate, or ignores it: skip such weights.
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._steps: dict[tuple[Index, ...], _Step] = {}
+        self._steps: Steps = {}
 
     def _rule(self) -> Rule:
         """`rule(weight, grad, *states, **rates)`. What is bound here is compiled in."""
@@ -60,8 +63,12 @@ class CompiledOptimizer(Optimizer):
     def _zeros_like(weight: NDArray) -> NDArray:
         return ndarray.zeros(weight.shape, weight.context, weight.dtype)
 
-    def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        self._update_slots([index], [Slot(weight, weight, _as_tuple(state))], [grad])
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        """A step for one weight, or for several if each argument is a list."""
+        if not isinstance(index, list | tuple):
+            index, weight, grad, state = [index], [weight], [grad], [state]
+        slots = [Slot(w, w, _as_tuple(own)) for w, own in zip(weight, state, strict=True)]
+        self._update_slots(index, slots, grad, self._steps)
 
     def update_all(
         self,
@@ -69,50 +76,73 @@ class CompiledOptimizer(Optimizer):
         weights: Sequence[NDArray],
         grads: Sequence[NDArray],
         states: Sequence[Any],
+        steps: "Steps | None" = None,
     ) -> None:
-        """`update_multi_precision` for several weights, in one push."""
-        slots = [
-            Slot(weight, state[0], _as_tuple(state[1]))
-            if self._has_master(weight)
-            else Slot(weight, weight, _as_tuple(state))
-            for weight, state in zip(weights, states, strict=True)
-        ]
-        self._update_slots(indices, slots, grads)
+        """`update_multi_precision` for several weights, in one push.
+
+        Callers that take turns with one optimizer each keep their own compiled `steps`.
+        """
+        slots = []
+        for weight, state in zip(weights, states, strict=True):
+            is_mixed = self._has_master(weight)
+            master, state = self._master_and_state(state) if is_mixed else (weight, state)
+            slots.append(Slot(weight, master, _as_tuple(state)))
+        self._update_slots(indices, slots, grads, self._steps if steps is None else steps)
 
     def _update_slots(
-        self, indices: Sequence[Index], slots: list[Slot], grads: Sequence[NDArray]
+        self,
+        indices: Sequence[Index],
+        slots: Sequence[Slot],
+        grads: Sequence[NDArray],
+        steps: Steps,
     ) -> None:
-        rates = []
-        for index in indices:
+        rows = []
+        for index, slot, grad in zip(indices, slots, grads, strict=True):
             self._update_count(index)
-            rates.append(self._rates(index))
-        key, rule = tuple(indices), self._rule()
-        step = self._steps.get(key)
+            if not self._moves_at_rate_zero or self._get_lr(index):
+                rows.append((index, slot, grad, self._rates(index)))
+        if not rows:
+            return
+        indices, slots, grads, rates = zip(*rows, strict=True)
+        key, rule = (slots[0].weight.context, *indices), self._rule()
+        step = steps.get(key)
         if step is None or not step.serves(rule, slots, grads):
-            for index, slot, grad in zip(indices, slots, grads, strict=True):
+            for index, slot, grad, _ in rows:
                 self._check(index, slot, grad)
             # A caller that brings new gradient arrays each time must not cause a compile each time.
             copies_grads = step is not None and step.serves(rule, slots, step.grads)
-            step = self._steps[key] = _Step(rule, slots, grads, list(rates[0]), copies_grads)
+            step = steps[key] = _Step(rule, slots, grads, list(rates[0]), copies_grads)
         step.push(grads, [tuple(row.values()) for row in rates])
 
     def _takes_states(self, count: int) -> bool:
         return count == self._state_count
 
+    def _state_shape(self, weight: NDArray) -> tuple[int, ...]:
+        return weight.shape
+
     def _check(self, index: Index, slot: Slot, grad: NDArray) -> None:
         shapes = [getattr(x, "shape", None) for x in (grad, slot.master, *slot.states)]
-        if set(shapes) != {slot.weight.shape} or not self._takes_states(len(slot.states)):
+        expected = [slot.weight.shape] * 2 + [self._state_shape(slot.weight)] * len(slot.states)
+        if shapes != expected or not self._takes_states(len(slot.states)):
             raise MXNetError(
                 f"{type(self).__name__} cannot update {self.idx2name.get(index, index)!r} of shape "
                 f"{slot.weight.shape} with a gradient {shapes[0]} and states {shapes[2:]}"
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_steps": {}}
+        return {**super().__getstate__(), "_steps": {}}
 
 
 def _as_tuple(state: Any) -> tuple[NDArray, ...]:
-    return () if state is None else tuple(state) if isinstance(state, list | tuple) else (state,)
+    parts = state if isinstance(state, list | tuple) else [state]
+    return tuple(part for part in parts if part is not None)
+
+
+def _current(master: Tensor, weight: Tensor) -> Tensor:
+    """A float32 copy, brought up to date where the script has written to its weight."""
+    if master is weight:
+        return weight
+    return P.where(P.equal(master.astype(weight.dtype), weight), master, weight.astype(FLOAT32))
 
 
 def _identity(rule: Rule, slots: Sequence[Slot]) -> list[object]:
@@ -125,7 +155,7 @@ class _Step:
     def __init__(
         self,
         rule: Rule,
-        slots: list[Slot],
+        slots: Sequence[Slot],
         grads: Sequence[NDArray],
         rate_names: list[str],
         copies_grads: bool,
@@ -144,13 +174,14 @@ class _Step:
             by_handle = dict(zip(arrays, tensors, strict=True))
             table, stores = by_handle[self._table.handle], {}
             for row, (slot, grad) in enumerate(zip(slots, self.grads, strict=True)):
-                inputs = [by_handle[x.handle] for x in (slot.master, grad, *slot.states)]
-                dtype = FLOAT64 if inputs[0].dtype == FLOAT64 else FLOAT32
+                weight, master, *states = (by_handle[x.handle] for x in slot.arrays())
+                inputs = _current(master, weight), by_handle[grad.handle], *states
+                dtype = FLOAT64 if master.dtype == FLOAT64 else FLOAT32
                 rates = {name: table[row, at].astype(dtype) for at, name in enumerate(rate_names)}
                 new = rule(*(x.astype(dtype) for x in inputs), **rates)
                 assert isinstance(new.outputs, Tensor)
-                stores[inputs[0]] = stores[by_handle[slot.weight.handle]] = new.outputs
-                stores.update(zip(inputs[2:], new.states.values(), strict=True))
+                stores[master] = stores[weight] = new.outputs
+                stores.update(zip(states, new.states.values(), strict=True))
             return stores
 
         self._function = InPlaceFunction(step, list(arrays.values()), "optimizer")

@@ -26,13 +26,9 @@ def with_optional_momentum(
     return plain(weight, grad, **options)
 
 
-def nesterov(
-    weight: Tensor, grad: Tensor, mom: Tensor, *, lr: Tensor, wd: Tensor, **options: Any
-) -> Updated:
-    """MXNet updates in place, so its momentum takes the decay of the new weight, not of the old."""
-    new = updates.nag_mom_update(weight, grad, mom, lr=lr, wd=wd, **options)
-    assert isinstance(new.outputs, Tensor)
-    return Updated(new.outputs, {"mom": new.states["mom"] - lr * wd * (new.outputs - weight)})
+def descent(weight: Tensor, grad: Tensor, *mom: Tensor, **options: Any) -> Updated:
+    plain, heavy = updates.sgd_update, updates.sgd_mom_update
+    return with_optional_momentum(weight, grad, *mom, plain=plain, heavy=heavy, **options)
 
 
 def adagrad(
@@ -115,18 +111,60 @@ def nadam(
     return Updated(weight - lr * step, {"mean": mean, "var": var})
 
 
-def lamb(
+def lars(
     weight: Tensor,
-    *grad_and_states: Tensor,
+    grad: Tensor,
+    *mom: Tensor,
     lr: Tensor,
-    lower_bound: float,
-    upper_bound: float,
+    wd: Tensor,
+    rescale_grad: Tensor,
+    adapts: Tensor,
+    eta: float,
+    eps: float,
     **options: Any,
 ) -> Updated:
-    first = updates.lamb_update_phase1(weight, *grad_and_states, **options)
-    assert isinstance(first.outputs, Tensor)
-    size, stride = (P.sqrt(P.reduce_sum(x * x)) for x in (weight, first.outputs))
-    second = updates.lamb_update_phase2(
-        weight, first.outputs, size, stride, lr=lr, lower_bound=lower_bound, upper_bound=upper_bound
-    )
-    return Updated(second.outputs, first.states)
+    """Gradient descent at a rate that follows the norms, for a weight whose `adapts` is not 0."""
+    sizes = updates.sum_of_squares(weight), updates.sum_of_squares(grad)
+    adapted = updates.lars_rate(lr, *sizes, wd, eta=eta, eps=eps, rescale_grad=rescale_grad)
+    lr = P.where(adapts > 0, adapted, lr)
+    return descent(weight, grad, *mom, lr=lr, wd=wd, rescale_grad=rescale_grad, **options)
+
+
+def large_batch(
+    weight: Tensor,
+    grad: Tensor,
+    total: Tensor,
+    *mom: Tensor,
+    lr: Tensor,
+    wd: Tensor,
+    is_due: Tensor,
+    batch_scale: int,
+    follows_norms: bool,
+    **options: Any,
+) -> Updated:
+    """Adds `grad` to `total`. A step that `is_due` follows their mean, and clears `total`."""
+    total = total + grad
+    mean = total / batch_scale
+    if follows_norms:
+        size, slope = updates.sum_of_squares(weight), updates.sum_of_squares(mean)
+        lr = lr * P.clip(P.sqrt(size / (slope + wd * size + 1e-18)), 0.01, 100)
+    step, due = descent(weight, mean, *mom, lr=lr, wd=wd, **options), is_due > 0
+    assert isinstance(step.outputs, Tensor)
+    states = {"mom": P.where(due, step.states["mom"], mom[0])} if mom else {}
+    return Updated(P.where(due, step.outputs, weight), {"total": P.where(due, 0, total)} | states)
+
+
+def delay_compensated(
+    weight: Tensor,
+    grad: Tensor,
+    *states: Tensor,
+    rescale_grad: Tensor,
+    clip_gradient: float,
+    lamda: float,
+    **options: Any,
+) -> Updated:
+    """`states` are the momentum, if there is one, and the weight before the last step."""
+    *mom, previous = states
+    grad = clipped(rescale_grad * grad, clip_gradient)
+    step = descent(weight, grad + lamda * grad * grad * (weight - previous), *mom, **options)
+    return Updated(step.outputs, {**step.states, "previous": weight})
