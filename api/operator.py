@@ -1,7 +1,6 @@
 """Operators written in Python, for use as `Custom(..., op_type=name)`."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +18,7 @@ from symbind.ops.mxnet import custom
 from symbind.ops.primitives import Tensor
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.eager import imperative, tape
+from symbind.runtime.locks import new_lock
 
 __all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "register"]
 
@@ -227,7 +227,7 @@ class _Layer:
         self._outputs = outputs
         self._is_train = is_train
         self._op: CustomOp | None = None  # Made at the first run: inference traces the body too.
-        self._lock = threading.RLock()  # Threads may share a program.
+        self._lock = new_lock()  # Threads may share a program.
 
     def forward(self, *arrays: Array) -> list[Array]:
         count = len(self.arguments)

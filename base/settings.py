@@ -57,8 +57,13 @@ def _share_of_cores() -> int:
     return max(1, min(usable, shared // ranks))
 
 
+def cache_bytes() -> int:
+    """How much the cache may hold."""
+    return count_setting("SYMBIND_CACHE_MB", 4096, most=10**9) << 20
+
+
 def cache_folder() -> Path:
-    """Where compiled kernels are kept. The folder may not exist."""
+    """Where compiled code is kept. The folder may not exist."""
     if chosen := os.environ.get("SYMBIND_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
     if sys.platform == "win32":

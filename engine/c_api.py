@@ -13,7 +13,7 @@ from symbind.base import MXNetError
 from symbind.engine import engines
 from symbind.engine.c_handles import Handle, find, numbers, release, retain
 from symbind.engine.scheduler import Completion
-from symbind.engine.shield import exposed, shielded
+from symbind.engine.shield import expect_native_handlers, exposed, shielded
 
 OLDEST_VERSION = 1
 VERSION = 1
@@ -225,6 +225,11 @@ def _table() -> Any:
     return table
 
 
+def _call_library(function: Callable[..., Any], *arguments: Any) -> Any:
+    expect_native_handlers()
+    return exposed(function, *arguments)
+
+
 class Library(ctypes.CDLL):
     """An outside library. As with any C function, Ctrl-C raises when a call into it returns."""
 
@@ -236,7 +241,7 @@ class Library(ctypes.CDLL):
             _flags_, _restype_ = plain._flags_, plain._restype_
 
             def __call__(self, *arguments: Any) -> Any:
-                return shielded(exposed, super().__call__, *arguments)
+                return shielded(_call_library, super().__call__, *arguments)
 
         self._FuncPtr: Any = Function
 

@@ -2,16 +2,16 @@
 
 import ctypes
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symbind import native
 from symbind.base import settings
+from symbind.base.threads import start_thread
 from symbind.engine.kernels import layout as at
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
@@ -24,10 +24,22 @@ def aligned_words(count: int) -> NDArray[np.int64]:
     return memory[start : start + count]
 
 
+def _function(name: str) -> tuple[str, str, int]:
+    return f"from symbind.engine.kernels.scheduler import {name}", name, 2
+
+
+def _functions() -> list[tuple[str, str, int]]:
+    names = ("drive", "serve") if settings.thread_count() > 1 else ("drive",)
+    return [_function(name) for name in names]
+
+
+native.expect(_functions)
+
+
 @cache
 def entry(name: str) -> Callable[[int, int], int]:
     """A function of the native scheduler. Calling it releases the GIL."""
-    return _ENTRY(native.load(f"from symbind.engine.kernels.scheduler import {name}", name, 2))
+    return _ENTRY(native.load(*_function(name)))
 
 
 class Crew:
@@ -55,8 +67,7 @@ class Crew:
         with suppress(IndexError, RuntimeError):
             while not sys.is_finalizing():
                 seat = self.unfilled.pop()
-                name = f"core {seat} helper"
-                threading.Thread(target=self._serve, args=(seat,), name=name, daemon=True).start()
+                start_thread(partial(self._serve, seat), f"core {seat} helper")
 
     def _serve(self, seat: int) -> None:
         entry("serve")(self.address, seat)  # never returns, so this frame keeps the memory alive

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Final
 from weakref import WeakSet
 
+from symbind.base import threads
 from symbind.engine.ordering import Claim
 
 # The life of a job. Plain numbers, because looking up an enum's member is slow.
@@ -197,6 +198,7 @@ class _Local(threading.local):
     def __init__(self) -> None:
         self.caller = Caller()
         self.inside = False  # in the engine's own code, as opposed to a body or its caller
+        self.is_roomy = threads.stack_bytes() >= threads.ROOMY_BYTES  # Kernels fit on its stack.
 
 
 this_thread = _Local()

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from symbind.base.interrupts import resend_dropped_interrupts
 from symbind.engine import crew, shield
 from symbind.engine.failures import Failure, log, log_unraised
 from symbind.engine.job import AWAITING, READY, RUNNING, Job, every_staffed_pool, this_thread
@@ -94,7 +95,7 @@ def _unreported() -> list[Failure]:
 
 
 def _before_fork() -> None:
-    # Python forks whatever a hook raises, so Ctrl-C can only cut the wait short.
+    # Python forks whatever a hook raises, so Ctrl-C cuts the wait short, and raises after the fork.
     shield.shielded(_drain_for_fork)
 
 
@@ -139,6 +140,7 @@ def _around_fork(before: Callable[[], object], after: Callable[[], object]) -> N
 
 
 atexit.register(_at_exit)
+resend_dropped_interrupts()
 if hasattr(os, "register_at_fork"):
     # From the innermost outwards. The pairs are C functions, which no signal handler can split.
     _around_fork(scheduler.lock.acquire, scheduler.lock.release)

@@ -17,12 +17,19 @@ from time import perf_counter_ns
 from types import GeneratorType
 
 from symbind.base import MXNetError
+from symbind.base.threads import start_thread
 from symbind.engine.failures import Failure, log_unraised
 from symbind.engine.job import AWAITING, BLOCKED, DONE, READY, Caller, Job, Pool, this_thread
 from symbind.engine.ledger import Ledger
 from symbind.engine.ordering import Claim
 from symbind.engine.profiling import recorder
-from symbind.engine.shield import exposed, interrupted, is_from_handler, shielded
+from symbind.engine.shield import (
+    expect_native_handlers,
+    exposed,
+    interrupted,
+    is_from_handler,
+    shielded,
+)
 
 MAX_PENDING_JOBS = 4096
 MAX_PENDING_BYTES = 256 << 20
@@ -197,6 +204,8 @@ class Scheduler:
         """Whether the body came to its end."""
         body, steps, native = job.body, job.steps, job.traits.native
         assert body is not None
+        if not (native or job.traits.small):
+            expect_native_handlers()
         started = perf_counter_ns() if recorder.active and not native else 0
         try:
             if completion is not None:
@@ -246,7 +255,7 @@ class Scheduler:
     def _hire(self, pool: Pool, name: str) -> None:
         if not sys.is_finalizing():
             with suppress(RuntimeError):
-                threading.Thread(target=self._work, args=(pool,), name=name, daemon=True).start()
+                start_thread(partial(self._work, pool), name)
                 return
         with self.lock:
             pool.coming -= 1

@@ -11,22 +11,20 @@ A finalizer cannot be put off, but it finds `this_thread.inside` set, and its re
 import signal
 import threading
 from collections.abc import Callable
-from importlib import import_module
 from types import FrameType
 from typing import Any, TypeVar
 
+from symbind.base.interrupts import (
+    SIGNALS,
+    Handler,
+    get_handler,
+    is_pythons_alone,
+    set_handler,
+    swap_handler,
+)
 from symbind.engine.job import this_thread
 
 Result = TypeVar("Result")
-Handler = Callable[[int, FrameType | None], Any]
-
-# `signal` wraps these two in enum conversions that would cost more than all the rest of a push.
-_get_handler = import_module("_signal").getsignal
-_set_handler = import_module("_signal").signal
-
-# SIGINT is restored last, so that it cannot cut the restoring of the others short.
-_NAMES = ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGTERM", "SIGINT")
-_NUMBERS = tuple(int(getattr(signal, name)) for name in _NAMES if hasattr(signal, name))
 
 _FROM_HANDLER = "_raised_by_signal_handler"
 
@@ -36,11 +34,12 @@ _installed: list[object] = []  # what `_handlers` was made from
 _handlers: dict[int, Handler] = {}
 _held: dict[int, FrameType | None] = {}
 _repeated = False
+_swap: Callable[[int, Handler], object] = swap_handler
 
 
 def shielded(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call `function` inside the engine, and handle the signals that arrive once it returns."""
-    global _depth
+    global _depth, _swap
     was_inside = this_thread.inside
     if threading.get_ident() != _main_thread:
         try:
@@ -51,10 +50,13 @@ def shielded(function: Callable[..., Result], *arguments: Any) -> Result:
     outer_depth = _depth
     try:
         if not outer_depth:
-            if _installed != [*map(_get_handler, _NUMBERS)]:
+            if _installed != [*map(get_handler, SIGNALS)]:
                 _find_handlers()
+            _swap = set_handler
             for number in _handlers:
-                _set_handler(number, _note)
+                if not is_pythons_alone(number):
+                    _swap = swap_handler
+                _swap(number, _note)
         _depth, this_thread.inside = outer_depth + 1, True
         return function(*arguments)
     finally:
@@ -72,6 +74,12 @@ def exposed(function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
     finally:
         this_thread.inside = True
+
+
+def expect_native_handlers() -> None:
+    """Unknown code is about to run, in any thread, and may put a handler of C's over Python's."""
+    global _swap
+    _swap = swap_handler
 
 
 def interrupted() -> bool:
@@ -99,10 +107,10 @@ def adopt_after_fork() -> None:
 
 def _find_handlers() -> None:
     global _installed, _handlers
-    installed = [*map(_get_handler, _NUMBERS)]
+    installed = [*map(get_handler, SIGNALS)]
     _handlers = {
         number: _handlers.get(number, signal.default_int_handler) if handler is _note else handler
-        for number, handler in zip(_NUMBERS, installed, strict=True)
+        for number, handler in zip(SIGNALS, installed, strict=True)
         if callable(handler)
     }
     _installed = installed
@@ -110,8 +118,8 @@ def _find_handlers() -> None:
 
 def _restore_handlers() -> None:
     for number in _handlers:
-        if _get_handler(number) is _note:  # unless a body has installed its own
-            _set_handler(number, _handlers[number])
+        if get_handler(number) is _note:  # unless a body has installed its own
+            _swap(number, _handlers[number])
 
 
 def _note(number: int, frame: FrameType | None) -> None:

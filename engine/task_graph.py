@@ -7,8 +7,10 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.base.settings import MAX_THREADS
+from symbind.base.threads import call_with_room
 from symbind.engine import crew as crews
 from symbind.engine import shield
+from symbind.engine.job import this_thread
 from symbind.engine.kernels import layout as at
 from symbind.engine.ordering import Variable
 from symbind.engine.profiling import Span, recorder
@@ -104,7 +106,11 @@ class TaskGraph:
             words[at.EAGER] = shield.in_main_thread()
             if crew.words[at.WANTED]:
                 time.sleep(_GIVE_WAY_SECONDS)  # or a stream of graphs would keep its seat for ever
-            if not self._drive(crew.address, self._address):
+            if this_thread.is_roomy:
+                left = self._drive(crew.address, self._address)
+            else:
+                left = call_with_room(self._drive, crew.address, self._address)
+            if not left:
                 break
             yield
         if times is not None:

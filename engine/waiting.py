@@ -15,7 +15,7 @@ from symbind.engine.failures import Failure, combined
 from symbind.engine.job import DONE, NEW, READY, RUNNING, Caller, Job, this_thread
 from symbind.engine.ordering import Variable, unfinished_users
 from symbind.engine.scheduler import scheduler
-from symbind.engine.shield import exposed, interrupted, shielded
+from symbind.engine.shield import expect_native_handlers, exposed, interrupted, shielded
 
 TICK_SECONDS = 0.05  # how often a sleeping thread looks for a signal
 
@@ -251,6 +251,7 @@ def _work_or_sleep(targets: list[Job], needed: list[Job], caller: Caller) -> boo
         if mine:
             scheduler.run(job, caller)
         else:
+            expect_native_handlers()
             caller.sleep(TICK_SECONDS)
     return False
 

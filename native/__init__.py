@@ -1,5 +1,6 @@
-"""Python source to C functions: compiled by numba, cached on disk, loaded without numba."""
+"""Python source to C functions: compiled by numba in other processes, cached on disk, loaded."""
 
-from symbind.native.loader import compile_count, host_features, load
+from symbind.native.loader import compile_count, expect, host_features, load, load_all
+from symbind.native.sources import add_library
 
-__all__ = ["compile_count", "host_features", "load"]
+__all__ = ["add_library", "compile_count", "expect", "host_features", "load", "load_all"]

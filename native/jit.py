@@ -1,4 +1,4 @@
-"""Compiles Python source to an object file. Imported only when the cache lacks a function."""
+"""Compiles Python source to an object file. A compiler process runs this."""
 
 import types
 from typing import Any
@@ -6,26 +6,28 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 
-from symbind.base import MXNetError
 from symbind.native.intrinsics import OPTIONS
 
 # What numba links to when a function can raise, allocate or touch a Python object.
 _INTERPRETER_PREFIXES = ("Py", "_Py", "NRT_", "numba_")
 
 
-def compile_object(source: str, name: str, arity: int, symbol: str, machine: Any) -> bytes:
+def compile_object(
+    source: str, name: str, arity: int, symbol: str, target: dict[str, Any]
+) -> bytes:
     """An object file that exports the function `name` of `source` as `symbol`, and nothing else."""
     namespace: dict[str, Any] = {"__name__": symbol}
     exec(compile(source, f"<{name}>", "exec"), namespace)
     signature = numba.int64(*[numba.int64] * arity)
     compiled = numba.cfunc(signature, **OPTIONS)(_renamed(namespace[name], symbol))
 
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**target)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = symbol
     _keep_only(module, symbol, machine)
     needed = [function.name for function in module.functions if function.is_declaration]
     if forbidden := [called for called in needed if called.startswith(_INTERPRETER_PREFIXES)]:
-        raise MXNetError(f"The kernel {name} may raise or allocate: it needs {forbidden}")
+        raise TypeError(f"{name} may raise or allocate: it needs {forbidden}")
     return bytes(machine.emit_object(module))
 
 

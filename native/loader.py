@@ -4,75 +4,117 @@ import contextlib
 import ctypes
 import functools
 import hashlib
-import importlib.util
 import os
-import re
+import platform
 import sys
 import threading
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from symbind.base import MXNetError
-from symbind.native import cache
+from symbind.base.interrupts import signals_held
+from symbind.native import cache, sources
 
-_SYMBIND_IMPORT = re.compile(r"^from (symbind[\w.]*) import", re.MULTILINE)
+Function = tuple[str, str, int]  # source, name, arity
 
-_addresses: dict[tuple[str, str], int] = {}
-_compiled = 0
+_COMPILER = "import symbind.native.jit"
 
-# numba compiles under one lock anyway. Holding ours across a fork keeps the child from
-# inheriting numba's or LLVM's in a locked state.
-_lock = threading.RLock()
+_addresses: dict[Function, int] = {}
+_expected: list[Callable[[], Iterable[Function]]] = []
+_compiled: list[Function] = []
+
+_compiling = threading.RLock()  # so that threads do not compile the same function
+_in_llvm = threading.RLock()  # held across a fork, lest the child inherit LLVM's own locks taken
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=_in_llvm.acquire, after_in_parent=_in_llvm.release, after_in_child=_in_llvm.release
     )
+    os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def load(source: str, name: str, arity: int) -> int:
     """The address of the function `name` of `source`, as C's `int64 name(int64, ...)`.
 
     The function must not allocate or raise. Its code stays loaded until the process ends.
-    `source` is executed only when the code is not in the cache; the cache key covers it and the
-    folders of the symbind modules that it imports from.
+    `source` is executed only when the code is not in the cache, and in another process. The cache
+    key covers it, and what it imports of symbind at its top level.
     """
-    if (address := _addresses.get((source, name))) is not None:
-        return address
-    with _lock:
-        if (source, name) not in _addresses:
-            key = _cache_key(source, name, arity)
-            symbol = f"symbind_{key}"
-            code = cache.read(key) or _compile(source, name, arity, symbol, key)
-            _addresses[source, name] = _link(code, symbol)
-        return _addresses[source, name]
+    function = source, name, arity
+    if function not in _addresses and not _load_cached(function):
+        _compile_all([function])
+    return _addresses[function]
+
+
+def load_all(functions: Iterable[Function]) -> None:
+    """Make `load` of each immediate. Those that the cache lacks compile side by side."""
+    if missing := _not_found(functions):
+        _compile_all([*missing, *(function for listing in _expected for function in listing())])
+
+
+def expect(listing: Callable[[], Iterable[Function]]) -> None:
+    """Have the functions of `listing()` compile along with the first that `load_all` lacks."""
+    _expected.append(listing)
 
 
 def compile_count() -> int:
-    """How many functions this process has compiled, rather than found in the cache."""
-    return _compiled
+    """How many functions this process has had compiled, rather than found in the cache."""
+    return len(_compiled)
 
 
-@functools.cache
 def host_features() -> frozenset[str]:
     """LLVM's names for what this processor can do, such as "avx2" or "neon"."""
-    with _lock:
-        try:
-            features = _llvm().get_host_cpu_features()
-        except RuntimeError:  # LLVM cannot tell on some systems
-            return frozenset()
-    return frozenset(name for name, present in features.items() if present)
+    return _host()[1]
 
 
-def _compile(source: str, name: str, arity: int, symbol: str, key: str) -> bytes:
-    global _compiled
-    from symbind.native.jit import compile_object
+def _not_found(functions: Iterable[Function]) -> list[Function]:
+    return [
+        each
+        for each in dict.fromkeys(functions)
+        if each not in _addresses and not _load_cached(each)
+    ]
 
-    with _progress_line(f"symbind: compiling kernel {_compiled + 1}, which is then cached"):
-        code = compile_object(source, name, arity, symbol, _target_machine())
-    _compiled += 1
-    cache.write(key, code)
-    return code
+
+def _load_cached(function: Function) -> bool:
+    key = _cache_key(*function)
+    if code := cache.read(key):
+        _keep(function, key, code)
+    return bool(code)
+
+
+def _keep(function: Function, key: str, code: bytes) -> None:
+    with _using_llvm():
+        if function not in _addresses:
+            _addresses[function] = _link(code, f"symbind_{key}")
+
+
+def _compile_all(functions: list[Function]) -> None:
+    from symbind.native import compilers
+
+    with _compiling:
+        # The slowest start first, and those are the library's, whose source is a mere import.
+        if missing := sorted(_not_found(functions), key=lambda function: len(function[0])):
+            with _progress_line(f"symbind: compiling kernels ({len(missing)}), to be cached"):
+                compilers.run_all([functools.partial(_compile, each) for each in missing])
+            cache.trim()
+
+
+def _compile(function: Function) -> None:
+    from symbind.native import compilers
+
+    if function in _addresses or _load_cached(function):  # Another process was quicker.
+        return
+    key, texts = _cache_key(*function), _texts(function[0])
+    request = compilers.Request(texts, *function, f"symbind_{key}", _target())
+    try:
+        code = compilers.compile_object(request)
+        cache.write(key, code)
+    except compilers.CannotStart:
+        with _using_llvm():
+            code = compilers.compile_here(request)
+        if sources.are_on_disk(texts) and not any(name[:6] == "NUMBA_" for name in os.environ):
+            cache.write(key, code)
+    _compiled.append(function)
+    _keep(function, key, code)
 
 
 @contextlib.contextmanager
@@ -91,45 +133,36 @@ def _progress_line(text: str) -> Iterator[None]:
         show(" " * len(text))
 
 
-def _link(code: bytes, symbol: str) -> int:
-    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
-    try:
-        library = builder.export_symbol(symbol).link(_linker(), symbol)
-    except RuntimeError as error:
-        raise MXNetError(f"A compiled kernel cannot be loaded: {error}") from None
-    library.detach()  # Never unloaded: a worker may run it to the last moment of the process.
-    return int(library[symbol])
+def _texts(source: str) -> sources.Texts:
+    return sources.needed_by(_COMPILER) | sources.needed_by(source)
 
 
 def _cache_key(source: str, name: str, arity: int) -> str:
-    modules = sorted({__name__, *_SYMBIND_IMPORT.findall(source)})
-    parts = [_toolchain(), *map(_folder_digest, modules), source, name, str(arity)]
+    texts = [_digest(part, text) for part, text in sorted(_texts(source).items())]
+    parts = [_toolchain(), *texts, source, name, str(arity)]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:40]
 
 
 @functools.cache
-def _folder_digest(module: str) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(_folder_of(module).glob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def _folder_of(module: str) -> Path:
-    spec = importlib.util.find_spec(module)
-    if spec is None or spec.origin is None:
-        raise MXNetError(f"Cannot find the module {module}")
-    return Path(spec.origin).parent
+def _digest(part: str, text: str) -> str:
+    return hashlib.sha256(f"{part}\0{text}".encode()).hexdigest()
 
 
 @functools.cache
 def _toolchain() -> str:
     """Everything besides its source that decides a function's machine code."""
     # Importing numba or its metadata to ask the version would slow every warm start.
-    numba_version = hashlib.sha256((_folder_of("numba") / "_version.py").read_bytes()).hexdigest()
-    llvm = _llvm()
-    host = llvm.get_process_triple(), llvm.get_host_cpu_name(), sorted(host_features())
-    return repr((sys.version_info[:2], numba_version, llvm.llvm_version_info, host))
+    numba_version = sources.path_of("numba").with_name("_version.py").read_text(encoding="utf-8")
+    with _using_llvm() as llvm:
+        versions = sys.version_info[:2], _digest("numba", numba_version), llvm.llvm_version_info
+        return repr((versions, llvm.get_process_triple(), _target()))
+
+
+@contextlib.contextmanager
+def _using_llvm() -> Iterator[Any]:
+    """Ctrl-C would leave llvmlite half imported, or its lock taken."""
+    with signals_held(), _in_llvm:
+        yield _llvm()
 
 
 @functools.cache
@@ -142,20 +175,45 @@ def _llvm() -> Any:
 
 
 @functools.cache
+def _host() -> tuple[str, frozenset[str], frozenset[str]]:
+    """The processor's name, the features that it has, and those that it lacks."""
+    with _using_llvm() as llvm:
+        try:
+            features = llvm.get_host_cpu_features()
+        except RuntimeError:  # LLVM cannot tell on some systems
+            features = {}
+        present = frozenset(name for name in features if features[name])
+        return llvm.get_host_cpu_name(), present, frozenset(features) - present
+
+
+def _target() -> dict[str, Any]:
+    """The processor's name implies features, so those that a virtual machine masks are named."""
+    name, present, absent = _host()
+    # LLVM takes them in turn, and removing a feature removes those that build on it.
+    features = [f"+{each}" for each in sorted(present)] + [f"-{each}" for each in sorted(absent)]
+    code = {"opt": 2, "reloc": "pic", "codemodel": "jitdefault", "jit": True}
+    return {"cpu": name, "features": ",".join(features), **code}
+
+
 def _target_machine() -> Any:
     llvm = _llvm()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=",".join(f"+{name}" for name in sorted(host_features())),
-        opt=2,
-        reloc="pic",
-        codemodel="jitdefault",
-        jit=True,
-    )
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**_target())
+
+
+def _link(code: bytes, symbol: str) -> int:
+    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+    try:
+        library = builder.export_symbol(symbol).link(_linker(), symbol)
+    except RuntimeError as error:
+        raise MXNetError(f"A compiled kernel cannot be loaded: {error}") from None
+    library.detach()  # Never unloaded: a worker may run it to the last moment of the process.
+    return int(library[symbol])
 
 
 @functools.cache
 def _linker() -> Any:
-    linker = _llvm().create_lljit_compiler(suppress_errors=True)
+    # Arm's code reaches 4 GB, and only JITLink keeps an object's sections that close together.
+    use_jit_link = platform.machine().lower() in ("aarch64", "arm64") and sys.platform != "win32"
+    linker = _llvm().create_lljit_compiler(use_jit_link=use_jit_link, suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # It owns the code, so it must not die.
     return linker

@@ -4,8 +4,10 @@ import ast
 import contextlib
 import functools
 import inspect
+import marshal
 import math
 import textwrap
+import tokenize
 import types
 from collections.abc import Callable, Iterator
 
@@ -37,6 +39,13 @@ def run_routine(arguments, begin, end):
 {operands}    )
     return {status}
 """
+_FROM_CODE = """
+import marshal, types
+
+_code, _defaults = marshal.loads({code!r})
+{name} = helper(types.FunctionType(_code, globals(), {name!r}, _defaults))
+"""
+_MARSHAL_VERSION = 2  # the last whose bytes do not depend on reference counts
 
 
 def call_task(call: Call) -> Task:
@@ -107,18 +116,32 @@ def _definitions(name: str, value: object, seen: set[str]) -> Iterator[str]:
     elif isinstance(value, float):
         yield f"{name} = float('{value}')"
     elif isinstance(value, types.FunctionType) and not value.__closure__:
-        for used, target in inspect.getclosurevars(value).globals.items():
-            yield from _definitions(used, target, seen)
-        yield f"\n@helper\n{_function_text(value)}"
+        used = inspect.getclosurevars(value).globals
+        for each, target in used.items():
+            yield from _definitions(each, target, seen)
+        modules = [each for each, target in used.items() if isinstance(target, types.ModuleType)]
+        yield _function_text(value, modules)
         if name != value.__name__:
             yield f"{name} = {value.__name__}"
     else:
         raise MXNetError(f"A routine may use modules, numbers and plain functions, but not {name}")
 
 
-def _function_text(function: types.FunctionType) -> str:
-    with contextlib.suppress(OSError, SyntaxError):
+def _function_text(function: types.FunctionType, modules: list[str]) -> str:
+    """Its source if its file still holds that, which an upgrade may have changed; else its code."""
+    name, code, defaults = function.__name__, function.__code__, function.__defaults__
+    with contextlib.suppress(OSError, SyntaxError, tokenize.TokenError):
         match ast.parse(textwrap.dedent(inspect.getsource(function))).body:
-            case [ast.FunctionDef(name=function.__name__) as definition]:
-                return ast.unparse(definition)
-    raise MXNetError(f"The source of the routine {function.__name__} is missing, or has changed")
+            case [ast.FunctionDef(name=function.__name__, decorator_list=[]) as definition]:
+                text = ast.unparse(definition)
+                imports = "".join(f"import {module}\n" for module in modules)  # They alter calls.
+                compiled = compile(imports + text, "<routine>", "exec").co_consts
+                if not defaults and _behaviour(code) in map(_behaviour, compiled):
+                    return f"\n@helper\n{text}"
+    return _FROM_CODE.format(name=name, code=marshal.dumps((code, defaults), _MARSHAL_VERSION))
+
+
+def _behaviour(code: object) -> str | None:
+    if not isinstance(code, types.CodeType):
+        return None
+    return repr((code.co_code, code.co_consts, code.co_names, code.co_varnames))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from symbind import native
 from symbind.compiler.computation import Computation
 from symbind.compiler.cpu.arguments import ArgumentTable
 from symbind.compiler.cpu.machine import Machine
@@ -29,6 +30,7 @@ class CpuProgram(Program):
         self.machine = machine
         self.stages = select_tasks(fuse(lower(computation)), computation, machine)
         self.reads, self.writes = arrays_touched(self.stages)
+        native.load_all(k for tasks in self.stages.values() for t in tasks for k in t.kernels())
 
         preparing = self.stages.get(PREPARE, [])
         self.tasks = [t for stage, tasks in self.stages.items() if stage != PREPARE for t in tasks]

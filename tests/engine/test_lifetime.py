@@ -313,3 +313,27 @@ def test_an_uncaught_ctrl_c_ends_the_process_without_finishing_its_work():
     result = run_script(script(source), **on("ThreadedEnginePerDevice"))
     assert result.returncode == -signal.SIGINT
     assert result.stderr.endswith("KeyboardInterrupt\n")
+
+
+@posix
+def test_a_fork_frees_the_locks_that_other_threads_hold():
+    source = """
+        from functools import cached_property
+        from symbind.runtime import locks
+
+        class Lazy:
+            __module__ = locks.__name__
+
+            @cached_property
+            def value(self):
+                with lock:
+                    return os.getpid() != parent or (inside.set(), leave.wait())
+
+        locks.Lazy, lock, parent = Lazy, locks.new_lock(), os.getpid()
+        inside, leave = threading.Event(), threading.Event()
+        threading.Thread(target=lambda: Lazy().value).start()
+        inside.wait()
+        print(in_child(lambda: (signal.alarm(20), Lazy().value)))
+        leave.set()
+    """
+    assert output_of(script(source)) == ["True"]

@@ -1,0 +1,211 @@
+"""The processes that compile.
+
+numba compiles one function at a time, logs, reads settings of its own, recurses deeply, and neither
+survives Ctrl-C nor lets all of it through. So it stays out of the user's process.
+"""
+
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from symbind.base import MXNetError, settings
+from symbind.base.interrupts import signals_held
+from symbind.base.threads import start_thread
+from symbind.native import sources
+from symbind.native.compiler_main import READY
+
+MOST_PROCESSES = 8  # Each takes about 200 MB.
+_FUNCTIONS_PER_PROCESS = 3  # Starting one takes as long as compiling so many.
+
+_MAIN = "symbind.native.compiler_main"
+_START = "import pickle, sys; sys.path[:], text = pickle.load(sys.stdin.buffer); exec(text)"
+
+
+class Request(NamedTuple):
+    """`texts` has what the function needs of symbind, and the rest is for `jit.compile_object`."""
+
+    texts: sources.Texts
+    source: str
+    name: str
+    arity: int
+    symbol: str
+    target: dict[str, Any]
+
+
+class CannotStart(Exception):
+    """This program has no interpreter to start, or is not allowed to."""
+
+
+class _Process:
+    def __init__(self) -> None:
+        environment = {name: text for name, text in os.environ.items() if name[:6] != "NUMBA_"}
+        with signals_held(), _starting:
+            self._child = subprocess.Popen(
+                [_interpreter(), "-P", "-W", "ignore", "-c", _START, "symbind's compiler"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,  # so that a forked child has nothing to flush, and no lock to wait for
+                cwd=os.path.dirname(_interpreter()),
+                env=environment | {"OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+            _running.add(self)
+        assert self._child.stdin is not None and self._child.stdout is not None
+        self._requests, self._replies = self._child.stdin, self._child.stdout
+
+    def greet(self) -> bool:
+        """Whether it has started. A site's customisation may print before it answers."""
+        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+        self._send((path, sources.needed_by(f"import {_MAIN}")[_MAIN]))
+        return any(line.endswith(READY) for line in self._replies)
+
+    def compile(self, request: Request) -> bytes | str:
+        """An object file, or the text of an error."""
+        self._send((request.texts, request[1:]))
+        reply: bytes | str = pickle.loads(self._receive(int.from_bytes(self._receive(8))))
+        return reply
+
+    def is_alive(self) -> bool:
+        return self._child.poll() is None
+
+    def end(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        self.forget()
+
+    def forget(self) -> None:
+        self._child.poll()
+        self._requests.close()
+        self._replies.close()
+        _running.discard(self)
+
+    def _send(self, message: object) -> None:
+        left = memoryview(pickle.dumps(message))
+        while left:
+            left = left[self._requests.write(left) :]
+
+    def _receive(self, count: int) -> bytes:
+        received = b""
+        while len(received) < count:
+            if not (more := self._replies.read(count - len(received))):
+                raise EOFError
+            received += more
+        return received
+
+
+# Held across a fork, whose child would keep pipes open that it does not know of.
+_starting = threading.RLock()
+_running: set[_Process] = set()
+_idle: list[_Process] = []  # They end by themselves after a while.
+
+
+def run_all(tasks: Sequence[Callable[[], object]]) -> None:
+    """Run tasks that each `compile_object`, in as many threads as pay for their processes.
+
+    After an error or Ctrl-C, the other threads finish the tasks that they have begun.
+    """
+    pending, errors = deque(tasks), list[Exception]()
+
+    def work() -> None:
+        while not errors:
+            try:
+                task = pending.popleft()
+            except IndexError:
+                return
+            try:
+                task()
+            except Exception as error:
+                errors.append(error)
+
+    worth_starting = -(-len(tasks) // _FUNCTIONS_PER_PROCESS)
+    count = min(max(worth_starting, len(_idle)), settings.thread_count(), MOST_PROCESSES)
+    others = []
+    try:
+        with contextlib.suppress(RuntimeError):
+            for _ in range(min(count, len(tasks)) - 1):
+                others.append(start_thread(work, "compiling"))
+        work()
+        for thread in others:
+            thread.join()
+    finally:
+        pending.clear()
+    if errors:
+        raise errors[0]
+
+
+def compile_object(request: Request) -> bytes:
+    for _ in range(2):  # An idle process may be just about to end.
+        process = _take_process()
+        try:
+            reply = process.compile(request)
+        except (OSError, EOFError):
+            process.end()
+            continue
+        except BaseException:
+            process.end()
+            raise
+        _idle.append(process)
+        if isinstance(reply, str):
+            raise MXNetError(f"The kernel {request.name} does not compile. {reply}")
+        return reply
+    raise MXNetError(f"The process that compiles {request.name} died, perhaps for lack of memory")
+
+
+def compile_here(request: Request) -> bytes:
+    """For a program that cannot start another. It compiles what symbind's files hold by now."""
+    try:
+        from symbind.native import jit
+
+        return jit.compile_object(*request[1:])
+    except Exception as error:
+        raise MXNetError(f"The kernel {request.name} does not compile. {error}") from error
+
+
+def _take_process() -> _Process:
+    with contextlib.suppress(IndexError):
+        while not (process := _idle.pop()).is_alive():
+            process.forget()
+        return process
+    with contextlib.suppress(OSError, RuntimeError), contextlib.ExitStack() as unless_started:
+        unless_started.callback((process := _Process()).end)
+        if process.greet():
+            unless_started.pop_all()
+            return process
+    raise CannotStart
+
+
+def _interpreter() -> str:
+    """In a program that embeds Python, such as a web server, `sys.executable` is that program."""
+    if os.path.basename(sys.executable or "").lower().startswith("python"):
+        return sys.executable
+    name = "python.exe" if sys.platform == "win32" else f"bin/python3.{sys.version_info.minor}"
+    return os.path.join(sys.exec_prefix, name)
+
+
+def _forget_all() -> None:
+    _starting.release()
+    _idle.clear()
+    for process in list(_running):
+        process.forget()
+
+
+@atexit.register
+def _end_idle() -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            _idle.pop().end()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_forget_all
+    )
