@@ -9,13 +9,13 @@ from symbind import engine as engines
 from symbind.base.errors import BadValue, listed
 from symbind.base.recent import Recent
 from symbind.compiler import Target
-from symbind.compiler.build import gradient_array, output_array
+from symbind.compiler.build import BACKWARD, UPDATE, gradient_array, output_array
 from symbind.graph import DType, Port, Shape
 from symbind.graph.types import Array
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context, usable
-from symbind.runtime.plan import Plan, target_for
+from symbind.runtime.plan import Mode, Plan, target_for
 from symbind.runtime.planner import Declared, Planner
 from symbind.runtime.runner import Runner
 from symbind.runtime.seat import Seat
@@ -79,10 +79,19 @@ class Session:
         self._idle_seats.append(seat)
         return results
 
-    def call(self, inputs: Inputs, is_train: bool, differentiate: Collection[str] = ()) -> Call:
-        """Push a forward pass, whose gradients for the variables `differentiate` can follow."""
+    def call(
+        self,
+        inputs: Inputs,
+        is_train: bool,
+        differentiate: Collection[str] = (),
+        gradients: Mapping[str, Buffer] = {},
+    ) -> Call:
+        """Push a forward pass, whose gradients for the variables `differentiate` can follow.
+
+        `gradients` gives the buffers that some of them are stored to.
+        """
         seat = self._take_seat()
-        runner = self._forward(seat, inputs, {}, is_train, tuple(differentiate))
+        runner = self._forward(seat, inputs, {}, is_train, tuple(differentiate), gradients)
         return Call(runner, lambda: self._idle_seats.append(seat))
 
     def _take_seat(self) -> Seat:
@@ -99,6 +108,7 @@ class Session:
         constants: Mapping[str, Array],
         is_train: bool,
         differentiated: tuple[str, ...],
+        gradients: Mapping[str, Buffer] = {},
     ) -> Runner:
         signature = _Signature(
             tuple([(name, self._dtype_of(name, x)) for name, x in inputs.items()]),
@@ -109,9 +119,11 @@ class Session:
 
         def bind() -> Runner:
             planner = self._planners.get(signature, lambda: self._planner(signature, constants))
-            return self._runner(seat, planner.plan(shapes), shapes.keys(), is_train)
+            return self._runner(seat, planner.plan(shapes), shapes.keys(), is_train, gradients)
 
-        runner = seat.runners.get((signature, is_train, *shapes.values()), bind)
+        runner = seat.runners.get(
+            (signature, is_train, *shapes.values(), *gradients.values()), bind
+        )
         arrays = ((x, runner.arrays.get(variable_array(name))) for name, x in inputs.items())
         assign_all([(x, array) for x, array in arrays if array is not None])
         runner.forward(is_train)
@@ -135,7 +147,14 @@ class Session:
             self._max_plans,
         )
 
-    def _runner(self, seat: Seat, plan: Plan, given: Collection[str], is_train: bool) -> Runner:
+    def _runner(
+        self,
+        seat: Seat,
+        plan: Plan,
+        given: Collection[str],
+        is_train: bool,
+        gradients: Mapping[str, Buffer],
+    ) -> Runner:
         graph, arrays, absent = plan.graph, {}, []
         for name, port in graph.variables.items():
             array = variable_array(name)
@@ -147,7 +166,9 @@ class Session:
                 arrays[array] = Buffer.allocate(graph.type_of(port), self.ctx, zeroed=True)
                 absent.append(name)
         results = {output_array(index): port for index, port in enumerate(graph.outputs)}
-        results |= {gradient_array(name): graph.variables[name] for name in plan.grad_req}
+        own = [name for name in plan.grad_req if name not in gradients]
+        results |= {gradient_array(name): graph.variables[name] for name in own}
+        arrays |= {gradient_array(name): buffer for name, buffer in gradients.items()}
         arrays |= {name: seat.array(name, graph.type_of(port)) for name, port in results.items()}
         runner = Runner(plan, arrays, self.ctx, seat.workspace, self._engine)
         if absent := [name for name in absent if not name.endswith("label")]:
@@ -172,6 +193,11 @@ class Call:
         runner = self._runner
         runner.backward(head_gradients)
         return {name: runner.arrays[gradient_array(name)] for name in runner.plan.grad_req}
+
+    def uses(self, name: str, is_train: bool) -> tuple[bool, bool]:
+        """Whether the backward pass reads a variable, and whether the forward pass updates it."""
+        program, array = self._runner.program(Mode(is_train, True)), variable_array(name)
+        return array in program.reads.get(BACKWARD, ()), array in program.writes.get(UPDATE, ())
 
     def __del__(self) -> None:
         self._release()
