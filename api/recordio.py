@@ -161,13 +161,18 @@ class MXIndexedRecordIO(MXRecordIO):
 
 def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
     """A record of a header and an encoded image. Colours are in BGR order, as OpenCV has them."""
-    pixels = _pixels.saturated(np.atleast_3d(img), np.uint8)
+    pixels = np.atleast_3d(img)
     return pack(header, pictures.encode(_pixels.swap_red_and_blue(pixels), img_fmt, quality))
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Array]:
-    """A record's header and image: BGR (`iscolor=1`), grey of rank 2 (0), or as stored (-1)."""
+    """A record's header and image: BGR (`iscolor=1`), grey of rank 2 (0), or as stored (-1).
+
+    As stored, it keeps a type wider than a byte, and is not turned by its EXIF orientation.
+    """
     header, content = unpack(s)
-    pixels = pictures.decode(content, None if iscolor < 0 else 3 if iscolor else 1)
+    pixels = pictures.decode(
+        content, None if iscolor < 0 else 3 if iscolor else 1, upright=iscolor >= 0
+    )
     pixels = pixels[..., 0] if pixels.shape[2] == 1 else _pixels.swap_red_and_blue(pixels)
     return header, pixels.copy()

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from symbind.base import MXNetError
 from symbind.base.numpy_shapes import is_np_shape, set_np_shape
@@ -79,9 +79,9 @@ def use_np(func: Decorated) -> Decorated:
     return use_np_shape(use_np_array(func))
 
 
-def _inside(scope: Callable[[], Any], target: Any) -> Any:
+def _inside(scope: Callable[[], Any], target: Decorated) -> Decorated:
     if not inspect.isclass(target):
-        return scope()(target)
+        return cast(Decorated, scope()(target))
     for name, member in inspect.getmembers_static(target):
         if name.startswith("__") and name != "__init__":
             continue

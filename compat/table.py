@@ -79,9 +79,11 @@ TABLE: dict[str, Entry] = {
     "executor_manager._split_input_slice": Member(
         "module.executor_group", "split_batch", starred=True
     ),
-    "image.*": Absent("symbind has the image functions for classification only"),
+    "image.det": Module("image"),
+    "image.detection": Module("image"),
     "image.image": Module("image"),
-    "io.ImageDetRecordIter": Absent("symbind has no augmentation of boxes"),
+    "io.ImageRecordIter_v1": Member("io", "ImageRecordIter"),
+    "io.ImageRecordUInt8Iter_v1": Member("io", "ImageRecordUInt8Iter"),
     "io.LibSVMIter": Absent(_NO_SPARSE),
     "io.io": Module("io"),
     "misc": Module("_compat.misc"),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from symbind.base import MXNetError
+from symbind.formats import replacing
 
 PathName: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathName | bytes | bytearray | memoryview | IO[Any]
@@ -22,6 +23,7 @@ _SIGNATURES = {
     b"PK": "a zip archive",
     b"\x1f\x8b": "a gzip archive",
     b"\x12\x01\0\0": "a .params file",
+    b"\xff\xfe": "UTF-16; save it as UTF-8",
 }
 
 
@@ -69,12 +71,21 @@ def guess_kind(start: bytes) -> str:
     return next((f" (it looks like {kind})" for kind in kinds), "" if start else " (it is empty)")
 
 
-def decode(text: bytes) -> str:
-    """MXNet stores names as the bytes that it was given, which need not be UTF-8."""
+def decode(content: bytes, what: str) -> str:
+    """UTF-8 as text. `what` begins the message for anything else."""
     try:
-        return text.decode()
-    except UnicodeDecodeError:
-        return text.decode("latin-1")
+        return content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        place = f" on line {line}" if b"\n" in content else ""
+        seems = guess_kind(content) if error.start < 2 else ""
+        cause = seems or f": it has the byte {content[error.start]:#x}{place}"
+        raise MXNetError(f"{what} is not UTF-8 text{cause}") from None
+
+
+def read_text(source: Source, what: str | None = None) -> str:
+    """A UTF-8 file, without its byte-order mark."""
+    return decode(read_bytes(source), what or describe(source)).removeprefix("\ufeff")
 
 
 def write(destination: Destination, content: Content) -> None:
@@ -89,9 +100,9 @@ def write(destination: Destination, content: Content) -> None:
 
 
 def write_together(files: Mapping[Any, Content]) -> None:
-    """Replace several files, by path. After a failure all of them are as they were.
+    """Replace several files, by path. A failure or a kill leaves all the old ones or all the new.
 
-    No file is touched until all the new ones are on disk, and each is then renamed into place.
+    Files that were not there appear in the given order, so let the last be what readers look for.
     """
     with contextlib.ExitStack() as cleanup:
         staged: dict[Path, Path] = {}
@@ -101,25 +112,14 @@ def write_together(files: Mapping[Any, Content]) -> None:
                 if path.exists() and not path.is_file():  # A pipe cannot be replaced.
                     with path.open("wb") as stream:
                         _write_chunks(stream, content)
-                else:
-                    path = Path(os.path.realpath(path))
-                    staged[path] = _scratch_beside(path, cleanup)
+                elif (path := replacing.target_of(path)) not in staged:
+                    staged[path] = path.with_name(f".symbind-{secrets.token_hex(8)}.tmp")
+                    cleanup.callback(_remove, staged[path])
                     _stage(staged[path], path, content)
-
-        with contextlib.ExitStack() as undo:
-            for count, (path, new) in enumerate(staged.items(), 1):
-                with _reporting("write", os.fspath(path)):
-                    backup = _back_up(path, cleanup) if count < len(staged) else None
-                    os.replace(new, path)
-                if count < len(staged):
-                    undo.callback(_restore, path, backup, cleanup)
-            undo.pop_all()
-
-
-def _scratch_beside(path: Path, cleanup: contextlib.ExitStack) -> Path:
-    scratch = path.with_name(f".symbind-{secrets.token_hex(8)}.tmp")
-    cleanup.callback(_remove, scratch)
-    return scratch
+                else:
+                    raise ValueError("another of the files links to the same place")
+        with _reporting("write", " and ".join(map(os.fspath, files))):
+            replacing.replace_together(staged)
 
 
 def _remove(path: Path) -> None:
@@ -136,28 +136,6 @@ def _stage(scratch: Path, path: Path, content: Content) -> None:
         _write_chunks(stream, content)
         stream.flush()
         os.fsync(stream.fileno())
-
-
-def _back_up(path: Path, cleanup: contextlib.ExitStack) -> Path | None:
-    if not path.exists():
-        return None
-    backup = _scratch_beside(path, cleanup)
-    try:
-        os.link(path, backup)
-    except OSError:
-        shutil.copy2(path, backup)
-    return backup
-
-
-def _restore(path: Path, backup: Path | None, cleanup: contextlib.ExitStack) -> None:
-    if backup is None:
-        _remove(path)
-        return
-    try:
-        os.replace(backup, path)
-    except OSError as error:
-        cleanup.pop_all()
-        raise MXNetError(f"Saving failed, and the old {path} is now {backup}: {error}") from error
 
 
 def _write_chunks(stream: IO[bytes], content: Content) -> None:

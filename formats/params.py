@@ -7,6 +7,9 @@ Four layouts differ in what comes first:
     V1       magic, rank, 64-bit extents
     V2       magic, storage type, rank, 64-bit extents
     V3       as V2, but rank 0 is a scalar, not an absent array
+
+MXNet has no int16, nor unsigned types wider than a byte. Those are stored in wider types, and the
+types that they had follow the names, where MXNet has stopped reading.
 """
 
 import struct
@@ -17,7 +20,21 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.base.numpy_shapes import is_np_shape
 from symbind.formats import files
-from symbind.graph.types import DTYPES, FLOAT32, MAX_RANK, Array, TensorType, as_dtype
+from symbind.graph.types import (
+    DTYPES,
+    FLOAT32,
+    INT16,
+    INT32,
+    INT64,
+    MAX_RANK,
+    UINT16,
+    UINT32,
+    UINT64,
+    Array,
+    DType,
+    TensorType,
+    as_dtype,
+)
 
 Arrays = Sequence[Array] | Mapping[str, Array]
 
@@ -26,6 +43,8 @@ _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE = 0
 _CPU = 1
 _BFLOAT16 = 12
+_STORED_AS = {INT16: INT32, UINT16: INT32, UINT32: INT64, UINT64: INT64}
+_OWN_TYPES = b"symbind types\n"
 
 
 def read(source: files.Source) -> list[Array] | dict[str, Array]:
@@ -58,18 +77,33 @@ def encode(arrays: Arrays) -> list[bytes | memoryview]:
     for name in names:
         if not isinstance(name, str):
             raise MXNetError(f"The names of arrays must be strings, not {name!r}")
-        text = name.encode(errors="surrogatepass")
+        text = name.encode(errors="backslashreplace")  # as in the symbol's file
         pieces.append(struct.pack("<Q", len(text)) + text)
+    dtypes = [as_dtype(array.dtype) for array in values]
+    if not _STORED_AS.keys().isdisjoint(dtypes):
+        pieces.append(_OWN_TYPES + bytes(map(DTYPES.index, dtypes)))
     return pieces
 
 
-def _encode_array(array: Array) -> Iterator[bytes | memoryview]:
+def _stored_type(array: Array) -> DType:
     dtype = as_dtype(array.dtype)
+    is_past_int64 = dtype == UINT64 and array.max(initial=0) >= 2**63
+    return dtype if is_past_int64 else _STORED_AS.get(dtype, dtype)
+
+
+def _encode_array(array: Array) -> Iterator[bytes | memoryview]:
+    dtype = _stored_type(array)
     layout, least_rank = (_V3, 0) if is_np_shape() else (_V2, 1)
     array = np.array(array, dtype.newbyteorder("<"), copy=None, order="C", ndmin=least_rank)
     header = (layout, _DENSE, array.ndim, *array.shape, _CPU, 0, DTYPES.index(dtype))
     yield struct.pack(f"<Iii{array.ndim}q3i", *header)
     yield array.reshape(-1).view(np.uint8).data
+
+
+def _narrowed(array: Array, code: int) -> Array:
+    if code >= len(DTYPES):
+        raise MXNetError(f"it has the unknown element type {code}")
+    return array.astype(DTYPES[code]) if DTYPES[code] in _STORED_AS else array
 
 
 class _Reader:
@@ -85,11 +119,14 @@ class _Reader:
         self._take(16, "the header")
         arrays = [self._array(f"array {index}") for index in range(self._count("arrays", 4))]
         names = [
-            files.decode(bytes(self._take(self._count("bytes in a name", 1), "a name")))
+            files.decode(bytes(self._take(self._count("bytes in a name", 1), "a name")), "a name")
             for _ in range(self._count("names", 8))
         ]
         if names and len(names) != len(arrays):
             raise MXNetError(f"it has {len(arrays)} arrays, but {len(names)} names")
+        if self._rest[: len(_OWN_TYPES)] == _OWN_TYPES:
+            codes = self._take(len(_OWN_TYPES) + len(arrays), "the types")[len(_OWN_TYPES) :]
+            arrays = list(map(_narrowed, arrays, codes))
         return dict(zip(names, arrays, strict=True)) if names else arrays
 
     def _array(self, what: str) -> Array:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symbind.base import MXNetError
+from symbind.base import MXNetError, whole_numbers
 from symbind.formats import files
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
@@ -120,6 +120,12 @@ def pack(header: Any, s: bytes) -> bytes:
     try:
         _, label, first_id, second_id = header
         labels = np.asarray(label, "<f4")
+        is_large = whole_numbers.may_be_rounded(labels)
+        if is_large and whole_numbers.type_for_source(label, np.asarray(label)) != np.float32:
+            raise MXNetError(
+                f"A record's labels are float32, which would round {label}. "
+                "The header's id and id2 hold integers of 64 bits."
+            )
         if labels.ndim == 0:
             return _HEADER.pack(0, labels, first_id, second_id) + s
         return _HEADER.pack(labels.size, 0, first_id, second_id) + labels.tobytes() + s

@@ -1,25 +1,30 @@
 """Text files with a sample on each line: CSV numbers, image lists and record indices.
 
-Line endings, byte-order marks, blank lines, quotes and spaces around values make no difference.
+They are UTF-8. Line endings, byte-order marks, blank lines, quotes and spaces around values make
+no difference.
 """
 
-import codecs
 import contextlib
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from symbind.base import MXNetError
+from symbind.base import MXNetError, whole_numbers
 from symbind.formats import files
-from symbind.graph.types import Array
+from symbind.graph.types import FLOAT32, FLOAT64, INT64, UINT64, Array, DType
+
+Listed = dict[int, tuple[Array, str]]  # the labels and the path of each image, by index
 
 _Key = TypeVar("_Key")
 _NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,4})?|inf(inity)?|nan)", re.I | re.A)
 _QUOTED = re.compile(r'"([^"]|"")*"')
+_QUOTED_NUMBER = re.compile(r'(?<![^,]) *"([^",]+)"(?= *(?:,|$))')
+_LONG_INTEGER = re.compile(r"(?<![\d.])\d{16,}(?![\d.eE])")
+_VALUES_IN_A_BLOCK = 2048
 _FILLER = " \t,\xa0\x1a\ufeff"  # Spreadsheets pad rows with empty cells; DOS ends a file with ^Z.
 
 
@@ -30,6 +35,9 @@ class _Line(NamedTuple):
 
     def error(self, cause: str) -> MXNetError:
         return MXNetError(f"{self.file}, line {self.number}: {cause}")
+
+    def unquoted(self) -> str:
+        return _QUOTED_NUMBER.sub(r"\1", self.text) if '"' in self.text else self.text
 
     def comma_fields(self) -> list[str]:
         try:
@@ -47,7 +55,7 @@ class _Line(NamedTuple):
         is_plain = field.isascii() and field.isdigit() and len(field) < 19
         return int(field if is_plain else self.value(field, what, np.dtype(dtype)))
 
-    def value(self, field: str, what: str, dtype: np.dtype[Any]) -> Any:
+    def value(self, field: str, what: str, dtype: DType) -> Any:
         """The number in a field, which must fit the type."""
         if not field:
             raise self.error(f"{what} is empty")
@@ -67,34 +75,68 @@ class _Line(NamedTuple):
 
 
 def _lines(path: files.PathName) -> Iterator[_Line]:
-    name, content = files.describe(path), files.read_bytes(path)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", "replace").encode()
-    if b"\0" in content or content.startswith(b"version https://git-lfs"):
-        raise MXNetError(f"{name} is not a text file of samples{files.guess_kind(content)}")
-    for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        text = files.decode(line).lstrip("\ufeff").rstrip(_FILLER)
+    name, whole = files.describe(path), files.read_text(path)
+    if "\0" in whole:
+        raise MXNetError(f"{name} is not UTF-8 text: it has zero bytes")
+    if whole.startswith("version https://git-lfs"):
+        raise MXNetError(f"{name} has no samples{files.guess_kind(whole.encode())}")
+    for number, line in enumerate(whole.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        text = line.lstrip("\ufeff").rstrip(_FILLER)  # Files that were joined have several marks.
         if text.strip(_FILLER + '"'):
             yield _Line(name, number, text)
 
 
-def read_csv(path: files.PathName, width: int, dtype: np.dtype[Any]) -> Array:
-    """The rows of a CSV file, or of all the files of a folder. Each has `width` numbers."""
+def read_csv(path: files.PathName, width: int, dtype: DType | None) -> Array:
+    """The rows of a CSV file, or of all the files of a folder. Each has `width` numbers.
+
+    With no `dtype` they are float32, unless that would round a column of whole numbers.
+    """
     lines = [line for file in files.listed(path) for line in _lines(file)]
     if not lines:
         raise MXNetError(f"{files.describe(path)} has no rows")
-    # NumPy is quick with a plain file. Any other takes a closer look, to read it or say why not.
+    rows = _rows(lines, width, FLOAT32 if dtype is None else dtype)
+    if dtype is not None or not whole_numbers.may_be_rounded(rows):
+        return rows
+    for line in lines:
+        if too_long := [x for x in _LONG_INTEGER.findall(line.text) if Decimal(x) != float(x)]:
+            try:
+                return _rows(lines, width, INT64)
+            except MXNetError as error:
+                cause = f"floats would round {too_long[0]}, and int64 does not serve ({error})"
+                raise line.error(f"{cause}. Give a dtype.") from None
+    wide = _rows(lines, width, FLOAT64)
+    return rows if whole_numbers.type_for_samples(wide) == FLOAT32 else wide
+
+
+def _rows(lines: Sequence[_Line], width: int, dtype: DType) -> Array:
+    """NumPy is quick with plain lines. Others take a closer look, to read them or say why not."""
+    count, blocks = max(1, _VALUES_IN_A_BLOCK // width), []
+    for start in range(0, len(lines), count):
+        block = lines[start : start + count]
+        rows = _plain_rows([line.unquoted() for line in block], dtype)
+        if rows is None or rows.shape != (len(block), width):
+            rows = np.stack([_row(line, width, dtype) for line in block])
+        blocks.append(rows)
+    return np.concatenate(blocks)
+
+
+def _plain_rows(texts: Sequence[str], dtype: DType) -> Array | None:
     with contextlib.suppress(ValueError), np.errstate(all="ignore"):
-        parsed_as = dtype if dtype.kind == "f" else np.float64
-        parsed = np.loadtxt((line.text for line in lines), parsed_as, None, ",", ndmin=2)
-        rows = parsed.astype(dtype, copy=False)
-        is_exact = dtype.kind == "f" or ((rows == parsed).all() and abs(parsed).max() < 2**53)
-        if rows.shape[1] == width and is_exact and not np.isinf(rows).any():
+        if dtype.kind == "f":
+            rows = np.loadtxt(texts, dtype, None, ",", ndmin=2)
+            infinities = np.isinf(rows).sum()
+            overflows = infinities and infinities != "".join(texts).lower().count("inf")
+            return None if overflows else rows
+        if not any(mark in text for text in texts for mark in ".eEnN"):
+            integers = np.loadtxt(texts, UINT64 if dtype == UINT64 else INT64, None, ",", ndmin=2)
+            return rows if ((rows := integers.astype(dtype)) == integers).all() else None
+        floats = np.loadtxt(texts, FLOAT64, None, ",", ndmin=2)
+        if ((rows := floats.astype(dtype)) == floats).all() and abs(floats).max() < 2**53:
             return rows
-    return np.stack([_row(line, width, dtype) for line in lines])
+    return None
 
 
-def _row(line: _Line, width: int, dtype: np.dtype[Any]) -> Array:
+def _row(line: _Line, width: int, dtype: DType) -> Array:
     for mark, name in {";": "semicolons", "\t": "tabs", "|": "bars"}.items():
         if re.search(rf'[\w"] *{re.escape(mark)} *[-+.\w"]', line.text):
             raise line.error(f"values must be separated by commas, not by {name}")
@@ -121,9 +163,9 @@ def read_index(path: files.PathName, key_type: Callable[[Any], _Key]) -> list[tu
     return list(map(entry, _lines(path)))
 
 
-def read_image_list(path: files.PathName) -> dict[int, tuple[Array, str]]:
-    """A .lst file: the labels and the path of each image, by index."""
-    images: dict[int, tuple[Array, str]] = {}
+def read_image_list(path: files.PathName, check: Callable[[Array], object] = len) -> Listed:
+    """A .lst file. An error that `check` raises for the labels of a line names that line."""
+    images: Listed = {}
     for line in _lines(path):
         fields = _list_fields(line)
         if len(fields) < 3:
@@ -131,9 +173,19 @@ def read_image_list(path: files.PathName) -> dict[int, tuple[Array, str]]:
         index = line.integer(fields[0], "the index", np.int64)
         if index in images:
             raise line.error(f"the index {index} is used twice")
-        labels = [line.value(field, "a label", np.dtype(np.float32)) for field in fields[1:-1]]
-        images[index] = np.array(labels, np.float32), fields[-1]
+        labels = np.array([line.value(field, "a label", FLOAT64) for field in fields[1:-1]])
+        try:
+            check(labels)
+        except MXNetError as error:
+            raise line.error(str(error)) from None
+        images[index] = labels, fields[-1]
     return images
+
+
+def label_type(images: Listed | None, width: int) -> DType:
+    """float32, unless that would round ids among the first `width` labels of a list."""
+    rows = [labels[:width] for labels, _ in (images or {}).values() if len(labels) >= width]
+    return whole_numbers.type_for_samples(np.array(rows))
 
 
 def _list_fields(line: _Line) -> list[str]:

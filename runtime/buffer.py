@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -229,8 +231,8 @@ def as_numbers(value: object) -> Array:
     """`value` as a NumPy array of real numbers, without a copy if it is one."""
     try:
         values = np.asarray(value)
-        if values.dtype == object:  # such as fractions, or integers of more than 64 bits
-            values = np.array([float(x) for x in values.flat]).reshape(values.shape)
+        if values.dtype.kind in "OSU":  # such as fractions, or the fields of a text file
+            values = np.array(list(map(_number, values.ravel().tolist()))).reshape(values.shape)
     except (OverflowError, ValueError) as error:
         raise BadValue(f"Cannot make an array of this {type(value).__name__}: {error}") from None
     except TypeError as error:
@@ -238,3 +240,12 @@ def as_numbers(value: object) -> Array:
     if values.dtype.kind not in "fiub":
         raise BadType(f"An array holds real numbers, not values of type {values.dtype}")
     return values
+
+
+def _number(value: Any) -> int | float:
+    """Integers stay exact, as far as 64 bits."""
+    number = float(value)
+    if number.is_integer() and abs(number) < 2**63 and isinstance(value, str | bytes | Integral):
+        with contextlib.suppress(ValueError):  # Text such as "1e3".
+            return int(value)
+    return number

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from symbind.base import whole_numbers
 from symbind.base.errors import BadType, BadValue
 from symbind.graph import TensorType
 from symbind.graph.types import FLOAT32, Array, DType, as_dtype
@@ -20,11 +21,16 @@ Type = DTypeLike | None
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Type = None) -> NDArray:
-    """A copy of an array or of nested lists. By default float32, or of an NDArray's own type."""
+    """A copy of an array or of nested lists. By default of an NDArray's own type, or float32.
+
+    Integers that float32 would round become float64, or keep their type if that would too.
+    """
     if isinstance(source_array, NDArray):
         copied = empty(source_array.shape, ctx, source_array.dtype if dtype is None else dtype)
         return source_array.copyto(copied)
-    return NDArray(Buffer.copy_of(as_numbers(source_array), _dtype(dtype), usable(ctx)))
+    values = as_numbers(source_array)
+    element = whole_numbers.type_for_source(source_array, values) if dtype is None else dtype
+    return NDArray(Buffer.copy_of(values, as_dtype(element), usable(ctx)))
 
 
 def zeros(

@@ -21,6 +21,17 @@ from symbind.image.augmenters import (
     SaturationJitterAug,
     SequentialAug,
 )
+from symbind.image.box_augmenters import (
+    CreateDetAugmenter,
+    CreateMultiRandCropAugmenter,
+    DetAugmenter,
+    DetBorrowAug,
+    DetHorizontalFlipAug,
+    DetRandomCropAug,
+    DetRandomPadAug,
+    DetRandomSelectAug,
+)
+from symbind.image.box_iterator import ImageDetIter
 from symbind.image.functions import (
     center_crop,
     color_normalize,
@@ -35,6 +46,7 @@ from symbind.image.functions import (
     scale_down,
 )
 from symbind.image.iterator import ImageIter
+from symbind.image.rotation import imrotate, random_rotate
 
 __all__ = [
     "Augmenter",
@@ -45,9 +57,18 @@ __all__ = [
     "ColorNormalizeAug",
     "ContrastJitterAug",
     "CreateAugmenter",
+    "CreateDetAugmenter",
+    "CreateMultiRandCropAugmenter",
+    "DetAugmenter",
+    "DetBorrowAug",
+    "DetHorizontalFlipAug",
+    "DetRandomCropAug",
+    "DetRandomPadAug",
+    "DetRandomSelectAug",
     "ForceResizeAug",
     "HorizontalFlipAug",
     "HueJitterAug",
+    "ImageDetIter",
     "ImageIter",
     "LightingAug",
     "RandomCropAug",
@@ -64,7 +85,9 @@ __all__ = [
     "imdecode",
     "imread",
     "imresize",
+    "imrotate",
     "random_crop",
+    "random_rotate",
     "random_size_crop",
     "resize_short",
     "scale_down",

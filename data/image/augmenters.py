@@ -21,8 +21,8 @@ _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, 
 _YIQ_TO_RGB = np.array([[1.0, 0.956, 0.621], [1.0, -0.272, -0.647], [1.0, -1.107, 1.705]])
 
 
-class Augmenter:
-    """The base of augmenters. The keywords are what `dumps` reports."""
+class Described:
+    """Keeps the keywords that `dumps` reports."""
 
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs
@@ -31,6 +31,10 @@ class Augmenter:
         """The name and the settings, as JSON."""
         described = [type(self).__name__.lower(), self._kwargs]
         return json.dumps(described, default=lambda values: np.asarray(values).tolist())
+
+
+class Augmenter(Described):
+    """The base of augmenters. The keywords are what `dumps` reports."""
 
     def __call__(self, src: NDArray) -> NDArray:
         raise NotImplementedError
@@ -249,11 +253,28 @@ def CreateAugmenter(
     crop: Augmenter = (RandomCropAug if rand_crop else CenterCropAug)(size, inter_method)
     if rand_resize:
         crop = RandomSizedCropAug(size, 0.08, (3 / 4, 4 / 3), inter_method)
-    mean, std = _statistic(mean, _IMAGENET_MEAN), _statistic(std, _IMAGENET_STD)
     steps = [
         (resize > 0, ResizeAug(resize, inter_method)),
         (True, crop),
         (rand_mirror, HorizontalFlipAug(0.5)),
+    ]
+    colors = color_steps(mean, std, brightness, contrast, saturation, hue, pca_noise, rand_gray)
+    return [step for is_wanted, step in steps if is_wanted] + colors
+
+
+def color_steps(
+    mean: Any,
+    std: Any,
+    brightness: float,
+    contrast: float,
+    saturation: float,
+    hue: float,
+    pca_noise: float,
+    rand_gray: float,
+) -> list[Augmenter]:
+    """The steps that follow those which move pixels."""
+    mean, std = statistics(mean, std)
+    steps = [
         (True, CastAug()),
         (brightness or contrast or saturation, ColorJitterAug(brightness, contrast, saturation)),
         (hue, HueJitterAug(hue)),
@@ -262,6 +283,11 @@ def CreateAugmenter(
         (mean is not None or std is not None, ColorNormalizeAug(mean, std)),
     ]
     return [step for is_wanted, step in steps if is_wanted]
+
+
+def statistics(mean: Any, std: Any) -> tuple[Any, Any]:
+    """True stands for ImageNet's, and False for none."""
+    return _statistic(mean, _IMAGENET_MEAN), _statistic(std, _IMAGENET_STD)
 
 
 def _statistic(given: Any, of_imagenet: Sequence[float]) -> Any:

@@ -22,6 +22,7 @@ Box = tuple[int, int, int, int]
 
 _BORDERS: dict[int, Any] = {0: "constant", 1: "edge", 2: "symmetric", 3: "wrap", 4: "reflect"}
 _CROP_ATTEMPTS = 10
+_UNTURNED = 128
 
 
 def pixels_of(src: Any) -> Array:
@@ -46,11 +47,14 @@ def _size_of(src: Any) -> tuple[int, int]:
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
-    """The uint8 pixels of an encoded image: RGB, BGR (`to_rgb=False`) or grey (`flag=0`)."""
+    """The uint8 pixels of an encoded image: RGB, BGR (`to_rgb=False`) or grey (`flag=0`).
+
+    It is turned as its EXIF orientation says, unless 128 is added to `flag`, as in OpenCV.
+    """
     if not isinstance(buf, bytes | bytearray | memoryview | np.ndarray | NDArray):
         raise BadValue(f"imdecode takes bytes, not {type(buf).__name__}; imread takes a path")
     content = bytes(buf.asnumpy() if isinstance(buf, NDArray) else buf)
-    pixels = pictures.decode(content, 3 if flag else 1)
+    pixels = pictures.decode(content, 3 if flag % _UNTURNED else 1, upright=flag < _UNTURNED)
     return image_of(pixels if to_rgb else _pixels.swap_red_and_blue(pixels), out)
 
 

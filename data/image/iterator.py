@@ -1,5 +1,6 @@
 """Batches of images, through augmenters written in Python."""
 
+import itertools
 import os
 import random
 from collections.abc import Callable, Sequence
@@ -14,7 +15,8 @@ from symbind.formats.files import PathName
 from symbind.graph.types import Array
 from symbind.image import functions
 from symbind.image.augmenters import CreateAugmenter
-from symbind.io._options import check_last_batch_handle, element_type, sample_shape, shard
+from symbind.io._options import check_last_batch_handle, element_type, sample_shape
+from symbind.io._parts import Part
 from symbind.io.batches import BatchIter, DataBatch, DataDesc
 from symbind.ndarray import NDArray, array
 from symbind.recordio import MXIndexedRecordIO, MXRecordIO
@@ -42,11 +44,11 @@ class ImageIter(BatchIter):
         shuffle: bool = False,
         part_index: int = 0,
         num_parts: int = 1,
-        aug_list: Sequence[Callable[[NDArray], NDArray]] | None = None,
+        aug_list: Sequence[Callable[..., Any]] | None = None,
         imglist: Sequence[Sequence[Any]] | None = None,
         data_name: str = "data",
         label_name: str = "softmax_label",
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike | None = None,
         last_batch_handle: str = "pad",
         **kwargs: Any,
     ) -> None:
@@ -58,23 +60,29 @@ class ImageIter(BatchIter):
         self.shuffle = shuffle
         self.last_batch_handle = last_batch_handle
         self.path_root = path_root
-        self.auglist = CreateAugmenter(self.data_shape, **kwargs) if aug_list is None else aug_list
-        label_shape = (batch_size, label_width) if label_width > 1 else (batch_size,)
-        self._label_type = element_type(dtype)
-        self.provide_data = [DataDesc(data_name, (batch_size, *self.data_shape))]
-        self.provide_label = [DataDesc(label_name, label_shape, self._label_type.type)]
+        self.auglist: Sequence[Callable[..., Any]] = (
+            CreateAugmenter(self.data_shape, **kwargs) if aug_list is None else aug_list
+        )
 
-        self.imglist = tables.read_image_list(path_imglist) if path_imglist else _by_index(imglist)
+        self.imglist = self._read_list(path_imglist) if path_imglist else _by_index(imglist)
         self.imgrec = _open_records(path_imgrec, path_imgidx) if path_imgrec else None
         self._offsets = self._find_records(path_imgrec) if path_imgrec else {}
-        keys = list(self._offsets if self.imglist is None else self.imglist)
-        if not (part := shard(len(keys), num_parts, part_index)):
-            sources = "path_imgrec, path_imglist or imglist"
-            raise MXNetError(f"{len(keys)} images in {sources} are too few for {num_parts} part(s)")
-        self.seq = keys[part.start : part.stop]
+        self._keys = list(self._offsets if self.imglist is None else self.imglist)
+        if not self._keys:
+            raise MXNetError("There are no images in path_imgrec, path_imglist or imglist")
+        self._part = Part.of(len(self._keys), num_parts, part_index)
+        self.seq = self._keys[self._part.start : self._part.stop]
         self.num_image = len(self.seq)
-        self._carried: list[_Sample] = []
+
+        label_shape = (self.batch_size, label_width) if label_width > 1 else (self.batch_size,)
+        self._label_type = element_type(dtype) or tables.label_type(self.imglist, label_width)
+        self.provide_data = [DataDesc(data_name, (self.batch_size, *self.data_shape))]
+        self.provide_label = [DataDesc(label_name, label_shape, self._label_type.type)]
+        self._carried: list[_Sample | None] = []
         self.reset()
+
+    def _read_list(self, path: PathName) -> tables.Listed:
+        return tables.read_image_list(path)
 
     def _find_records(self, path: PathName) -> dict[int, int]:
         """Offsets by key. With no index, a list refers to the ids in the records' headers."""
@@ -89,6 +97,7 @@ class ImageIter(BatchIter):
         if self.shuffle:
             random.shuffle(self.seq)
         self.cur = 0
+        self._empty_places = self._part.length - self._part.size
 
     def hard_reset(self) -> None:
         """Begin another epoch, without the samples that rolled over."""
@@ -105,6 +114,10 @@ class ImageIter(BatchIter):
             assert self.imglist is not None
             label, path = self.imglist[key]
             return label, self.read_image(path)
+        return self._record(key)
+
+    def _record(self, key: int) -> tuple[Any, bytes]:
+        assert self.imgrec is not None
         if key not in self._offsets:
             raise MXNetError(f"{self.imgrec.uri} has no record {key}, which the list names")
         header, content = recordio.unpack(self.imgrec._read_at(self._offsets[key]) or b"")
@@ -122,9 +135,10 @@ class ImageIter(BatchIter):
         try:
             return functions.imdecode(s, flag=self.data_shape[0] != 1)
         except MXNetError as error:
-            key = self.seq[self.cur - 1]
-            which = key if self.imglist is None else self.imglist[key][1]
-            raise MXNetError(f"Image {which}: {error}") from None
+            raise MXNetError(f"Image {self._name_of(self.seq[self.cur - 1])}: {error}") from None
+
+    def _name_of(self, key: int) -> object:
+        return key if self.imglist is None else self.imglist[key][1]
 
     def check_data_shape(self, data_shape: Sequence[int]) -> None:
         """Refuse a shape that this iterator cannot fill."""
@@ -145,22 +159,34 @@ class ImageIter(BatchIter):
         return functions.image_of(functions.pixels_of(datum).transpose(2, 0, 1))
 
     def _fetch(self) -> DataBatch | None:
-        carried, self._carried = self._carried, []
-        samples = carried + self._take(self.batch_size - len(carried))
-        missing = self.batch_size - len(samples)
-        if missing and self.last_batch_handle == "roll_over":
-            self._carried = samples
-        if not samples or (missing and self.last_batch_handle != "pad"):
+        places, self._carried = self._carried, []  # None is a place that this part cannot fill.
+        places += self._take(self.batch_size - len(places))
+        if self._empty_places and len(places) < self.batch_size:
+            places.append(None)
+            self._empty_places -= 1
+        is_short = len(places) < self.batch_size
+        if is_short and self.last_batch_handle == "roll_over":
+            self._carried = places
+        if not places or (is_short and self.last_batch_handle != "pad"):
             return None
-        if missing:
-            self.cur = 0
-            filler = self._take(missing) or samples
-            samples += [filler[n % len(filler)] for n in range(missing)]
-            self.cur = self.num_image
-        images, labels = map(np.stack, zip(*samples, strict=True))
-        label = array(labels.reshape(self.provide_label[0][1]), dtype=self._label_type)
-        pad = self.batch_size - len(carried) if carried else missing
-        return DataBatch([array(images, dtype=np.float32)], [label], pad)
+        samples = [sample for sample in places if sample is not None]
+        if pad := self.batch_size - len(samples):
+            resume_at, self.cur = self.cur, 0
+            filler = self._take(pad) or samples
+            samples += itertools.islice(itertools.cycle(filler), pad)
+            self.cur = resume_at
+        images, labels = zip(*samples, strict=True)
+        label = array(self._stack_labels(labels), dtype=self._label_type)
+        return DataBatch([array(np.stack(images), dtype=np.float32)], [label], pad)
+
+    def _stack_labels(self, labels: Sequence[Array]) -> Array:
+        return np.stack(labels).reshape(self.provide_label[0][1])
+
+    def _augment(self, image: NDArray, label: Any) -> tuple[NDArray, Array]:
+        if (labels := np.ravel(label)).size != self.label_width:
+            width = self.label_width
+            raise MXNetError(f"An image has {labels.size} labels, but label_width={width}")
+        return self.augmentation_transform(image), labels
 
     def _take(self, count: int) -> list[_Sample]:
         """So many samples, or as many as the epoch still has."""
@@ -175,17 +201,15 @@ class ImageIter(BatchIter):
                 self.check_valid_image(image)
             except RuntimeError:
                 continue
-            pixels = np.asarray(self.postprocess_data(self.augmentation_transform(image)))
+            image, labels = self._augment(image, label)
+            pixels = np.asarray(self.postprocess_data(image))
             if pixels.shape != self.data_shape:
                 raise MXNetError(f"The augmenters made {pixels.shape}, not {self.data_shape}")
-            if (labels := np.ravel(label)).size != self.label_width:
-                width = self.label_width
-                raise MXNetError(f"An image has {labels.size} labels, but label_width={width}")
             samples.append((pixels, labels))
         return samples
 
 
-def _by_index(images: Sequence[Sequence[Any]] | None) -> dict[int, tuple[Array, str]] | None:
+def _by_index(images: Sequence[Sequence[Any]] | None) -> tables.Listed | None:
     if images is None:
         return None
     return {n: (np.ravel(labels), os.fspath(path)) for n, (*labels, path) in enumerate(images, 1)}

@@ -2,6 +2,7 @@
 
 from symbind.io.arrays import NDArrayIter
 from symbind.io.batches import DataBatch, DataDesc, DataIter
+from symbind.io.detection_records import ImageDetRecordIter
 from symbind.io.image_records import ImageRecordInt8Iter, ImageRecordIter, ImageRecordUInt8Iter
 from symbind.io.samples import MXDataIter
 from symbind.io.tables import CSVIter, MNISTIter
@@ -12,6 +13,7 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "ImageDetRecordIter",
     "ImageRecordInt8Iter",
     "ImageRecordIter",
     "ImageRecordUInt8Iter",

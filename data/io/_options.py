@@ -4,12 +4,15 @@ import contextlib
 import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from symbind.base import MXNetError, did_you_mean
+
+Numbers = tuple[float, ...]
 
 _LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
 # Options that tune MXNet's readers, and change no batch.
@@ -55,34 +58,52 @@ def flag(name: str, given: Any) -> bool:
     return bool(number(name, given) if isinstance(given, str) else given)
 
 
+def numbers(name: str, given: Any) -> Numbers:
+    return tuple(number(name, item) for item in _items(given))
+
+
+def _items(given: Any) -> list[Any]:
+    if isinstance(given, str):
+        return given.strip("()[] ").replace(",", " ").split()
+    return list(given) if isinstance(given, Iterable) else [given]
+
+
 def sample_shape(name: str, shape: Any) -> tuple[int, ...]:
     """A shape given as a number, a sequence, or the text of either."""
-    if isinstance(shape, str):
-        extents = shape.strip("()[] ").replace(",", " ").split()
-    else:
-        extents = list(shape) if isinstance(shape, Iterable) else [shape]
+    extents = _items(shape)
     if not extents or not all(str(extent).isdecimal() and int(extent) for extent in extents):
         raise MXNetError(f"{name} must be one or more positive whole numbers, not {shape!r}")
     return tuple(map(int, extents))
 
 
-def element_type(dtype: Any) -> np.dtype[Any]:
-    """The type that a `dtype` option names. With none, it is float32."""
+def element_type(dtype: Any) -> np.dtype[Any] | None:
+    """The type that a `dtype` option names, if it is given."""
+    if not is_given(dtype):
+        return None
     with contextlib.suppress(TypeError):
-        if (found := np.dtype(dtype if is_given(dtype) else np.float32)).kind in "fiu":
+        found: np.dtype[Any] = np.dtype(dtype)
+        if found.kind in "fiu":
             return found
     raise MXNetError(f"dtype must be a type of number, such as 'float32', not {dtype!r}")
-
-
-def shard(count: int, num_parts: int, part_index: int) -> range:
-    """One part of `count` samples. Parts are equal, so that workers take equally many steps."""
-    if not 0 <= part_index < num_parts:
-        raise MXNetError(f"There is no part_index={part_index} among num_parts={num_parts}")
-    size = count // num_parts
-    return range(part_index * size, (part_index + 1) * size)
 
 
 def check_last_batch_handle(handle: str) -> None:
     if handle not in _LAST_BATCH_HANDLES:
         choices = ", ".join(_LAST_BATCH_HANDLES)
         raise MXNetError(f"last_batch_handle is one of {choices}, not {handle!r}")
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of options, which are the fields of a subclass."""
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> Self:
+        """Remove this class's options from a dict."""
+        readers: dict[Any, Any] = {int: whole, bool: flag, Numbers: numbers, str: lambda _, x: x}
+        values = {
+            field.name: readers.get(field.type, number)(field.name, given)
+            for field in fields(cls)
+            if is_given(given := options.pop(field.name, None))
+        }
+        return cls(**values)

@@ -1,23 +1,25 @@
 """Batches from arrays in memory."""
 
-from collections import OrderedDict
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from symbind.base import MXNetError
+from symbind.base import MXNetError, whole_numbers
 from symbind.graph.types import Array
-from symbind.io._options import check_last_batch_handle, shard
+from symbind.io._options import check_last_batch_handle
+from symbind.io._parts import Part
 from symbind.io.batches import DataDesc, DataIter
 from symbind.ndarray import NDArray, array
+from symbind.runtime.buffer import as_numbers
 
 
 def _by_name(arrays: Any, default_name: str) -> dict[str, Array]:
     if arrays is None:
         return {}
     if isinstance(arrays, Mapping):
-        named = dict(arrays if isinstance(arrays, OrderedDict) else sorted(arrays.items()))
+        named = dict(sorted(arrays.items()))
     elif isinstance(arrays, list | tuple) and len(arrays) != 1:
         named = {f"_{index}_{default_name}": x for index, x in enumerate(arrays)}
     else:
@@ -27,19 +29,21 @@ def _by_name(arrays: Any, default_name: str) -> dict[str, Array]:
 
 def _copied(name: str, source: Any) -> Array:
     try:
-        samples = source.asnumpy() if isinstance(source, NDArray) else np.array(source, np.float32)
+        samples = source.asnumpy() if isinstance(source, NDArray) else as_numbers(source)
     except (TypeError, ValueError) as error:
         raise MXNetError(f"{name!r} is not an array of numbers: {error}") from None
     if samples.ndim == 0:
         raise MXNetError(f"{name!r} is one number; a list stands for several arrays, not for one")
-    return samples
+    is_typed = isinstance(source, NDArray)
+    return samples if is_typed else samples.astype(whole_numbers.type_for_samples(samples))
 
 
 class NDArrayIter(DataIter):
     """Batches from an array, or from a list or dict of arrays, with a sample in each row.
 
-    NumPy input becomes float32. A short last batch is filled from the start ("pad"), dropped
-    ("discard") or kept for the next epoch ("roll_over"). Shuffling draws on `numpy.random`.
+    A dict's arrays come in the order of their names. NumPy input becomes float32, unless that would
+    round ids. A short last batch is filled from the start ("pad"), dropped ("discard") or kept for
+    the next epoch ("roll_over"). Shuffling draws on `numpy.random`.
     """
 
     def __init__(
@@ -68,10 +72,11 @@ class NDArrayIter(DataIter):
         if not self._data or len(set(lengths.values())) != 1:
             raise MXNetError(f"NDArrayIter needs data and labels of one length, not {lengths}")
 
-        part = shard(max(lengths.values()), num_parts, part_index)
-        self._first_sample, self.num_data = part.start, len(part)
-        self._order: Array = np.arange(part.start, part.stop)
-        self.idx = np.arange(self.num_data)
+        self._part = Part.of(max(lengths.values()), num_parts, part_index)
+        self.num_data = self._part.size
+        # These count the places of a part, so all workers shuffle, carry over and resume alike.
+        self._order: Array = np.arange(self._part.length)
+        self.idx = self._order.copy()
         self.hard_reset()
 
     @property
@@ -85,12 +90,14 @@ class NDArrayIter(DataIter):
     @property
     def data(self) -> list[tuple[str, NDArray]]:
         """A copy of each data array with its name, in this epoch's order."""
-        return list(zip(self._data, _take(self._data, self._order), strict=True))
+        return list(zip(self._data, _take(self._data, self._samples_in(self._order)), strict=True))
 
     @property
     def label(self) -> list[tuple[str, NDArray]]:
         """A copy of each label array with its name, in this epoch's order."""
-        return list(zip(self._label, _take(self._label, self._order), strict=True))
+        return list(
+            zip(self._label, _take(self._label, self._samples_in(self._order)), strict=True)
+        )
 
     @property
     def data_list(self) -> list[NDArray]:
@@ -103,9 +110,9 @@ class NDArrayIter(DataIter):
 
     def reset(self) -> None:
         unused = self._order[:0]
-        if self.last_batch_handle == "roll_over" and self.cursor + self.batch_size > self.num_data:
-            epoch = np.concatenate([self._carried, self._order])
-            unused = epoch[len(epoch) - len(epoch) % self.batch_size :]
+        is_over = self.cursor + self.batch_size > self._part.length
+        if self.last_batch_handle == "roll_over" and is_over:
+            unused = np.concatenate([self._carried, self._order])[len(self._epoch) :]
         self._begin_epoch(unused)
 
     def hard_reset(self) -> None:
@@ -118,46 +125,57 @@ class NDArrayIter(DataIter):
             self._order = self._order[self.idx]
         self._carried = carried
         self.cursor = -len(carried) - self.batch_size
+        self._lay_out_epoch()
+
+    def _lay_out_epoch(self) -> None:
+        """The samples of all batches, with filler at the end."""
+        places = np.concatenate([self._carried, self._order])
+        rounded = math.ceil if self.last_batch_handle == "pad" else math.floor
+        length = rounded(len(places) / self.batch_size) * self.batch_size
+        samples = self._samples_in(places[:length])
+        self._epoch, self._unpadded = np.resize(samples, length), len(samples)
+
+    def _samples_in(self, places: Array) -> Array:
+        samples: Array = self._part.start + places[places < self._part.size]
+        return samples
 
     def iter_next(self) -> bool:
         self.cursor += self.batch_size
-        needed = 1 if self.last_batch_handle == "pad" else self.batch_size
-        return self.cursor + needed <= self.num_data
+        return self._rows.stop <= len(self._epoch)
 
     def getdata(self) -> list[NDArray]:
-        return _take(self._data, self._samples())
+        return _take(self._data, self._epoch[self._rows])
 
     def getlabel(self) -> list[NDArray]:
-        return _take(self._label, self._samples())
+        return _take(self._label, self._epoch[self._rows])
 
     def getpad(self) -> int:
-        return max(0, -self.cursor, self.cursor + self.batch_size - self.num_data)
+        return min(max(0, self._rows.stop - self._unpadded), self.batch_size)
 
     def _position(self) -> dict[str, Any] | None:
         """All that later epochs depend on, for a checkpoint; None if epochs are alike."""
         if not self.shuffle and self.last_batch_handle != "roll_over":
             return None
-        first = self._first_sample
-        samples = {"order": self._order - first, "carried": self._carried - first}
-        return {"kind": self._kind(), "cursor": self.cursor, "idx": self.idx.copy(), **samples}
+        places = {"order": self._order, "carried": self._carried}
+        return {"kind": self._kind(), "cursor": self.cursor, "idx": self.idx.copy(), **places}
 
     def _seek(self, position: Mapping[str, Any]) -> bool:
         """Take up a `_position`, unless it is of another kind of iterator."""
         if position["kind"] != self._kind():
             return False
-        self._order, self._carried = (
-            position[k] + self._first_sample for k in ("order", "carried")
-        )
+        self._order, self._carried = position["order"], position["carried"]
         self.cursor, self.idx = position["cursor"], position["idx"].copy()
+        self._lay_out_epoch()
         return True
 
     def _kind(self) -> list[Any]:
-        return [self.num_data, self.batch_size, bool(self.shuffle), self.last_batch_handle]
+        return [self._part.length, self.batch_size, bool(self.shuffle), self.last_batch_handle]
 
-    def _samples(self) -> Array:
-        fresh = np.arange(max(self.cursor, 0), self.cursor + self.batch_size)
-        samples = self._order.take(fresh, mode="wrap")
-        return np.concatenate([self._carried, samples]) if self.cursor < 0 else samples
+    @property
+    def _rows(self) -> "slice[int, int, None]":
+        """Where the present batch lies in the epoch. Before the first batch, that is the first."""
+        start = max(0, int(self.cursor) + len(self._carried))
+        return slice(start, start + self.batch_size)
 
     def _describe(self, arrays: Mapping[str, Array]) -> list[DataDesc]:
         return [

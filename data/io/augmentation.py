@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -11,35 +10,22 @@ from symbind import _pixels
 from symbind._pixels import Method
 from symbind.base import MXNetError
 from symbind.graph.types import Array
-from symbind.io._options import flag, is_given, number, whole
+from symbind.io._options import Options
 
 _CROP_ATTEMPTS = 10
 _NO_SIZE_LIMIT = 1e10
 
 
-@dataclass(frozen=True)
-class _Options:
-    @classmethod
-    def take_from(cls, options: dict[str, Any]) -> Self:
-        """Remove this class's options from a dict. As in MXNet, they may be given as text."""
-        values: dict[str, Any] = {}
-        for field in fields(cls):
-            if is_given(given := options.pop(field.name, None)):
-                read = whole if field.type is int else flag if field.type is bool else number
-                values[field.name] = read(field.name, given)
-        return cls(**values)
-
-
-def _between(rng: Generator, low: float, high: float) -> float:
+def between(rng: Generator, low: float, high: float) -> float:
     return low + (high - low) * rng.random()
 
 
-def _around(rng: Generator, reach: float) -> float:
-    return _between(rng, -reach, reach)
+def around(rng: Generator, reach: float) -> float:
+    return between(rng, -reach, reach)
 
 
 @dataclass(frozen=True)
-class Geometry(_Options):
+class Geometry(Options):
     """In this order: resize, warp, pad, crop to the sample's size, mirror."""
 
     resize: int = -1
@@ -102,11 +88,11 @@ class Geometry(_Options):
         return image[:, ::-1] if is_mirrored else image
 
     def _warp(self, image: Array, method: Method, rng: Generator) -> Array:
-        degrees = self.rotate if self.rotate > 0 else round(_around(rng, self.max_rotate_angle))
-        shear, scale, ratio = _around(rng, self.max_shear_ratio), 1.0, 1.0
+        degrees = self.rotate if self.rotate > 0 else round(around(rng, self.max_rotate_angle))
+        shear, scale, ratio = around(rng, self.max_shear_ratio), 1.0, 1.0
         if not self.random_resized_crop:
-            scale = _between(rng, self.min_random_scale, self.max_random_scale)
-            ratio = _between(rng, *self._aspect_ratios)
+            scale = between(rng, self.min_random_scale, self.max_random_scale)
+            ratio = between(rng, *self._aspect_ratios)
         old_size = image.shape[1], image.shape[0]
         width, height = (
             max(self.min_img_size, min(self.max_img_size, scale * n)) for n in old_size
@@ -128,8 +114,8 @@ class Geometry(_Options):
         areas = self.min_random_area, self.max_random_area
         if self.random_resized_crop and {*areas, *self._aspect_ratios} != {1}:
             for _ in range(_CROP_ATTEMPTS):
-                area = old_height * old_width * _between(rng, *areas)
-                ratio = max(_between(rng, *self._aspect_ratios), 1e-6)
+                area = old_height * old_width * between(rng, *areas)
+                ratio = max(between(rng, *self._aspect_ratios), 1e-6)
                 sides = [round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))]
                 width, height = sides if rng.random() < 0.5 else sides[::-1]
                 if 0 < width <= old_width and 0 < height <= old_height:
@@ -153,7 +139,7 @@ def _crop(image: Array, width: int, height: int, at_random: bool, rng: Generator
 
 
 @dataclass(frozen=True)
-class Colors(_Options):
+class Colors(Options):
     """Random changes of colour, each of which leaves whole numbers from 0 to 255."""
 
     brightness: float = 0
@@ -175,10 +161,10 @@ class Colors(_Options):
         ]
         for jitter, reach in (jitters[n] for n in rng.permutation(len(jitters))):
             if reach > 0:
-                colors = _pixels.saturated(jitter(colors, 1 + _around(rng, reach)), np.uint8)
+                colors = _pixels.saturated(jitter(colors, 1 + around(rng, reach)), np.uint8)
         is_rgb = colors.shape[2] == 3
         if is_rgb and any(reaches := (self.random_h, self.random_l, self.random_s)):
-            hue, light, vivid = (_around(rng, reach) for reach in reaches)
+            hue, light, vivid = (around(rng, reach) for reach in reaches)
             shifted = _pixels.shift_hls(colors, 2 * hue, light / 255, vivid / 255)
             colors = _pixels.saturated(shifted, np.uint8)
         if is_rgb and self.pca_noise > 0:
@@ -191,7 +177,7 @@ _UNCHANGED = Colors()
 
 
 @dataclass(frozen=True)
-class Normalization(_Options):
+class Normalization(Options):
     """((pixel - mean) * contrast + illumination) * scale / std, on channels-first samples."""
 
     mean_r: float = 0
@@ -218,9 +204,9 @@ class Normalization(_Options):
         stds = self.std_r, self.std_g, self.std_b, self.std_a
         gain = self.scale / np.array(stds[: len(sample)], np.float32)[:, None, None]
         values: Array = np.subtract(sample, mean, order="C")
-        values *= gain * (1 + _around(rng, self.max_random_contrast))
+        values *= gain * (1 + around(rng, self.max_random_contrast))
         if self.max_random_illumination:
-            values += gain * _around(rng, self.max_random_illumination)
+            values += gain * around(rng, self.max_random_illumination)
         return values
 
 

@@ -9,14 +9,17 @@ from numpy.typing import DTypeLike
 from symbind.base import MXNetError
 from symbind.formats import mnist, tables
 from symbind.formats.files import PathName
-from symbind.graph.types import Array
+from symbind.graph.types import FLOAT32, Array, DType
 from symbind.io._options import element_type, flag, ignore_options, sample_shape
 from symbind.io.batches import DataDesc
 from symbind.io.samples import MXDataIter
 
 
 class CSVIter(MXDataIter):
-    """Batches from a CSV file with a sample in each row. Without `label_csv`, labels are 0."""
+    """Batches from a CSV file with a sample in each row. Without `label_csv`, labels are 0.
+
+    Without `dtype` a file's values are float32, unless that would round ids.
+    """
 
     def __init__(
         self,
@@ -38,15 +41,15 @@ class CSVIter(MXDataIter):
         element = element_type(dtype)
         self._data = _read_samples(data_csv, sample_shape("data_shape", data_shape), element)
         if label_csv is None or label_csv == "NULL":
-            self._label = np.zeros(len(self._data), element)
+            self._label = np.zeros(len(self._data), element or FLOAT32)
         else:
             shape = sample_shape("label_shape", label_shape)
             self._label = _read_samples(label_csv, () if shape == (1,) else shape, element)
         _check_lengths({data_csv: self._data, label_csv: self._label})
         super().__init__(
             len(self._data),
-            DataDesc(data_name, self._data.shape[1:], element),
-            DataDesc(label_name, self._label.shape[1:], element),
+            DataDesc(data_name, self._data.shape[1:], self._data.dtype),
+            DataDesc(label_name, self._label.shape[1:], self._label.dtype),
             batch_size=batch_size,
             num_parts=num_parts,
             part_index=part_index,
@@ -59,7 +62,7 @@ class CSVIter(MXDataIter):
 
 
 class MNISTIter(MXDataIter):
-    """Batches of MNIST's images, divided by 256. It shuffles once, and drops a short last batch."""
+    """Batches of MNIST's images, divided by 256. It shuffles once, so all epochs are alike."""
 
     def __init__(
         self,
@@ -83,7 +86,7 @@ class MNISTIter(MXDataIter):
         _check_lengths({image: images, label: self._labels})
         shape = (math.prod(images.shape[1:]),) if flag("flat", flat) else (1, *images.shape[1:])
         self._images = images.reshape(len(images), *shape)
-        self._dtype = element_type(dtype)
+        self._dtype = element_type(dtype) or FLOAT32
         super().__init__(
             len(images),
             DataDesc(data_name, shape, self._dtype),
@@ -95,11 +98,6 @@ class MNISTIter(MXDataIter):
             shuffle=shuffle,
             seed=seed,
         )
-        if len(self._part) < self.batch_size:
-            raise MXNetError(f"{len(self._part)} images do not fill a batch of {batch_size}")
-
-    def iter_next(self) -> bool:
-        return self._cursor + self.batch_size <= len(self._part) and super().iter_next()
 
     def _order_of(self, epoch: int) -> Array:
         return super()._order_of(0)
@@ -110,7 +108,7 @@ class MNISTIter(MXDataIter):
         return images, self._labels[samples].astype(self._dtype), samples.astype(np.uint64)
 
 
-def _read_samples(path: PathName, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def _read_samples(path: PathName, shape: tuple[int, ...], dtype: DType | None) -> Array:
     return tables.read_csv(path, math.prod(shape), dtype).reshape(-1, *shape)
 
 

@@ -250,9 +250,11 @@ class Converter:
             case AttributeProto.FLOATS:
                 return tuple(attribute.floats)
             case AttributeProto.STRING:
-                return files.decode(attribute.s)
+                return files.decode(attribute.s, f"The attribute {attribute.name}")
             case AttributeProto.STRINGS:
-                return tuple(map(files.decode, attribute.strings))
+                return tuple(
+                    files.decode(x, f"The attribute {attribute.name}") for x in attribute.strings
+                )
             case AttributeProto.TENSOR:
                 return protos.to_array(attribute.t, self._folders)
         raise Unsupported(f"the kind of the attribute {attribute.name}")

@@ -2,7 +2,6 @@
 
 import json
 import reprlib
-from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -44,18 +43,18 @@ def loads(
 def _parse(text: str | bytes) -> dict[str, Any]:
     if not isinstance(text, str | bytes | bytearray):
         raise MXNetError(f"expected text, not {type(text).__name__}")
-    start = text[:32].encode(errors="replace") if isinstance(text, str) else bytes(text[:32])
+    if not isinstance(text, str):
+        text = files.decode(bytes(text), "it")
+    text = text.lstrip("\ufeff")
     try:
-        if not isinstance(text, str):
-            encoding = json.detect_encoding(text)
-            is_wide = not encoding.startswith("utf-8")
-            text = text.decode(encoding) if is_wide else files.decode(text.removeprefix(BOM_UTF8))
         # MXNet writes control characters as they are, and C programs leave a final NUL.
-        graph = json.loads(text.lstrip("\ufeff").rstrip("\0\x1a"), strict=False)
+        graph = json.loads(text.rstrip("\0\x1a"), strict=False)
     except RecursionError:
         raise MXNetError("its JSON is nested too deeply") from None
     except ValueError as error:
-        kind = "" if start.startswith(b"{") else files.guess_kind(start)
+        if "\0" in text[:2]:
+            raise MXNetError("it is not UTF-8 text: it has zero bytes") from None
+        kind = "" if text.startswith("{") else files.guess_kind(text[:32].encode(errors="replace"))
         raise MXNetError(f"it is not valid JSON{kind}: {error}") from None
     return _expect(graph, dict, "the graph")
 

@@ -96,7 +96,7 @@ def test_python_conversions():
         (lambda: nd.array([[1], [1, 2]]), ValueError, "Cannot make an array"),
         (lambda: nd.ones(1) ** 10**400, ValueError, "too large"),
         (lambda: nd.array([None]), TypeError, "Cannot make an array"),
-        (lambda: nd.array(["1"]), TypeError, "real numbers"),
+        (lambda: nd.array(["one"]), ValueError, "'one'"),
         (lambda: nd.array([1j]), TypeError, "real numbers"),
         (lambda: nd.zeros(2.5), TypeError, "A shape must be"),
         (lambda: nd.ones(2) + np.ones(2), TypeError, "use mx.nd.array"),

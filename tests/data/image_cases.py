@@ -42,21 +42,21 @@ def write_records(mx, folder):
     return paths
 
 
-def epochs(data, count):
+def epochs(data, count, reset=lambda data: data.reset()):
     """Each batch's labels and pad."""
     found = []
     for _ in range(count):
         found += [[*batch.label[0].asnumpy(), batch.pad] for batch in data]
-        data.reset()
+        reset(data)
     return np.array(found)
 
 
-def results(mx, folder):
+def results(mx, folder, reset_after_training):
     found = {}
     source = {**write_records(mx, folder), "data_shape": (3, 4, 5), "batch_size": 3}
     for name, options in OPTIONS.items():
         found[name] = mx.io.ImageRecordIter(**{**source, **options}).next().data[0].asnumpy()
-    found["epochs"] = epochs(mx.io.ImageRecordIter(**source), 3)
+    found["epochs"] = epochs(mx.io.ImageRecordIter(**source), 3, reset_after_training)
     for handle in ("pad", "discard", "roll_over"):
         found[f"epochs {handle}"] = epochs(
             mx.image.ImageIter(last_batch_handle=handle, **source), 4
@@ -86,4 +86,4 @@ if __name__ == "__main__":
     import mxnet
 
     with tempfile.TemporaryDirectory() as folder:
-        np.savez_compressed(RECORDED, **results(mxnet, Path(folder)))
+        np.savez_compressed(RECORDED, **results(mxnet, Path(folder), lambda data: data.reset()))

@@ -1,4 +1,4 @@
-"""The expected batches are those of MXNet 1.9.1."""
+"""The expected batches are those of MXNet 1.9.1, but that what rolls over is no `pad`."""
 
 import pickle
 import threading
@@ -31,9 +31,9 @@ WHOLE = [("012", 0), ("345", 0)]
         (
             "roll_over",
             7,
-            [WHOLE, [("601", 1), ("234", 0)], [("560", 2), ("123", 0), ("456", 0)], WHOLE],
+            [WHOLE, [("601", 0), ("234", 0)], [("560", 0), ("123", 0), ("456", 0)], WHOLE],
         ),
-        ("roll_over", 2, [[], [("010", 2)], [("101", 1)]]),  # MXNet fails on this one.
+        ("roll_over", 2, [[], [("010", 0)], [("101", 0)]]),  # MXNet fails on this one.
     ],
 )
 def test_the_last_batch(handle, count, expected):
@@ -63,11 +63,6 @@ def test_names_types_and_copies():
     ]
     assert [name for name, _ in iterator.provide_label] == ["_0_softmax_label", "_1_softmax_label"]
     assert next(iterator).data[1].asnumpy().all()
-
-
-def test_parts_are_equal_and_apart():
-    parts = [NDArrayIter(np.arange(7), batch_size=3, num_parts=2, part_index=i) for i in (0, 1)]
-    assert [epochs(part)[0][0] for part in parts] == WHOLE
 
 
 def test_resizing_goes_round():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import symbind as mx
+from symbind.io.samples import reset_after_training
 from tests.data.image_cases import epochs
 
 
@@ -15,10 +16,10 @@ def csv(tmp_path):
     return lambda **options: mx.io.CSVIter(**{**source, "batch_size": 3, **options})
 
 
-def test_csv_epochs_go_on_after_the_filler_as_mxnets_do(csv):
+def test_csv_training_goes_on_after_the_filler_as_mxnets_do(csv):
     expected = [[0, 1, 2, 0], [3, 4, 0, 1], [1, 2, 3, 0], [4, 0, 1, 2], [2, 3, 4, 0]]
-    assert epochs(csv(), 3).tolist() == expected
-    assert epochs(csv(round_batch=False), 2).tolist() == expected[:2] * 2
+    assert epochs(csv(), 3, reset_after_training).tolist() == expected
+    assert epochs(csv(round_batch=False), 2, reset_after_training).tolist() == expected[:2] * 2
 
 
 def test_csv_shapes_types_and_shards(csv):
@@ -26,8 +27,8 @@ def test_csv_shapes_types_and_shards(csv):
     assert data.provide_data == [("data", (3, 2, 2))]
     batch = data.next()
     assert (batch.data[0].dtype, batch.pad) == (np.int32, 1)
-    assert batch.data[0].asnumpy()[:, 0, 0].tolist() == [8, 12, 8]
-    assert batch.label[0].asnumpy().tolist() == [0, 0, 0]
+    assert batch.data[0].asnumpy()[:, 0, 0].tolist() == [12, 16, 12]
+    assert data.getlabel().asnumpy().tolist() == [0, 0, 0]
 
 
 def test_csv_folder_and_lengths(csv, tmp_path):
@@ -46,11 +47,12 @@ def test_mnist(tmp_path):
     assert epochs(mx.io.MNISTIter(**source, shuffle=False), 1).tolist() == [
         [0, 1, 2, 0],
         [3, 4, 5, 0],
+        [6, 0, 1, 2],
     ]
     assert mx.io.MNISTIter(**source).provide_data == [("data", (3, 1, 2, 2))]
     shuffled = mx.io.MNISTIter(**source, flat=True, data_shape=(784,))
     labels = epochs(shuffled, 2)
-    assert np.array_equal(labels[:2], labels[2:])
+    assert np.array_equal(labels[:3], labels[3:])
     assert np.array_equal(shuffled.next().data[0].asnumpy()[:, 0], labels[0, :3] / 8)
 
 

@@ -24,11 +24,11 @@ def contents(folder):
 def failing(function, *failing_calls):
     calls = []
 
-    def stand_in(*args):
+    def stand_in(*args, **options):
         calls.append(args)
         if len(calls) in failing_calls:
             raise OSError(errno.ENOSPC, "No space left on device")
-        return function(*args)
+        return function(*args, **options)
 
     return stand_in
 
@@ -60,7 +60,8 @@ def test_a_failure_leaves_no_new_file(tmp_path, monkeypatch):
 
 
 def test_an_old_file_that_cannot_be_put_back_is_kept(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "replace", failing(os.replace, 2, 3))
+    monkeypatch.setattr(os, "replace", failing(os.replace, 3, 4))
+    monkeypatch.setattr(os, "symlink", failing(os.symlink, 1))
     with pytest.raises(MXNetError, match=r"the old .*model-symbol\.json is now"):
         files.write_together(dict.fromkeys(checkpoint, b"new"))
     assert set(OLD.values()) <= set(contents(tmp_path).values())

@@ -72,6 +72,19 @@ def test_any_type_and_strides_come_back(dtype):
     assert (loaded.dtype.name, loaded.tolist(), empty.shape) == (dtype.name, saved.tolist(), (0, 2))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "stored"), [("i2", "i4"), ("u2", "i4"), ("u4", "i8"), ("u8", "i8")]
+)
+def test_types_that_mxnet_lacks_are_stored_in_wider_ones(dtype, stored):
+    values = np.array([np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)], dtype)
+    assert content({"x": values}).startswith(content({"x": values.astype(stored)}))
+    np.testing.assert_array_equal(params.read(content([values]))[0], values, strict=True)
+
+
+def test_uint64_past_int64_comes_back():
+    assert params.read(content([np.array([2**64 - 1], "u8")]))[0].tolist() == [2**64 - 1]
+
+
 def test_paths_streams_and_bytes(tmp_path):
     path, stream = tmp_path / "é.params", io.BytesIO()
     for destination in (path, stream):
@@ -99,6 +112,7 @@ def test_every_truncation_is_refused():
         (file_of(struct.pack("<Ii", V2, 1)), "sparse"),
         (struct.pack("<5Q", 0x112, 0, 0, 1, 2**33), "no room for 8589934592 bytes"),
         (struct.pack("<5Q", 0x112, 0, 0, 1, 0), "0 arrays, but 1 names"),
+        (SAVED_BY_MXNET[:-1] + b"\xe9", "a name is not UTF-8"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -77,9 +77,6 @@ def test_paths_streams_and_bytes(tmp_path):
         lambda text: text.encode("utf-8-sig"),
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n").encode(),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.encode("latin-1"),
-        lambda text: b"\xef\xbb\xbf" + text.encode("latin-1"),
         lambda text: text.encode() + b"\0",
         lambda text: json.dumps(json.loads(text), ensure_ascii=True, sort_keys=True),
     ],
@@ -87,6 +84,12 @@ def test_paths_streams_and_bytes(tmp_path):
 def test_a_file_reads_the_same_however_it_was_saved(resave):
     text = network().tojson()
     assert sym.load_json(resave(text)).tojson() == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "latin-1"])
+def test_a_file_that_is_not_utf_8_is_told_so(encoding):
+    with pytest.raises(mx.MXNetError, match="not UTF-8"):
+        sym.load(network().tojson().encode(encoding))
 
 
 @pytest.mark.parametrize("field", ["param", "attr", "attrs"])

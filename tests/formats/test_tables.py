@@ -1,4 +1,5 @@
 import gzip
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,7 +28,6 @@ def saved(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
         "\n 1 ,\t2.5 \n  \n,\n-3, 4e1",
         '"1", "2.5"\n"-3","+40."\n',
         "1,2.5,\n-3,40,,\n\x1a",
@@ -52,6 +52,12 @@ def test_csv_however_saved(content, saved):
         ("1,2.5", "i4", "int32 cannot hold"),
         ("1,nan", "i4", "int32 cannot hold"),
         ("1,3000000000", "i4", "int32 cannot hold"),
+        (CLEAN.encode("utf-16"), "f4", "not UTF-8.*UTF-16"),
+        (CLEAN.encode("utf-16-le"), "f4", "not UTF-8"),
+        (b"1,2\n3,\xa04", "f4", "not UTF-8 text: it has the byte 0xa0 on line 2"),
+        ('"1,2"', "f4", "not a number"),
+        ("inf,1e40", "f4", "float32 cannot hold"),
+        ("1,300", "u1", "uint8 cannot hold"),
         ("\n", "f4", "has no rows"),
         (gzip.compress(b"1,2", mtime=0), "f4", "gzip"),
     ],
@@ -66,6 +72,32 @@ def test_csv_keeps_large_integers_and_infinities(saved):
         [2**62 + 1, 2]
     ]
     assert tables.read_csv(saved("-inf"), 1, np.dtype("f4")).tolist() == [[-np.inf]]
+
+
+def test_csv_without_a_type_keeps_ids(saved):
+    for text, dtype in [("0.1,1e30", "f4"), ("20000001,0.5", "f8"), (f"{2**62 + 1},2", "i8")]:
+        rows = tables.read_csv(saved(text), 2, None)
+        np.testing.assert_array_equal(
+            rows, np.loadtxt([text], dtype, delimiter=",", ndmin=2), strict=True
+        )
+    with pytest.raises(MXNetError, match=f"line 1: floats would round {2**62 + 1}"):
+        tables.read_csv(saved(f"{2**62 + 1},0.5"), 2, None)
+
+
+@pytest.mark.parametrize(
+    ("odd", "dtype", "most"),
+    [
+        ('"1"', "f4", 0),
+        (' "1" ', "i4", 0),
+        ("inf", "f4", 0),
+        (2**62, "i8", 0),
+        ('"1"2', "f4", 1024),
+    ],
+)
+def test_an_odd_value_does_not_slow_the_other_rows(odd, dtype, most, saved):
+    with mock.patch.object(tables, "_row", wraps=tables._row) as slow_way:
+        rows = tables.read_csv(saved("1,2\n" * 5000 + f"3,{odd}"), 2, np.dtype(dtype))
+    assert len(rows) == 5001 and slow_way.call_count <= most
 
 
 @pytest.mark.parametrize(

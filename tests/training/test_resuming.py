@@ -218,14 +218,15 @@ def test_a_failed_save_leaves_the_whole_old_checkpoint(tmp_path):
 
 
 def test_states_that_an_earlier_save_left_behind_are_noticed(tmp_path):
-    """A process that is killed between two renames leaves the same files."""
     module = fitted()
     module.save_checkpoint(tmp_path / "run", 1, save_optimizer_states=True)
     module.fit(mlp_data(mx), num_epoch=1)
     module.save_checkpoint(tmp_path / "run", 1)
-    resumed = mx.mod.Module.load(tmp_path / "run", 1, load_optimizer_states=True)
-    with pytest.warns(UserWarning, match=r"run-0001\.states was saved with other values of fc1_"):
-        resumed.fit(mlp_data(mx), optimizer="adam", num_epoch=1)
+    complaint = r"run-0001\.states was saved with other values of fc1_"
+    with pytest.raises(mx.MXNetError, match=complaint):
+        mx.mod.Module.load(tmp_path / "run", 1, load_optimizer_states=True)
+    with pytest.warns(UserWarning, match=complaint):
+        module.load_optimizer_states(tmp_path / "run-0001.states")
 
 
 def test_weights_that_a_checkpoint_lacks_are_reported(tmp_path):

@@ -119,7 +119,7 @@ def _layer_times(run: Callable[[], None], runs: int) -> list[dict[str, Any]]:
 
 
 def _saved_median(path: str, inputs: dict[str, str]) -> float:
-    content = files.read_bytes(path)
+    content = files.read_text(path)
     try:
         saved = json.loads(content)
         if saved["format"] == _FORMAT and saved["version"] > _VERSION:

@@ -13,6 +13,7 @@ from symbind.base import MXNetError, as_list
 from symbind.initializer import Uniform
 from symbind.io import DataBatch, DataDesc
 from symbind.io.batches import described
+from symbind.io.samples import reset_after_training
 from symbind.metric import EvalMetric
 from symbind.metric.base import score_texts
 from symbind.module.checkpoints import Weights, read_params, tagged
@@ -156,7 +157,10 @@ class BaseModule:
                     epoch=epoch,
                 )
                 self._log_scores(epoch, "Validation", scores)
-            train_data.reset()
+            if epoch + 1 < num_epoch:
+                reset_after_training(train_data)
+            else:
+                train_data.reset()
             self._data_order.note(epoch + 1, train_data, is_reset=True)
 
     def _train_on(self, data_batch: Any, eval_metric: EvalMetric, monitor: Any) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from symbind.base import MXNetError
 from symbind.context import Context
-from symbind.formats.checkpoints import epoch_file
 from symbind.io import DataDesc
 from symbind.metric import EvalMetric
 from symbind.module import checkpoints
@@ -82,7 +81,9 @@ class BucketingModule(BaseModule):
             raise MXNetError("BucketingModule.load needs sym_gen, which a checkpoint cannot hold")
         module = cls(sym_gen, default_bucket_key, **kwargs)
         weights = checkpoints.load_params(prefix, epoch)
-        states = epoch_file(prefix, epoch, "states") if load_optimizer_states else None
+        states = (
+            checkpoints.states_file(prefix, epoch, weights[0]) if load_optimizer_states else None
+        )
         module._default._hold(weights, states)
         module.params_initialized = True
         return module

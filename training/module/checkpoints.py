@@ -1,15 +1,19 @@
 """A checkpoint: `prefix-symbol.json`, `prefix-0001.params`, and perhaps `prefix-0001.states`."""
 
+import contextlib
 import logging
 import zlib
 from collections.abc import Mapping
+from typing import Any
 
 from symbind import ndarray, symbol
 from symbind.base import MXNetError
+from symbind.base.errors import listed
 from symbind.formats import files, params, symbol_json
 from symbind.formats.checkpoints import epoch_file, symbol_file
 from symbind.formats.files import PathName
 from symbind.ndarray import NDArray
+from symbind.optimizer import storage
 from symbind.runtime.arguments import checked_array
 from symbind.symbol import Symbol
 
@@ -26,6 +30,25 @@ def tagged(arg_params: Arrays, aux_params: Arrays | None) -> dict[str, NDArray]:
 def checksums(weights: Arrays) -> dict[str, int]:
     """What a `.states` file keeps to recognise the weights that it was saved with."""
     return {name: zlib.crc32(x.asnumpy().tobytes()) for name, x in weights.items()}
+
+
+def changed_since(state: Mapping[str, Any], weights: Arrays) -> list[str]:
+    """The weights that are not as they were when an optimizer's state was saved."""
+    saved = state.get("weights", {})
+    return [name for name, crc in checksums(weights).items() if saved.get(name, crc) != crc]
+
+
+def states_file(prefix: PathName, epoch: int, weights: Arrays) -> str:
+    """A checkpoint's `.states` file, unless an earlier save of other weights left it behind."""
+    path, changed = epoch_file(prefix, epoch, "states"), []
+    with contextlib.suppress(MXNetError), storage.reading(path) as state:  # Its use reports damage.
+        changed = changed_since(state, weights)
+    if changed:
+        raise MXNetError(
+            f"{path} was saved with other values of {listed(changed)}, so it is from another save "
+            "than the weights. Load this checkpoint without load_optimizer_states."
+        )
+    return path
 
 
 def read_params(path: PathName) -> Weights:
@@ -52,12 +75,12 @@ def write(
 ) -> None:
     params_file, states_file = (epoch_file(prefix, epoch, kind) for kind in ("params", "states"))
     values = {name: checked_array(name, x).asnumpy() for name, x in weights.items()}
-    contents: dict[str, files.Content] = {params_file: params.encode(values)}
+    contents: dict[str, files.Content] = {}
     if graph is not None:
         contents[symbol_file(prefix)] = symbol_json.encode(graph.ports, remove_amp_cast)
     if states is not None:
         contents[states_file] = states
-    files.write_together(contents)
+    files.write_together(contents | {params_file: params.encode(values)})
     logging.info('Saved checkpoint to "%s"', params_file)
     if states is not None:
         logging.info('Saved optimizer state to "%s"', states_file)

@@ -12,7 +12,6 @@ from symbind.base import MXNetError
 from symbind.base.errors import BadType, listed
 from symbind.context import Context, cpu
 from symbind.formats import files
-from symbind.formats.checkpoints import epoch_file
 from symbind.initializer import InitDesc
 from symbind.io import DataDesc
 from symbind.io.batches import described
@@ -86,7 +85,7 @@ class Module(BaseModule):
         """A module with a checkpoint's symbol and weights. `kwargs` go to the constructor."""
         symbol, args, auxs = checkpoints.load_checkpoint(prefix, epoch)
         module = cls(symbol, **kwargs)
-        states = epoch_file(prefix, epoch, "states") if load_optimizer_states else None
+        states = checkpoints.states_file(prefix, epoch, args) if load_optimizer_states else None
         module._hold((args, auxs), states)
         return module
 
@@ -122,8 +121,7 @@ class Module(BaseModule):
             if "random" in state:
                 seeds.set_state(state["random"])
             self._data_order.loaded = state.get("data_order")
-            saved, present = state.get("weights", {}), checkpoints.checksums(self.get_params()[0])
-            changed = [name for name, crc in present.items() if saved.get(name, crc) != crc]
+            changed = checkpoints.changed_since(state, self.get_params()[0])
         if changed:
             warnings.warn(
                 f"{files.describe(fname)} was saved with other values of {listed(changed)}. If you "

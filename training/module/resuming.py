@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from symbind.io import MXDataIter, NDArrayIter
+from symbind.io.samples import reset_after_training
 
 _Resumable = NDArrayIter | MXDataIter
 
@@ -38,4 +39,4 @@ class DataOrder:
         if not noted["is_reset"]:
             if eval_data is not None:
                 eval_data.reset()  # Validation came first, and may have shuffled too.
-            train_data.reset()
+            reset_after_training(train_data)

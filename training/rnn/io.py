@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symbind import ndarray as nd
-from symbind.base import MXNetError
+from symbind.base import MXNetError, whole_numbers
 from symbind.graph.types import Array
 from symbind.io.batches import BatchIter, DataBatch, DataDesc
 
@@ -62,7 +62,7 @@ class BucketSentenceIter(BatchIter):
         invalid_label: int = -1,
         data_name: str = "data",
         label_name: str = "softmax_label",
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike | None = None,
         layout: str = "NT",
     ) -> None:
         super().__init__(batch_size)
@@ -70,7 +70,10 @@ class BucketSentenceIter(BatchIter):
             raise MXNetError(f"layout must be NT or TN, not {layout!r}")
         if batch_size < 1:
             raise MXNetError(f"batch_size must be positive, not {batch_size}")
-        self.invalid_label, self.dtype, self.layout = invalid_label, dtype, layout
+        words = np.array(list(itertools.chain.from_iterable(sentences)))
+        self._bound_type = whole_numbers.type_for(words)
+        self.dtype = self._bound_type.name if dtype is None else dtype
+        self.invalid_label, self.layout = invalid_label, layout
         self.data_name, self.label_name = data_name, label_name
 
         if buckets is None or not len(buckets):
@@ -97,7 +100,7 @@ class BucketSentenceIter(BatchIter):
 
     def _describe(self, name: str, length: int) -> list[DataDesc]:
         shape = (self.batch_size, length) if self.layout == "NT" else (length, self.batch_size)
-        return [DataDesc(name, shape, layout=self.layout)]
+        return [DataDesc(name, shape, self._bound_type.type, self.layout)]
 
     def reset(self) -> None:
         # These two generators, in this order, give a seeded script the batches that MXNet gave it.
