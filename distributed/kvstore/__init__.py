@@ -1,11 +1,13 @@
 """Key-value stores, which add up arrays over contexts and workers. Also known as `mx.kv`."""
 
 import pkgutil
+from typing import cast
 
 from symbind.base import MXNetError
+from symbind.kvstore.base import KVStoreBase
 from symbind.kvstore.store import KVStore
 
-__all__ = ["KVStore", "create"]
+__all__ = ["KVStore", "KVStoreBase", "create"]
 
 # The class for each kind of store, as "module:name", so that it is imported only when asked for.
 _KINDS = dict.fromkeys(
@@ -30,8 +32,10 @@ def create(name: str = "local") -> KVStore:
     """A new, empty store.
 
     "local" and "device" serve the contexts of this process; "dist_sync" and "horovod" also span
-    the ranks that mpiexec has started.
+    the ranks that mpiexec has started. Any class that `KVStoreBase.register` has met serves too.
     """
+    if isinstance(name, str) and name.lower() in KVStoreBase.kv_registry:
+        return cast(KVStore, KVStoreBase.kv_registry[name.lower()]())
     if isinstance(name, str) and name.lower().startswith("dist") and "async" in name.lower():
         raise MXNetError(f"symbind has no parameter servers, which {name!r} needs: use 'dist_sync'")
     if not isinstance(name, str) or name.lower() not in _KINDS:

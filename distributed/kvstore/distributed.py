@@ -5,7 +5,8 @@ from typing import Any
 
 from symbind._mpi import collectives
 from symbind._mpi.world import join
-from symbind.kvstore.store import Key, KVStore, grouped
+from symbind.kvstore.base import Key
+from symbind.kvstore.store import KVStore, grouped
 from symbind.kvstore.transfers import Copies
 from symbind.ndarray import NDArray
 

@@ -1,44 +1,32 @@
-"""The store of one process, and the base of those that span several."""
+"""The store of one process, and the base of those that span the ranks of a job."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from symbind.base import MXNetError, as_list
 from symbind.formats import files
+from symbind.kvstore.base import Key, KVStoreBase
 from symbind.kvstore.transfers import Copies, Transfers
 from symbind.ndarray import NDArray
 from symbind.optimizer import Optimizer, Updater
 
-Key = int | str
 
-
-class KVStore:
+class KVStore(KVStoreBase):
     """Arrays by key. Make one with `mx.kv.create`.
 
     Each method takes a key or a list of keys, and for each key an array, or a list with an array
     for each context. Where there are several workers, all must make the same calls.
     """
 
-    OPTIMIZER = "optimizer"
-
     def __init__(self, kind: str = "local") -> None:
-        self.type = kind
+        self._kind = kind
         self._values: dict[Key, NDArray] = {}
         self._updater: Callable[[Any, Any, Any], object] | None = None
         self._transfers = Transfers()
 
     @property
-    def rank(self) -> int:
-        """This process's number among the workers."""
-        return 0
-
-    @property
-    def num_workers(self) -> int:
-        return 1
-
-    def _buckets(self, keys: Sequence[Key], arrays: Sequence[NDArray]) -> list[list[Key]]:
-        """The keys that `totals` adds up together. The last come first, as their gradients do."""
-        return [list(keys)]
+    def type(self) -> str:
+        return self._kind
 
     def _barrier(self) -> None:
         """Wait until all workers have come this far. Scripts for MXNet use this name."""
@@ -47,21 +35,15 @@ class KVStore:
         """Replace each array by that of rank 0."""
 
     def totals(self, keys: Sequence[Key], parts: Copies) -> list[NDArray]:
-        """The sum of each key's parts on all workers, to be read before the next call.
-
-        Nothing is stored, and the parts stay as they are.
-        """
         if all(len(arrays) == 1 for arrays in parts):
             return [arrays[0] for arrays in parts]
         return self._transfers.sums(keys, parts)
 
     def synchronize(self, keys: Sequence[Key], copies: Copies) -> None:
-        """Give all of a key's copies, on all workers, the values of rank 0's first."""
         self._copy_from_root(keys, [arrays[0] for arrays in copies])
         self.spread(keys, copies)
 
     def spread(self, keys: Sequence[Key], copies: Copies) -> None:
-        """Give all of a key's copies in this process the values of the first."""
         self._transfers.spread(keys, copies)
 
     def init(self, key: Any, value: Any) -> None:

@@ -66,6 +66,22 @@ def test_a_loss_reads_the_labels_of_its_names_even_if_they_were_not_bound(labels
     assert module.score(batches, "loss") == [("loss", 2)]
 
 
+def test_a_module_in_python_gets_its_data_in_the_order_of_its_names():
+    class Difference(mx.mod.PythonModule):
+        def _compute_output_shapes(self):
+            return [("output", self.data_shapes[0].shape)]
+
+        def forward(self, batch, is_train=None):
+            self.outputs = [batch.data[0] - batch.data[1]]
+
+        def get_outputs(self):
+            return self.outputs
+
+    module = ready(Difference(["b", "a"], None, ["output"]), [("b", (4, 3)), ("a", (4, 3))])
+    found = module.predict(mx.io.NDArrayIter({"a": X, "b": 2 * X}, None, 4))
+    np.testing.assert_array_equal(found.asnumpy(), X)
+
+
 def test_batches_of_any_class_go_by_their_iterators_names():
     class Tuples(list):
         provide_data = (("b", (7, 3)), ("a", (7, 3)))

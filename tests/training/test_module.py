@@ -414,6 +414,23 @@ def test_a_variables_wd_mult_gives_way_only_to_the_scripts():
     assert optimizer.wd_mult == {"fc_weight": 3, "fc_bias": 2}
 
 
+def test_a_module_trains_through_a_store_of_the_scripts_own():
+    keys = set()
+
+    @mx.kv.KVStoreBase.register
+    class Noting(mx.kv.base.TestStore):
+        def pushpull(self, key, value, out=None, priority=0):
+            keys.add(key)
+            super().pushpull(key, value, out)
+
+    modules = {name: ready(context=[mx.cpu(0), mx.cpu(1)]) for name in ("local", "noting")}
+    for name, module in modules.items():
+        module.fit(mlp_data(mx), kvstore=name, num_epoch=1)
+        assert module._kvstore.type == name
+    np.testing.assert_equal(*map(weights, modules.values()))
+    assert keys == weights(module).keys()
+
+
 def test_sync_batch_norm_measures_the_whole_batch():
     net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3, name="fc")
     net = mx.sym.contrib.SyncBatchNorm(net, key="bn", ndev=2, fix_gamma=False, name="bn")

@@ -15,6 +15,7 @@ from symbind.formats import files
 from symbind.initializer import InitDesc
 from symbind.io import DataDesc
 from symbind.io.batches import described
+from symbind.kvstore import KVStoreBase
 from symbind.metric import EvalMetric
 from symbind.module import checkpoints
 from symbind.module.base_module import (
@@ -374,6 +375,14 @@ class Module(BaseModule):
     @property
     def _optimizer(self) -> Optimizer | None:
         return None if self._trainer is None else self._trainer.updater.optimizer
+
+    @property
+    def _kvstore(self) -> KVStoreBase | None:
+        return None if self._trainer is None else self._trainer.store
+
+    @property
+    def _total_exec_bytes(self) -> int:
+        return sum(executor.program().arena_bytes for executor in self._exec_group.execs)
 
     @property
     def _data_shapes(self) -> list[DataDesc] | None:

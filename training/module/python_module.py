@@ -11,7 +11,7 @@ from symbind.io.batches import described
 from symbind.metric import EvalMetric
 from symbind.module.base_module import BaseModule
 from symbind.module.checkpoints import Weights
-from symbind.module.feeding import Samples, arrays_of, names_for
+from symbind.module.feeding import Samples, arrays_of, changed, names_for
 from symbind.ndarray import NDArray
 
 NamedShapes = list[tuple[str, tuple[int, ...]]]
@@ -103,6 +103,11 @@ class PythonModule(BaseModule):
             eval_metric.update(list(map(unpadded, own)), list(map(unpadded, self.get_outputs())))
 
     def _feed(self, batch: Any, is_train: bool | None) -> None:
+        data, provided = arrays_of(batch.data), getattr(batch, "provide_data", None)
+        names = names_for(len(data), provided, self._data_names)
+        if names != self._data_names and {*names} == {*self._data_names}:
+            ordered = [data[names.index(name)] for name in self._data_names]
+            batch = changed(batch, data=ordered, provide_data=self._data_shapes)
         self._note(batch)
         super()._feed(batch, is_train)
 

@@ -27,8 +27,8 @@ class Trainer:
     def __init__(self, group: ExecutorGroup, kvstore: Any, optimizer: Any, options: Any) -> None:
         if isinstance(optimizer, DistributedOptimizer):
             kvstore, optimizer = "horovod", optimizer._optimizer
-        is_store = isinstance(kvstore, stores.KVStore)
-        self.store: stores.KVStore = kvstore if is_store else stores.create(kvstore or "local")
+        is_given = isinstance(kvstore, stores.KVStoreBase)
+        self.store: stores.KVStoreBase = kvstore if is_given else stores.create(kvstore or "local")
         if group.synchronizes and self.store.num_workers > 1:
             raise MXNetError(
                 "SyncBatchNorm cannot measure the batches of several workers together. "
@@ -49,6 +49,8 @@ class Trainer:
             defaults = {"rescale_grad": scale, "sym": group.symbol, "param_idx2name": names}
             optimizer = optimizers.create(optimizer, **defaults | dict(options or ()))
         self.updater = optimizers.Updater(optimizer, names)
+        if not is_given and isinstance(self.store, stores.KVStore):
+            self.store._set_updater(self.updater)  # Scripts save the states through the store.
         self.store.synchronize(
             [*group.param_names, *group.aux_names], [*group.param_arrays, *group.aux_arrays]
         )
