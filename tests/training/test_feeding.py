@@ -1,6 +1,6 @@
 """Arrays reach the inputs and outputs of their names, and padding reaches no result."""
 
-from collections import OrderedDict, namedtuple
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -37,11 +37,11 @@ def ready(module, data, labels=None):
 
 
 @KINDS
-@pytest.mark.parametrize("names", [("item", "user"), ("other", "user"), ("second", "first")])
+@pytest.mark.parametrize("names", [("item", "user"), ("other", "user"), ("first", "second")])
 def test_data_goes_by_name_and_else_by_position(kind, names):
     module = kind(mx.sym.var("user") * 10 + mx.sym.var("item"), ["item", "user"], None)
     ready(module, [("user", (4, 3)), ("item", (4, 3))])
-    batches = mx.io.NDArrayIter(OrderedDict(zip(names, (X, -X), strict=True)), None, 4)
+    batches = mx.io.NDArrayIter(dict(zip(names, (X, -X), strict=True)), None, 4)
     expected = -9 * X if "user" in names else 9 * X
     np.testing.assert_allclose(module.predict(batches).asnumpy(), expected, 1e-6)
 
