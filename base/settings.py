@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from symbind.base.cgroups import cpu_quota
 from symbind.base.errors import MXNetError
 
 MAX_THREADS = 1024
@@ -26,10 +27,14 @@ def count_setting(name: str, default: int, most: int = MAX_THREADS) -> int:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may run on, and that its container has the time for."""
+    return _cores_of(0)
+
+
+def _cores_of(process: int) -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(process)) if has_affinity else os.cpu_count() or 1
+    return min(cores, cpu_quota() or cores)
 
 
 def thread_count() -> int:
@@ -42,6 +47,11 @@ def launched_ranks() -> int:
     return _launcher_count(_RANKS)
 
 
+def launched_tasks() -> int:
+    """Likewise, but also by Slurm's srun, whose tasks need not be ranks of one job."""
+    return _launcher_count((*_RANKS, "SLURM_STEP_NUM_TASKS"))
+
+
 def _launcher_count(names: tuple[str, ...]) -> int:
     found = (re.match(r"[1-9][0-9]{0,8}", os.environ.get(name, "")) for name in names)
     return next((int(match[0]) for match in found if match), 1)
@@ -51,9 +61,9 @@ def _share_of_cores() -> int:
     """The ranks on a machine divide the launcher's cores, which may have bound each to some."""
     shared = usable = usable_cores()
     ranks = _launcher_count(_LOCAL_RANKS)
-    if ranks > 1 and hasattr(os, "sched_getaffinity"):
+    if ranks > 1:
         with contextlib.suppress(OSError):
-            shared = max(usable, len(os.sched_getaffinity(os.getppid())))
+            shared = max(usable, _cores_of(os.getppid()))
     return max(1, min(usable, shared // ranks))
 
 

@@ -33,9 +33,19 @@ def start_thread(function: Callable[[], object], name: str) -> threading.Thread:
 
 
 def call_with_room(function: Callable[..., Result], *arguments: object) -> Result:
-    """Call a function that does not raise, on the stack of a thread of ours."""
+    """Call a function on the stack of a thread of ours. Ctrl-C ends the wait, but not the call."""
     results: list[Result] = []
-    start_thread(lambda: results.append(function(*arguments)), "large stack").join()
+    errors: list[BaseException] = []
+
+    def call() -> None:
+        try:
+            results.append(function(*arguments))
+        except BaseException as error:
+            errors.append(error)
+
+    start_thread(call, "large stack").join()
+    if errors:
+        raise errors.pop()
     return results[0]
 
 

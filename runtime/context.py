@@ -60,7 +60,7 @@ class Context(metaclass=_ContextType):
     def empty_cache(self) -> None:
         """Free the memory that a GPU keeps for reuse. The host's goes with its last user."""
         if device := gpu_device(self):
-            device.pool.empty_cache()
+            device.empty_cache()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Context) and self.name == other.name
@@ -109,6 +109,13 @@ def current_context() -> Context:
 def num_gpus() -> int:
     """How many GPUs can be computed on: none without the extra `cuda`."""
     return len(gpus.devices())
+
+
+def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
+    """The free and the total bytes of a GPU. What its pool keeps for reuse is not free."""
+    if (device := gpu_device(gpu(device_id))) is None:
+        raise MXNetError(f"gpu({device_id}) is not available, so it has no memory to report")
+    return device.memory_info()
 
 
 def gpu_device(ctx: Context) -> Device | None:

@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from symbind.base import MXNetError, settings
+from symbind.base.threads import call_with_room
 from symbind.compiler.gpu.drivers import Driver, find_drivers
+from symbind.compiler.gpu.launches import Kernel
 from symbind.compiler.gpu.pool import Pool, pool_of
 from symbind.graph.types import UINT8, Array
 
@@ -25,16 +28,17 @@ class Device:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.pool = Pool(self._new_block, capacity=0)
-        self.load = functools.lru_cache(_KERNELS_KEPT)(driver.load)
+        self.pool = Pool(self._new_block, self._release_block, capacity=0)
+        self.load = functools.lru_cache(_KERNELS_KEPT)(self._load)
+        self._process = os.getpid()
         self._per_thread = threading.local()
 
     def allocate(self, nbytes: int) -> Array:
         """Aligned bytes of any contents, which both kernels and NumPy can use."""
+        self._refuse_forked()
         if not self.pool.capacity:
             # CUDA itself would go on past this, by paging to the host.
-            with self.driver.current():
-                self.pool.capacity = self.driver.capacity()
+            _, self.pool.capacity = self.memory_info()
         try:
             return self.pool.take(nbytes)
         except (MemoryError, ValueError):
@@ -42,6 +46,34 @@ class Device:
                 f"Out of memory on gpu({self.driver.number}): cannot allocate {nbytes:,} bytes "
                 f"beside the {self.pool.reserved:,} in use"
             ) from None
+
+    def memory_info(self) -> tuple[int, int]:
+        """Its free and its total bytes, as the driver counts them."""
+        self._refuse_forked()
+        with self.driver.current():
+            return self.driver.memory_info()
+
+    def empty_cache(self) -> None:
+        self._refuse_forked()
+        self.pool.empty_cache()
+
+    def _refuse_forked(self) -> None:
+        if os.getpid() != self._process:
+            raise MXNetError("CUDA does not survive a fork: start child processes with `spawn`")
+
+    def _load(self, kernel: Kernel) -> Any:
+        """In another thread, as numba needs a deep stack and does not survive Ctrl-C."""
+
+        def load() -> Any:
+            with self.driver.current():
+                return self.driver.load(kernel)
+
+        self._refuse_forked()
+        return call_with_room(load)
+
+    def _release_block(self, block: Array) -> None:
+        with self.driver.current():
+            self.driver.release(block)
 
     def _new_block(self, nbytes: int) -> Array:
         with self.driver.current():
@@ -53,6 +85,7 @@ class Device:
 
         So a body that the engine runs holds its variables until the device is done with them.
         """
+        self._refuse_forked()
         with self.driver.current(), contextlib.ExitStack() as finishing:
             own = vars(self._per_thread).setdefault("streams", [])
             own += [self.driver.new_stream() for _ in range(count - len(own))]

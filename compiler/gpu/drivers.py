@@ -1,8 +1,10 @@
 """All that calls numba-cuda: one class for hardware, and one for its simulator."""
 
+import atexit
 import contextlib
 import functools
 import importlib.util
+import logging
 import math
 import sys
 import threading
@@ -14,13 +16,15 @@ from typing import Any
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.base.interrupts import signals_held
 from symbind.compiler.gpu.expressions import LIBDEVICE, type_name
 from symbind.compiler.gpu.launches import Kernel
-from symbind.compiler.gpu.pool import pool_of
+from symbind.compiler.gpu.pool import bytes_at, pool_of
 from symbind.graph.types import DTYPES, UINT8, Array
 from symbind.ops import primitives as P
 
 _OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
+_ATTACH_GLOBAL = 1  # CU_MEM_ATTACH_GLOBAL
 _FEWEST_BLOCKS = 128  # numba warns of a smaller grid. Spare blocks find no work, and end.
 
 
@@ -28,8 +32,12 @@ class _OutOfMemory(MXNetError, MemoryError):
     """A pool takes it as the sign to give up its free blocks."""
 
 
+@functools.cache
 def _cuda() -> Any:
-    return importlib.import_module("numba.cuda")
+    log = logging.getLogger("numba")
+    log.setLevel(log.level or logging.WARNING)  # or it fills a script's log with every call
+    with signals_held():  # An import that Ctrl-C has cut off cannot be repeated.
+        return importlib.import_module("numba.cuda")
 
 
 def is_installed() -> bool:
@@ -85,12 +93,16 @@ class Driver:
     def __init__(self, number: int) -> None:
         self.number = number
         self._cuda = _cuda()
+        self._is_used = False
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Make the device this thread's, and report what CUDA raises as an MXNetError."""
         try:
             with self._cuda.gpus[self.number]:
+                if not self._is_used:
+                    self._is_used = True
+                    self._keep_all_at_exit()
                 yield
         except (MXNetError, MemoryError):
             raise
@@ -99,13 +111,24 @@ class Driver:
                 raise _OutOfMemory(f"Out of memory on gpu({self.number}): {error}") from error
             raise MXNetError(f"gpu({self.number}) failed: {error}") from error
 
-    def capacity(self) -> float:
-        return float(self._cuda.current_context().get_memory_info().total)
+    def _keep_all_at_exit(self) -> None:
+        """numba would destroy streams and kernels under pending work and exit handlers."""
+        atexit.register(self._cuda.current_context().defer_cleanup().__enter__)
+
+    def memory_info(self) -> tuple[int, int]:
+        free, total = self._cuda.current_context().get_memory_info()
+        return int(free), int(total)
 
     def allocate(self, nbytes: int) -> Array:
-        """Managed memory, whose pages move to whichever processor touches them."""
-        block: Array = self._cuda.managed_array(nbytes, UINT8)
-        return block
+        """Managed memory, whose pages move to whichever processor touches them.
+
+        It lasts until `release`. numba's own arrays are freed at exit, and not when dropped.
+        """
+        address = self._cuda.cudadrv.driver.driver.cuMemAllocManaged(nbytes, _ATTACH_GLOBAL)
+        return np.asarray(types.SimpleNamespace(__array_interface__=bytes_at(int(address), nbytes)))
+
+    def release(self, block: Array) -> None:
+        self._cuda.cudadrv.driver.driver.cuMemFree(block.ctypes.data)
 
     def argument(self, array: Array) -> Any:
         """A flat array in managed memory, as kernels take it."""
@@ -151,6 +174,15 @@ class Simulator(Driver):
     """numba's simulator, which runs kernels as Python. NumPy stands in for libdevice."""
 
     _one_at_a_time = threading.Lock()
+
+    def _keep_all_at_exit(self) -> None:
+        """Its memory is NumPy's."""
+
+    def memory_info(self) -> tuple[int, int]:
+        return sys.maxsize, sys.maxsize
+
+    def release(self, block: Array) -> None:
+        """Its memory is NumPy's."""
 
     def allocate(self, nbytes: int) -> Array:
         return np.empty(nbytes, UINT8)

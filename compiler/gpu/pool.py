@@ -11,6 +11,11 @@ from symbind.graph.types import Array
 _SMALLEST_STEP = 512
 
 
+def bytes_at(address: int, nbytes: int) -> dict[str, object]:
+    """NumPy's array interface for writable memory."""
+    return {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 3}
+
+
 class Lease:
     """The base of every view of a block. It gives the block back when the last of them has gone.
 
@@ -20,13 +25,7 @@ class Lease:
     def __init__(self, pool: "Pool", block: Array, nbytes: int, free: list[Array]) -> None:
         self.pool, self._block, self._free = pool, block, free
         address = block.ctypes.data
-        data = address + -address % ALIGNMENT, False
-        self.__array_interface__ = {
-            "shape": (nbytes,),
-            "typestr": "|u1",
-            "data": data,
-            "version": 3,
-        }
+        self.__array_interface__ = bytes_at(address + -address % ALIGNMENT, nbytes)
 
     def __del__(self) -> None:
         self._free.append(self._block)  # A finalizer may run inside any lock, so it takes none.
@@ -43,10 +42,12 @@ def pool_of(array: Array) -> "Pool | None":
 class Pool:
     """Safe from any thread. It holds at most `capacity` bytes, in use and free together."""
 
-    def __init__(self, allocate: Callable[[int], Array], capacity: float) -> None:
+    def __init__(
+        self, allocate: Callable[[int], Array], release: Callable[[Array], None], capacity: float
+    ) -> None:
         self.capacity = capacity
         self.reserved = 0
-        self._allocate = allocate
+        self._allocate, self._release = allocate, release
         self._free: dict[int, list[Array]] = {}
         self._lock = threading.RLock()
 
@@ -65,8 +66,8 @@ class Pool:
         with self._lock:
             for size, free in list(self._free.items()):
                 while free:
-                    free.pop()
                     self.reserved -= size
+                    self._release(free.pop())
 
     def _new_block(self, size: int) -> Array:
         if self.reserved + size > self.capacity:

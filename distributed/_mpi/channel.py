@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import queue
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,6 +15,7 @@ from symbind import engine, profiler
 from symbind._mpi.agreement import EXIT, Intent, disagreement
 from symbind._mpi.ending import end_job
 from symbind.base import MXNetError
+from symbind.base.threads import start_thread
 from symbind.engine import Completion
 from symbind.runtime.buffer import Buffer, effects
 from symbind.runtime.locks import new_lock
@@ -46,16 +46,19 @@ class Channel:
 
     All of them update one variable, so they start in the order of their pushes, whichever has its
     inputs first. Before any data moves, the ranks compare what they are about to do.
+
+    Unless MPI `allows_threads`, each push waits: the script may call MPI itself once it returns.
     """
 
-    def __init__(self, comm: Intracomm) -> None:
+    def __init__(self, comm: Intracomm, allows_threads: bool) -> None:
         self._comm = comm
+        self._allows_threads = allows_threads
         self._turn = engine.new_variable()
         self._pushes = 0
         self._lock = new_lock()
         self._ready: queue.SimpleQueue[_Collective] = queue.SimpleQueue()
         self.process = os.getpid()
-        threading.Thread(target=self._serve, name="communication", daemon=True).start()
+        start_thread(self._serve, "communication")
 
     def push(
         self,
@@ -82,6 +85,8 @@ class Channel:
                 nbytes=sum(result.values.nbytes for result in results),
                 atomic_updates=True,
             )
+        if not self._allows_threads:
+            self.wait()
 
     def wait(self) -> None:
         """Wait for the pushed collectives. Raises if one of them has failed unseen."""

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Keys = Sequence[Hashable]
 
 _WORTH_A_MESSAGE = 256 << 10  # bytes; smaller arrays travel together
+_LARGEST_MESSAGE = 1 << 30  # bytes; before version 4, MPI counts in 32 bits
 _SUMMED_AS: dict[str, DType] = {"float16": FLOAT32, "bool": INT32}  # MPI cannot add these
 
 
@@ -62,12 +63,10 @@ def _add_up(comm: Intracomm, parts: list[Array], totals: list[Array], average: b
     if average and parts[0].dtype.kind in "iu":
         dtype = FLOAT64  # The mean fits an integer type even where the sum does not.
     is_direct = len(parts) == 1 and dtype == parts[0].dtype
-    if is_direct:
-        flat = totals[0]
-        source = MPI.IN_PLACE if np.may_share_memory(parts[0], flat) else parts[0]
-    else:
-        source, flat = MPI.IN_PLACE, np.concatenate(parts, dtype=dtype)
-    finish(comm.Iallreduce(source, flat))
+    flat = totals[0] if is_direct else np.concatenate(parts, dtype=dtype)
+    in_place = not is_direct or np.may_share_memory(parts[0], flat)
+    for piece in _pieces(flat):
+        finish(comm.Iallreduce(MPI.IN_PLACE if in_place else parts[0][piece], flat[piece]))
     if average:
         np.divide(flat, comm.size, flat, casting="unsafe")
     if not is_direct:
@@ -82,7 +81,7 @@ def broadcast(keys: Keys, arrays: Sequence[NDArray], root: int) -> None:
 
     def transfer(comm: Intracomm) -> None:
         for buffer in buffers:
-            comm.Bcast(_bytes_of(buffer.values), root)
+            _spread(comm, _bytes_of(buffer.values), root)
 
     join().channel.push(intent, transfer, buffers, buffers)
 
@@ -95,9 +94,10 @@ def allgather(key: Hashable, array: NDArray) -> NDArray:
     values = array.handle.values
 
     def transfer(comm: Intracomm) -> Array:
-        rows, sizes = zip(*comm.allgather((len(values), values.nbytes)), strict=True)
+        rows = comm.allgather(len(values))
         joined = np.empty((sum(rows), *values.shape[1:]), values.dtype)
-        comm.Allgatherv(_bytes_of(values), [_bytes_of(joined), list(sizes)])
+        row_bytes = joined[:1].nbytes
+        _gather(comm, _bytes_of(values), _bytes_of(joined), [count * row_bytes for count in rows])
         return joined
 
     intent = Intent("allgather", (own._replace(shape=(None, *own.shape[1:])),))
@@ -107,15 +107,25 @@ def allgather(key: Hashable, array: NDArray) -> NDArray:
 def broadcast_object(value: object, root: int) -> Any:
     """A copy of rank `root`'s value."""
     intent = Intent(f"broadcast of an object from rank {_checked_rank(root)}")
-    pickled = pickle.dumps(value) if join().rank == root else None
-    return pickle.loads(_result(intent, lambda comm: comm.bcast(pickled, root)))
+    own = _pickled(value) if join().rank == root else None
+
+    def transfer(comm: Intracomm) -> Array:
+        size = comm.bcast(None if own is None else own.size, root)
+        _spread(comm, pickled := np.empty(size, UINT8) if own is None else own, root)
+        return pickled
+
+    return pickle.loads(_result(intent, transfer))
 
 
 def allgather_object(value: object) -> list[Any]:
     """A copy of each rank's value."""
-    pickled = pickle.dumps(value)
-    gathered = _result(Intent("allgather of an object"), lambda comm: comm.allgather(pickled))
-    return list(map(pickle.loads, gathered))
+    own = _pickled(value)
+
+    def transfer(comm: Intracomm) -> list[Array]:
+        sizes = comm.allgather(own.size)
+        return _gather(comm, own, np.empty(sum(sizes), UINT8), sizes)
+
+    return list(map(pickle.loads, _result(Intent("allgather of an object"), transfer)))
 
 
 def barrier() -> None:
@@ -150,3 +160,29 @@ def _checked_rank(rank: object) -> int:
 
 def _bytes_of(values: Array) -> Array:
     return values.reshape(-1).view(UINT8)
+
+
+def _pickled(value: object) -> Array:
+    return np.frombuffer(pickle.dumps(value), UINT8)
+
+
+def _pieces(flat: Array) -> list[slice]:
+    step = _LARGEST_MESSAGE // flat.itemsize
+    return [slice(start, start + step) for start in range(0, flat.size, step)]
+
+
+def _spread(comm: Intracomm, flat: Array, root: int) -> None:
+    for piece in _pieces(flat):
+        comm.Bcast(flat[piece], root)
+
+
+def _gather(comm: Intracomm, own: Array, joined: Array, sizes: list[int]) -> list[Array]:
+    """Fill `joined` with the bytes of all ranks. Returns the part of each."""
+    parts = np.split(joined, list(itertools.accumulate(sizes[:-1])))
+    if joined.size <= _LARGEST_MESSAGE:
+        comm.Allgatherv(own, [joined, sizes])
+    else:
+        parts[comm.rank][:] = own
+        for rank, part in enumerate(parts):
+            _spread(comm, part, rank)
+    return parts

@@ -36,7 +36,7 @@ class World:
         self.cross_rank: int = across.rank
         self.cross_size: int = across.size
         self.allows_threads: bool = mpi.Query_thread() == mpi.THREAD_MULTIPLE
-        self.channel = Channel(comm)
+        self.channel = Channel(comm, self.allows_threads)
         if self.size > 1:
             end_job_on_uncaught_errors()
             atexit.register(self._leave)
@@ -66,13 +66,14 @@ def join() -> World:
     global _world
     with _joining:
         if _world is None:
-            launched = settings.launched_ranks()
+            launched = settings.launched_tasks()
             with _deadline() if launched > 1 else contextlib.nullcontext():
                 mpi = _start_mpi()
                 if launched > 1 and mpi.COMM_WORLD.size == 1:
                     raise MXNetError(
                         f"The launcher started {launched} workers, but to MPI each is alone. Start "
-                        f"them with the mpiexec of {mpi.get_vendor()[0]}, which mpi4py has loaded."
+                        f"them with the mpiexec of {mpi.get_vendor()[0]}, which mpi4py has loaded, "
+                        "or give srun the --mpi that it supports, such as pmix or pmi2."
                     )
                 _world = World(mpi)
         return _world

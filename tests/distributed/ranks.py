@@ -16,7 +16,7 @@ import pytest
 
 import symbind as mx
 import symbind.horovod as hvd
-from symbind._mpi import channel
+from symbind._mpi import channel, collectives, world
 from symbind.base import settings
 from symbind.engine.profiling import recorder
 from tests.distributed import trainings
@@ -101,6 +101,36 @@ def collectives_take_every_type_and_size(rank, size):
     expect(rows, [[total], [rank], [total]])
     gathered = hvd.allgather(mx.nd.array(np.full((rank, 2), rank)))
     assert gathered.asnumpy().tolist() == [[r, r] for r in range(size) for _ in range(r)]
+
+
+@check
+def large_arrays_and_objects_travel_in_pieces(rank, size):
+    """This MPI counts to 100, as those before version 4 count to 2 ** 31."""
+
+    comm = world.join().channel._comm
+
+    class Small(type(comm)):
+        def __getattribute__(self, name):
+            def checked(*arguments):
+                arrays = [x[0] if isinstance(x, list) else x for x in arguments]
+                assert all(len(x) <= 100 for x in arrays if isinstance(x, np.ndarray | bytes))
+                return found(*arguments)
+
+            found = super().__getattribute__(name)
+            return checked if callable(found) and name[0] != "_" else found
+
+    values = np.arange(303.0)
+    with (
+        mock.patch.object(collectives, "_LARGEST_MESSAGE", 100),
+        mock.patch.object(world.join().channel, "_comm", Small(comm)),
+    ):
+        x = mx.nd.array(values + rank)
+        expect(hvd.broadcast(x, 1), values + 1)
+        expect(hvd.allgather(x[rank:]), np.concatenate([values[r:] + r for r in range(size)]))
+        expect(hvd.allreduce(x), values + (size - 1) / 2)
+        expect(hvd.allreduce_(x), values + (size - 1) / 2)
+        assert hvd.broadcast_object(str(rank) * 500, 1) == "1" * 500
+        assert hvd.allgather_object("x" * 200 * rank) == ["x" * 200 * r for r in range(size)]
 
 
 @check

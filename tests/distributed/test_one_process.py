@@ -107,6 +107,7 @@ def test_ranks_divide_sixteen_cores(monkeypatch, variable, ranks, bound_to, thre
         return range(16 if process else bound_to)
 
     monkeypatch.setattr(os, "sched_getaffinity", affinity, raising=False)
+    monkeypatch.setattr(settings, "cpu_quota", lambda: None)
     monkeypatch.delenv("SYMBIND_NUM_THREADS", raising=False)
     monkeypatch.setenv(variable, ranks)
     assert settings.thread_count() == threads
@@ -137,3 +138,33 @@ def test_any_buckets_give_the_same_gradients(target, grad_req):
             )
     assert list(whole.computation().stages)[2:] == ["backward"]
     assert list(cut.computation().stages)[2:] == [f"backward {n}" for n in (1, 2, 3, 4)]
+
+
+def test_slurm_tasks_that_mpi_does_not_know_of_are_refused():
+    program = """
+        import symbind as mx
+        try:
+            mx.kv.create("dist_sync")
+        except mx.MXNetError as error:
+            print(error)
+    """
+    assert "give srun the --mpi" in run_python(program, SLURM_STEP_NUM_TASKS="4")
+
+
+def test_without_threads_in_mpi_nothing_is_pending_when_the_script_may_call_it():
+    program = """
+        import threading
+        import mpi4py
+        mpi4py.rc.thread_level = "serialized"
+        import symbind as mx
+        import symbind.horovod as hvd
+        from symbind.engine.scheduler import scheduler
+
+        hvd.init()
+        x = mx.nd.ones(1)
+        later = lambda done: threading.Timer(0.2, done).start()
+        mx.engine.push_async(later, updates=[x.handle.storage.variable])
+        hvd.allreduce_(x)
+        print(hvd.mpi_threads_supported(), len(scheduler.pending))
+    """
+    assert run_python(program, SYMBIND_TARGET="ref") == "False 0"

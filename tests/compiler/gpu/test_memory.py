@@ -14,7 +14,7 @@ from symbind.runtime.eager import programs
 
 
 def new_pool(capacity=10**9):
-    return Pool(lambda nbytes: np.empty(nbytes, np.uint8), capacity)
+    return Pool(lambda nbytes: np.empty(nbytes, np.uint8), lambda _: None, capacity)
 
 
 def test_a_block_is_reused_once_its_last_view_has_gone():
