@@ -107,5 +107,5 @@ TABLE: dict[str, Entry] = {
     "operator.PythonOp": Absent("write a CustomOp"),
     "rnn.rnn_cell": Module("_compat.rnn_cell", starred=True),
     "symbol.sparse": AbsentModule(_NO_SPARSE),
-    "test_utils.*": Absent("symbind downloads nothing, and has only the common checks"),
+    "test_utils.*": Absent("symbind has only the common helpers"),
 }

@@ -91,7 +91,7 @@ def test_a_block_names_what_does_not_fit(exported):
         lambda: mx.sym.sparse.dot(),
         lambda: mx.np.zeros(1),
         lambda: mx.npx.set_np(),
-        lambda: mx.test_utils.get_mnist(),
+        lambda: mx.test_utils.get_im2rec_path(),
     ],
 )
 def test_what_is_absent_points_to_the_differences(use):

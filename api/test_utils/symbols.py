@@ -1,5 +1,6 @@
-"""The helpers that scripts and operator tests written for MXNet commonly use."""
+"""Checks of what a symbol computes, and of its gradients."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,103 +8,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symbind import ndarray
-from symbind.context import Context, current_context, num_gpus
-from symbind.graph import Shape
+from symbind.base import MXNetError
+from symbind.context import Context
 from symbind.graph.types import Array
 from symbind.ndarray import NDArray
-from symbind.runtime.eager.ndarray import require_dense
 from symbind.runtime.executor import GraphExecutor
 from symbind.symbol import Symbol
-
-__all__ = [
-    "almost_equal",
-    "assert_almost_equal",
-    "check_numeric_gradient",
-    "check_symbolic_backward",
-    "check_symbolic_forward",
-    "default_context",
-    "default_dtype",
-    "list_gpus",
-    "rand_ndarray",
-    "rand_shape_nd",
-    "same",
-    "set_default_context",
-]
-
+from symbind.test_utils.comparing import assert_almost_equal
 
 Values = Mapping[str, Any] | Sequence[Any]
 
-# (rtol, atol) by the size in bytes of the least precise float that is compared.
-_TOLERANCES = {2: (1e-2, 1e-1), 4: (1e-4, 1e-3), 8: (1e-5, 1e-20)}
 
-
-def default_context() -> Context:
-    """The context that these helpers use: the current one."""
-    return current_context()
-
-
-def set_default_context(ctx: Context) -> None:
-    """Make `ctx` the current context of this thread."""
-    Context.default_ctx = ctx
-
-
-def default_dtype() -> type[np.float32]:
-    """The element type that these helpers use."""
-    return np.float32
-
-
-def list_gpus() -> range:
-    """The numbers of the GPUs that can be computed on."""
-    return range(num_gpus())
-
-
-def rand_shape_nd(num_dim: int, dim: int = 10) -> Shape:
-    """A shape of `num_dim` extents from 1 to `dim`."""
-    return tuple(np.random.randint(1, dim + 1, num_dim).tolist())
-
-
-def rand_ndarray(
-    shape: Shape, stype: str = "default", dtype: DTypeLike | None = None, ctx: Context | None = None
-) -> NDArray:
-    """Standard normal values, from `numpy.random`."""
-    require_dense(stype)
-    return ndarray.array(np.random.standard_normal(shape), ctx, dtype or np.float32)
-
-
-def same(a: Any, b: Any) -> bool:
-    """Whether two arrays are equal in shape and in every value."""
-    return np.array_equal(a, b)
-
-
-def _comparison(
-    a: Any, b: Any, rtol: float | None, atol: float | None
-) -> tuple[Array, Array, float, float]:
-    a, b = np.asarray(a), np.asarray(b)
-    sizes = [x.dtype.itemsize for x in (a, b) if x.dtype.kind == "f"]
-    usual_rtol, usual_atol = _TOLERANCES[min(sizes)] if sizes else (0, 0)
-    return a, b, usual_rtol if rtol is None else rtol, usual_atol if atol is None else atol
-
-
-def almost_equal(
-    a: Any, b: Any, rtol: float | None = None, atol: float | None = None, equal_nan: bool = False
-) -> bool:
-    """`numpy.allclose`, with tolerances that suit the element types by default."""
-    return np.allclose(*_comparison(a, b, rtol, atol), equal_nan=equal_nan)
-
-
-def assert_almost_equal(
-    a: Any,
-    b: Any,
-    rtol: float | None = None,
-    atol: float | None = None,
-    names: tuple[str, str] = ("a", "b"),
-    equal_nan: bool = False,
-) -> None:
-    """Raise an AssertionError that shows the differences, unless `almost_equal`."""
-    a, b, rtol, atol = _comparison(a, b, rtol, atol)
-    a, b = np.broadcast_arrays(a, b)
-    message = f"{names[0]} differs from {names[1]}"
-    np.testing.assert_allclose(a, b, rtol, atol, equal_nan, message)
+def simple_forward(
+    sym: Symbol, ctx: Context | None = None, is_train: bool = False, **inputs: Any
+) -> Any:
+    """The outputs for NumPy inputs, as NumPy arrays; a lone one comes without a list."""
+    outputs = _bind(sym, inputs, None, "null", ctx, np.float32).forward(is_train)
+    return outputs[0].asnumpy() if len(outputs) == 1 else [y.asnumpy() for y in outputs]
 
 
 def check_symbolic_forward(
@@ -184,6 +105,76 @@ def check_numeric_gradient(
         executor.arg_dict[name][:] = point
         labels = f"The gradient of {name}", "its finite differences"
         assert_almost_equal(executor.grad_dict[name], slopes, rtol, atol, labels)
+
+
+def check_consistency(
+    sym: Symbol | Sequence[Symbol],
+    ctx_list: Sequence[Mapping[str, Any]],
+    scale: float = 1.0,
+    grad_req: Any = "write",
+    arg_params: Mapping[str, Any] | None = None,
+    aux_params: Mapping[str, Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    *,
+    equal_nan: bool = False,
+) -> dict[str, Array]:
+    """Assert that several ways to bind agree with the most precise one, and return its results.
+
+    Each item of `ctx_list` has the arguments of `simple_bind`. Values not given are random.
+    """
+    symbols = [sym] * len(ctx_list) if isinstance(sym, Symbol) else sym
+    bound = [
+        s.simple_bind(grad_req=grad_req, **way) for s, way in zip(symbols, ctx_list, strict=True)
+    ]
+    shapes = {name: x.shape for name, x in bound[0].arg_dict.items()}
+    args = {name: np.random.normal(0, scale, shape) for name, shape in shapes.items()}
+    heads = [np.random.normal(0, scale, y.shape) for y in bound[0].outputs]
+    results = []
+    for executor in bound:
+        executor.copy_params_from({**args, **(arg_params or {})}, aux_params)
+        outputs = executor.forward(is_train=grad_req != "null")
+        found = dict(zip(symbols[0].list_outputs(), outputs, strict=True))
+        if grad_req != "null":
+            executor.backward(heads)
+            found |= {name: x for name, x in executor.grad_dict.items() if x is not None}
+        results.append({name: x.asnumpy() for name, x in found.items()})
+    best = max(results, key=lambda result: next(iter(result.values())).itemsize)
+    for number, result in enumerate(results):
+        for name, values in result.items():
+            names = f"{name} of ctx_list[{number}]", "the most precise"
+            assert_almost_equal(values, best[name], rtol, atol, names, equal_nan)
+    return best
+
+
+def check_speed(
+    sym: Symbol,
+    location: Mapping[str, Any] | None = None,
+    ctx: Context | None = None,
+    N: int = 20,
+    grad_req: Any = None,
+    typ: str = "whole",
+    **shapes: Any,
+) -> float:
+    """The seconds that a "forward" or a "whole" step takes, at `location` or at random values."""
+    if typ not in ("whole", "forward"):
+        raise MXNetError(f"typ is whole or forward, not {typ!r}")
+    if location is None:
+        arguments = zip(sym.list_arguments(), sym.infer_shape(**shapes)[0], strict=True)
+        location = {name: np.random.standard_normal(shape) for name, shape in arguments}
+    executor = _bind(sym, location, None, grad_req or "write", ctx, np.float32)
+
+    def seconds(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            outputs = executor.forward(is_train=typ == "whole")
+            if typ == "whole":
+                executor.backward(outputs)
+        ndarray.waitall()
+        return time.perf_counter() - start
+
+    seconds(1)  # It compiles.
+    return seconds(N) / N
 
 
 def _by_name(values: Values | None, names: Sequence[str]) -> dict[str, Any]:
