@@ -213,6 +213,8 @@ def _numpy_libdevice() -> types.SimpleNamespace:
     functions: dict[str, Callable[..., Any]] = {
         "half2float": lambda bits: np.float32(bits.view(np.float16)),
         "float2half_rn": lambda x: np.float16(x).view(np.int16),
+        "double_as_longlong": lambda x: np.float64(x).view(np.int64),
+        "longlong_as_double": lambda bits: np.int64(bits).view(np.float64),
     }
     for primitive, name in LIBDEVICE.items():
         function = functools.partial(_on_scalars, getattr(P, primitive).primitive.reference)

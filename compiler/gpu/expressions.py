@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symbind.graph import DType
-from symbind.graph.types import BOOL, FLOAT16, FLOAT32, UINT64
+from symbind.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64
 
 # Primitives of floats that NVIDIA's libdevice has, with its names for them.
 LIBDEVICE = {"power": "pow"} | {
@@ -21,7 +21,7 @@ LIBDEVICE = {"power": "pow"} | {
     )
 }
 
-# A kernel that calls this holds it as an inner function, which numba inlines.
+# A kernel that calls one of these holds it as an inner function, which numba inlines.
 _WHOLE_POWER = """\
 def whole_power(base, exponent):
     result = uint64(1)
@@ -32,6 +32,13 @@ def whole_power(base, exponent):
         exponent >>= uint64(1)
     return result
 """
+# Cuts float64 to float32's digits, with the last one set if any were lost: no new tie can arise.
+_ROUNDED_TO_ODD = """\
+def rounded_to_odd(x):
+    bits, dropped = libdevice.double_as_longlong(x), int64(2**29 - 1)
+    return libdevice.longlong_as_double((bits | ((bits & dropped) + dropped)) & ~dropped)
+"""
+_HELPERS = {"whole_power(": _WHOLE_POWER, "rounded_to_odd(": _ROUNDED_TO_ODD}
 
 _SHIFT_FITS = "uint64({b}) < uint64({bits})"
 _FLOOR_IS_LOWER = "{a} % {b} != 0 and ({a} < 0) != ({b} < 0)"
@@ -92,8 +99,8 @@ def stored_as(dtype: DType) -> DType:
 
 def with_helpers(lines: Sequence[str]) -> list[str]:
     """The body of a kernel, after the functions that its expressions call."""
-    is_needed = any("whole_power(" in line for line in lines)
-    return [*(_WHOLE_POWER.splitlines() if is_needed else ()), *lines]
+    needed = [text for call, text in _HELPERS.items() if any(call in line for line in lines)]
+    return [*"".join(needed).splitlines(), *lines]
 
 
 def type_name(dtype: DType) -> str:
@@ -118,6 +125,7 @@ def _cast(value: str, given: DType, result: DType) -> str:
     if given == FLOAT16:
         return _cast(f"libdevice.half2float({value})", FLOAT32, result)
     if result == FLOAT16:
+        value = f"rounded_to_odd({value})" if given == FLOAT64 else value
         return f"libdevice.float2half_rn(float32({value}))"
     if result == BOOL:
         return f"{value} != {type_name(given)}(0)"

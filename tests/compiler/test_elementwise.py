@@ -76,6 +76,27 @@ def test_float16_converts_exactly_both_ways():
         np.testing.assert_array_equal(found, expected)
 
 
+def near_ties(dtype):
+    """Values that a narrower float rounds wrongly if they are rounded on the way there."""
+    if dtype == "float64":
+        ties = np.array([2**-25, 3 * 2**-25, 1 + 2**-11, 1 + 3 * 2**-11, 65520, 1 + 2**-24])
+        sizes = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+        return np.concatenate([sizes, -sizes, [5e-324, 1e300, np.inf, np.nan]])
+    ties = [2049, 65520, 2**24 + 1, 2**62 + 2**38, 2**62 + 2**9]
+    ties += [2**63 + 2**39] if dtype == "uint64" else [-tie for tie in ties]
+    return np.array([tie + step for tie in ties for step in (-1, 0, 1)], dtype)
+
+
+def to_each_float(x):
+    return [x.astype(dtype) for dtype in ("float16", "float32", "float64")]
+
+
+@pytest.mark.parametrize("source", ["float64", "int64", "uint64"])
+def test_wide_types_are_rounded_once(source):
+    for found, expected in zip(*on_both_targets(to_each_float, near_ties(source)), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("lanes", [4, 8])
 @pytest.mark.parametrize(
     "name, exact",

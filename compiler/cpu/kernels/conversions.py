@@ -3,7 +3,17 @@
 import numpy as np
 
 from symbind.compiler.cpu.kernels.lanes import Lanes, call_function, mangled
-from symbind.graph.types import BOOL, FLOAT16, FLOAT32, INT64, UINT16, UINT32, UINT64, DType
+from symbind.graph.types import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT16,
+    UINT32,
+    UINT64,
+    DType,
+)
 
 _REBIAS = (127 - 15) << 23  # The difference between the exponent biases of float32 and float16.
 
@@ -14,7 +24,8 @@ def cast(x: Lanes, dtype: DType) -> Lanes:
     if x.dtype == FLOAT16:
         return cast(_from_half(x), dtype)
     if dtype == FLOAT16:
-        return _to_half(cast(x, FLOAT32))
+        # An integer that float32 would round is beyond float16 either way.
+        return _to_half(cast(_rounded_to_odd(x) if x.dtype == FLOAT64 else x, FLOAT32))
     if dtype == BOOL:
         return x.compare("!=", 0)
     grows = dtype.itemsize > x.dtype.itemsize or x.dtype == BOOL
@@ -33,6 +44,12 @@ def _saturated(x: Lanes, dtype: DType) -> Lanes:
     kind = "fptosi" if dtype.kind == "i" else "fptoui"
     name = f"llvm.{kind}.sat.{mangled(result)}.{mangled(x.value.type)}"
     return x.like(call_function(x.builder, name, result, [x.value]), dtype)
+
+
+def _rounded_to_odd(x: Lanes) -> Lanes:
+    """Cut to float32's digits, with the last one set if any were lost: no new tie can arise."""
+    bits, dropped = x.bits_as(INT64), (1 << 29) - 1
+    return ((bits | ((bits & dropped) + dropped)) & ~dropped).bits_as(FLOAT64)
 
 
 def _from_half(x: Lanes) -> Lanes:

@@ -10,7 +10,13 @@ from symbind.graph.types import DTYPES
 from symbind.ops import primitives as P
 from tests.compiler.gpu.checks import check_ptx
 from tests.compiler.harness import execute, trace
-from tests.compiler.test_elementwise import BINARY, FUNCTIONS, awkward_values
+from tests.compiler.test_elementwise import (
+    BINARY,
+    FUNCTIONS,
+    awkward_values,
+    near_ties,
+    to_each_float,
+)
 
 
 def operands(dtype):
@@ -58,6 +64,12 @@ def test_every_cast_agrees_with_numpy(source):
         return [x.astype("int64"), x.astype("uint64")]
 
     for found, expected in results(lambda x: [casts(x), *exact(x)], awkward_values(source)):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("source", ["float64", "int64", "uint64"])
+def test_wide_types_are_rounded_once(source):
+    for found, expected in results(to_each_float, near_ties(source)):
         np.testing.assert_array_equal(found, expected)
 
 
