@@ -16,8 +16,8 @@ from typing import Any
 Handler = Callable[[int, FrameType | None], Any]
 
 # SIGINT is restored last, so that it cannot cut the restoring of the others short.
-_NAMES = ("SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGTERM", "SIGINT")
-SIGNALS = tuple(int(getattr(signal, name)) for name in _NAMES if hasattr(signal, name))
+_NAMES = "SIGBREAK SIGQUIT SIGXCPU SIGHUP SIGUSR1 SIGUSR2 SIGALRM SIGTERM SIGINT"
+SIGNALS = tuple(int(getattr(signal, name)) for name in _NAMES.split() if hasattr(signal, name))
 
 _RESEND_SECONDS = 0.01
 

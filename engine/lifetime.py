@@ -6,6 +6,7 @@ notice when the other threads are gone.
 """
 
 import atexit
+import importlib
 import math
 import os
 import sys
@@ -97,6 +98,9 @@ def _unreported() -> list[Failure]:
 def _before_fork() -> None:
     # Python forks whatever a hook raises, so Ctrl-C cuts the wait short, and raises after the fork.
     shield.shielded(_drain_for_fork)
+    for name in list(sys.modules):  # Another thread's import would leave its lock to the child.
+        if name.startswith("symbind.") and sys.modules.get(name) is not None:
+            importlib.import_module(name)
 
 
 def _drain_for_fork() -> None:

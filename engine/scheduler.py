@@ -33,6 +33,7 @@ from symbind.engine.shield import (
 
 MAX_PENDING_JOBS = 4096
 MAX_PENDING_BYTES = 256 << 20
+STALL_SECONDS = 2.0  # after which those limits first give way
 IDLE_SECONDS = 10.0  # after which a worker's thread ends
 
 _END = object()
@@ -46,6 +47,7 @@ class Scheduler:
         self.pushes = 0
         self.pending: dict[Job, None] = {}  # in push order
         self.pending_bytes = 0
+        self.stretch = 1  # what the limits on those are multiplied by, until nothing is pending
         self.ledger = Ledger()
         self.chores: deque[Callable[[], object]] = deque()
         self.unstaffed: set[Pool] = set()  # pools that may need a worker woken
@@ -56,13 +58,23 @@ class Scheduler:
 
     def admits(self, job: Job) -> bool:
         """Locked. A job larger than the limit in bytes is admitted on its own."""
-        if self.forks or len(self.pending) >= MAX_PENDING_JOBS:
+        if self.forks or len(self.pending) >= MAX_PENDING_JOBS * self.stretch:
             return False
         return not (
             job.nbytes
             and self.pending_bytes
-            and self.pending_bytes + job.nbytes > MAX_PENDING_BYTES
+            and self.pending_bytes + job.nbytes > MAX_PENDING_BYTES * self.stretch
         )
+
+    def give_way(self, waited: float) -> None:
+        """Locked. All may be waiting for a callback that only a held-back thread can call."""
+        is_late = waited > STALL_SECONDS * self.stretch**2  # so memory grows slower than time
+        if (
+            is_late
+            and not self.forks
+            and all(job.state in (BLOCKED, AWAITING) for job in self.pending)
+        ):
+            self.stretch *= 2
 
     def link(self, job: Job, caller: Caller) -> None:
         """Locked. Give a job its place in the order. It is left BLOCKED, even by nothing."""
@@ -177,6 +189,8 @@ class Scheduler:
         job.state = DONE
         del self.pending[job]
         self.pending_bytes -= job.nbytes
+        if not self.pending:
+            self.stretch = 1
         self.vacate(job)
         claim = job.claim
         if claim.last is job:

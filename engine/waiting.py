@@ -4,6 +4,7 @@ The public functions here repeat a shielded attempt. An attempt gives up when a 
 leaving all pushed work to the workers, so that the signal's handler runs outside the engine.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -86,7 +87,7 @@ def _try_push(job: Job, synchronous: bool) -> bool:
     caller = this_thread.caller
     if job.state != NEW:  # a synchronous push that a signal interrupted
         return job.traits.asynchronous or _try_wait([job], caller)
-    pool = job.pool
+    pool, held_since = job.pool, 0.0
     while True:
         with scheduler.lock:
             # A body is never held back, nor made to wait: it may be what the others wait for.
@@ -104,6 +105,8 @@ def _try_push(job: Job, synchronous: bool) -> bool:
                 mine = job.state == RUNNING
                 break
             scheduler.held_back.add(caller)
+            held_since = held_since or time.monotonic()
+            scheduler.give_way(time.monotonic() - held_since)
         if not _hold_back(caller):
             return False
     if not mine and job.reserved_for is caller and not (mine := _try_take_turn(job, caller)):

@@ -337,3 +337,35 @@ def test_a_fork_frees_the_locks_that_other_threads_hold():
         leave.set()
     """
     assert output_of(script(source)) == ["True"]
+
+
+@posix
+def test_a_fork_waits_for_another_thread_s_import(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import __main__, time\n__main__.begun.set()\ntime.sleep(0.3)"
+    )
+    source = """
+        import importlib, symbind
+        symbind.__path__ = [*symbind.__path__, sys.argv[1]]
+        begun, load = threading.Event(), lambda: importlib.import_module("symbind.slow")
+        threading.Thread(target=load).start()
+        begun.wait()
+        print(in_child(lambda: (signal.alarm(20), load())))
+    """
+    assert output_of(script(source), str(tmp_path)) == ["True"]
+
+
+def test_a_thread_is_not_held_back_for_ever_by_a_callback_of_its_own():
+    source = """
+        limits = sys.modules["symbind.engine.scheduler"]
+        limits.MAX_PENDING_JOBS, limits.STALL_SECONDS = 10, 0.01
+        kept, runs = [], []
+        engine.push_async(kept.append, writes=[variable])
+        for _ in range(30):
+            engine.push(lambda: runs.append(1), updates=[variable])
+        print(limits.scheduler.stretch)
+        kept[0]()
+        engine.wait_for_all()
+        print(len(runs), limits.scheduler.stretch)
+    """
+    assert output_of(script(source), **on("ThreadedEngine")) == ["4", "30", "1"]
