@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from symbind.compiler.computation import Computation
-from symbind.graph.types import Array
+from symbind.graph import TensorType
+from symbind.graph.types import FLOAT32, FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
 
@@ -45,13 +46,46 @@ def scatter_rows(x: Array, indices: Array, updates: Array, result: Array, combin
                     result[b, row, j] = new
 
 
-def running_sum(x: Array, result: Array) -> None:
+def add_rows(
+    x: Array, indices: Array, updates: Array, result: Array, slots: Array, totals: Array
+) -> None:
+    """Each row that is added to gets a slot among the wider `totals`, and is rounded once."""
+    for b in range(x.shape[0]):
+        for row in range(x.shape[1]):
+            slots[b, row] = -1
+        taken = 0
+        for i in range(indices.shape[1]):
+            row = min(max(indices[b, i], 0), x.shape[1] - 1)
+            if slots[b, row] < 0:
+                slots[b, row] = taken
+                for j in range(x.shape[2]):
+                    totals[b, taken, j] = x[b, row, j]
+                taken += 1
+            slot = slots[b, row]
+            for j in range(x.shape[2]):
+                totals[b, slot, j] += updates[b, i, j]
+        for row in range(x.shape[1]):
+            slot = slots[b, row]
+            if slot < 0:
+                for j in range(x.shape[2]):
+                    result[b, row, j] = x[b, row, j]
+            else:
+                for j in range(x.shape[2]):
+                    result[b, row, j] = totals[b, slot, j]
+
+
+def running_sum(x: Array, result: Array, totals: Array) -> None:
     for b in range(x.shape[0]):
         for j in range(x.shape[2]):
-            result[b, 0, j] = x[b, 0, j]
+            totals[b, j] = result[b, 0, j] = x[b, 0, j]
         for i in range(1, x.shape[1]):
             for j in range(x.shape[2]):
-                result[b, i, j] = result[b, i - 1, j] + x[b, i, j]
+                totals[b, j] += x[b, i, j]
+                result[b, i, j] = totals[b, j]
+
+
+def _sorts_before(key: float, other: float) -> bool:
+    return key < other or (other != other and key == key)
 
 
 def merge_sort(keys: Array, order: Array, spare: Array) -> None:
@@ -71,11 +105,46 @@ def merge_sort(keys: Array, order: Array, spare: Array) -> None:
                     take_right = left == middle
                     if left < middle and right < stop:
                         a, z = keys[b, spare[b, left]], keys[b, spare[b, right]]
-                        take_right = z < a or (a != a and z == z)
+                        take_right = _sorts_before(z, a)
                     order[b, i] = spare[b, right if take_right else left]
                     left, right = (left, right + 1) if take_right else (left + 1, right)
                 start = stop
             run *= 2
+
+
+def _ranks_before(keys: Array, first: int, second: int) -> bool:
+    if first < second:
+        return not _sorts_before(keys[second], keys[first])
+    return _sorts_before(keys[first], keys[second])
+
+
+def _sift(keys: Array, heap: Array, size: int, at: int, index: int) -> None:
+    """Put `index` at or below the place `at` of a heap whose root ranks last."""
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size and _ranks_before(keys, heap[child], heap[child + 1]):
+            child += 1
+        if not _ranks_before(keys, index, heap[child]):
+            break
+        heap[at], at = heap[child], child
+    heap[at] = index
+
+
+def select_least(keys: Array, order: Array) -> None:
+    """A heap holds the least so far. Most keys meet only its root."""
+    count = order.shape[1]
+    for b in range(keys.shape[0]):
+        line, heap = keys[b], order[b]
+        for at in range(count - 1, -1, -1):
+            _sift(line, heap, count, at, at)
+        bound = line[heap[0]]
+        for index in range(count, line.shape[0]):
+            if not line[index] >= bound and _sorts_before(line[index], bound):
+                _sift(line, heap, count, 0, index)
+                bound = line[heap[0]]
+        for last in range(count - 1, 0, -1):
+            displaced, heap[last] = heap[last], heap[0]
+            _sift(line, heap, last, 0, displaced)
 
 
 def _gather(y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
@@ -83,18 +152,24 @@ def _gather(y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
 
 
 def _scatter(y: Tensor, *inputs: Tensor, combine: str) -> Sequence[Tensor]:
-    return P.routine(scatter_rows, inputs, [y.type], [COMBINES.index(combine)], batched=True)
+    if combine != "add" or y.dtype != FLOAT32:
+        return P.routine(scatter_rows, inputs, [y.type], [COMBINES.index(combine)], batched=True)
+    (batch, rows, width), count = y.shape, inputs[1].shape[1]
+    slots = TensorType((batch, rows), INT64)
+    totals = TensorType((batch, min(rows, count), width), FLOAT64)
+    return P.routine(add_rows, inputs, [y.type, slots, totals], batched=True)[:1]
 
 
 def _cumsum(y: Tensor, x: Tensor, axis: int) -> Sequence[Tensor]:
     rows = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    return [P.routine(running_sum, [rows], [rows.type], batched=True)[0].reshape(*y.shape)]
+    totals = TensorType(rows.shape[::2], FLOAT64 if x.dtype.kind == "f" else x.dtype)
+    return [P.routine(running_sum, [rows], [rows.type, totals], batched=True)[0].reshape(*y.shape)]
 
 
-def _argsort(y: Tensor, x: Tensor) -> Sequence[Tensor]:
-    order = y.reshape(-1, y.shape[-1]).type
-    sorted_rows = P.routine(merge_sort, [x.reshape(*order.shape)], [order, order], batched=True)
-    return [sorted_rows[0].reshape(*y.shape)]
+def _argsort(y: Tensor, x: Tensor, count: int | None) -> Sequence[Tensor]:
+    keys, order = x.reshape(-1, x.shape[-1]), y.reshape(-1, y.shape[-1]).type
+    function, results = (merge_sort, [order] * 2) if count is None else (select_least, [order])
+    return [P.routine(function, [keys], results, batched=True)[0].reshape(*y.shape)]
 
 
 _RESTATEMENTS: dict[Primitive, Callable[..., Sequence[Tensor]]] = {

@@ -3,10 +3,10 @@
 import functools
 
 from symbind.compiler import passes
-from symbind.compiler.cpu.routines import use_routines
 from symbind.compiler.gpu.drivers import is_simulated
 from symbind.compiler.gpu.launches import FOR_HARDWARE, FOR_SIMULATOR, Geometry
 from symbind.compiler.gpu.program import GpuProgram
+from symbind.compiler.gpu.routines import use_routines
 from symbind.compiler.target import Target
 
 __all__ = ["Geometry", "gpu_target"]

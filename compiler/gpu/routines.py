@@ -3,13 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from symbind.compiler.computation import Computation
 from symbind.compiler.cpu import routines
 from symbind.compiler.gpu.expressions import expression
 from symbind.compiler.gpu.launches import Geometry, KernelWriter, Launch, power_of_two_within
 from symbind.compiler.gpu.loops import copy_loop, loop_launches
 from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Call
-from symbind.graph import DType
+from symbind.graph import DType, TensorType
+from symbind.graph.types import FLOAT32, FLOAT64
+from symbind.ops import primitives as P
+from symbind.ops.primitives import Node, Tensor
 
 _GATHER = """\
 line = item // {width}
@@ -60,6 +64,22 @@ while low < high:
         high = middle
 order[row + min(own, other) + place - own + low - other] = index
 """
+
+
+def use_routines(computation: Computation) -> Computation:
+    """As for `cpu`, but without the routines that save work by being sequential."""
+    parallel = computation.rewrite(_in_parallel, only=(P.ARGSORT, P.CUMSUM, P.SCATTER))
+    return routines.use_routines(parallel)
+
+
+def _in_parallel(node: Node) -> Tensor | None:
+    (y,) = node.outputs
+    if node.primitive is P.ARGSORT:
+        return P.argsort(node.inputs[0])[..., : node.attrs["count"]]
+    if y.dtype != FLOAT32 or node.attrs.get("combine", "add") != "add":
+        return None
+    wide = [x.astype(FLOAT64) if x.dtype == FLOAT32 else x for x in node.inputs]
+    return node.primitive(wide, TensorType(y.shape, FLOAT64), **node.attrs).astype(FLOAT32)
 
 
 def routine_launches(call: Call, geometry: Geometry) -> list[Launch] | None:
@@ -117,7 +137,7 @@ def _scatter(call: Call, geometry: Geometry) -> list[Launch]:
 
 
 def _cumsum(call: Call, geometry: Geometry) -> list[Launch]:
-    (x,), (result,) = call.inputs, call.outputs
+    (x,), (result, _) = call.inputs, call.outputs
     template = _Template("cumsum", _joining(_CUMSUM, "add", x.dtype), {"x": x}, {"result": result})
     batch, count, width = x.shape
     return [template.launch(call, geometry, batch * width, count=count, width=width)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import TensorType
-from symbind.graph.types import INT64, Array
+from symbind.graph.types import FLOAT64, INT64, Array
 from symbind.ops.primitives import elementwise as E
 from symbind.ops.primitives.sources import iota
 from symbind.ops.primitives.tensor import Primitive, Tensor, common_dtype
@@ -46,11 +46,12 @@ def gather(x: Tensor, indices: Tensor) -> Tensor:
 
 
 def _scatter_reference(x: Array, indices: Array, updates: Array, combine: str) -> Array:
-    result = E.widen_array(x).copy()
+    is_sum = x.dtype.kind == "f" and combine == "add"
+    result = x.astype(FLOAT64) if is_sum else E.widen_array(x).copy()
     if combine == "replace":
         result[_rows(x, indices)] = updates
     else:
-        getattr(np, combine).at(result, _rows(x, indices), updates)
+        getattr(np, combine).at(result, _rows(x, indices), updates.astype(result.dtype))
     return result
 
 
@@ -77,7 +78,7 @@ SCATTER = Primitive("scatter", _scatter_reference, _scatter_gradient)
 def scatter(x: Tensor, indices: Tensor, updates: Tensor, combine: str) -> Tensor:
     """A copy of `x` in which, in order, `updates[b, i, :]` joins row `[b, indices[b, i], :]`.
 
-    `combine` is "replace", "add", "multiply", "maximum" or "minimum".
+    `combine` is "replace", "add", "multiply", "maximum" or "minimum". Floats add up in float64.
     """
     _check_rows(x, indices)
     common_dtype([x, updates])
@@ -126,12 +127,29 @@ def put_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, combi
     return _from_rows(rows, x, axis)
 
 
-ARGSORT = Primitive("argsort", lambda x: np.argsort(x, axis=-1, kind="stable"))
+def _argsort_reference(x: Array, count: int | None) -> Array:
+    if not count or not x.size:
+        return np.argsort(x, axis=-1, kind="stable")[..., :count]
+    lines = x.reshape(-1, x.shape[-1])
+    bounds = np.partition(lines, count - 1)[:, count - 1, None]
+    rows, columns = np.divmod(np.flatnonzero(~(lines > bounds)), x.shape[-1])
+    candidates = columns[np.lexsort((lines[rows, columns], rows))]
+    starts = np.searchsorted(rows, np.arange(len(lines)))
+    return np.take(candidates, starts[:, None] + np.arange(count)).reshape(*x.shape[:-1], count)
 
 
-def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
-    """The int64 indices that sort `x`. Ties keep their order, and NaN comes last."""
+ARGSORT = Primitive("argsort", _argsort_reference)
+
+
+def argsort(
+    x: Tensor, axis: int = -1, descending: bool = False, count: int | None = None
+) -> Tensor:
+    """The int64 indices that sort `x`. Ties keep their order, and NaN comes last.
+
+    With a `count`, at most the extent, only so many are found, and the rest is not sorted.
+    """
     keys = move_axis(x, axis, -1)
     if descending:
         keys = -keys if x.dtype.kind == "f" else ~keys
-    return move_axis(ARGSORT((keys,), TensorType(keys.shape, INT64)), -1, axis)
+    shape = keys.shape if count is None else with_extent(keys.shape, -1, count)
+    return move_axis(ARGSORT((keys,), TensorType(shape, INT64), count=count), -1, axis)

@@ -118,7 +118,7 @@ def argmin(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
 
 CUMSUM = Primitive(
     "cumsum",
-    lambda x, axis: np.cumsum(E.widen_array(x), axis),
+    lambda x, axis: np.cumsum(x, axis, np.float64 if x.dtype.kind == "f" else None),
     lambda grad, _, x, axis: (flip(cumsum(flip(grad, axis), axis), axis),),
 )
 

@@ -245,7 +245,7 @@ def smallest(keys: Value, count: int) -> Value:
     return replace(found, output=1)
 
 
-def _argsort(shape: Shape, x: Held) -> Held:
+def _argsort(shape: Shape, x: Held, count: int | None) -> Held:
     keys = _widened(x.whole())
     if keys.dtype.kind == "f":
         keys = _where(V.apply("IsNaN", keys, dtype=BOOL), V.constant(np.inf, keys.dtype), keys)

@@ -69,7 +69,7 @@ def test_scatter_applies_repeated_indices_in_order(combine):
 def test_argsort_is_stable_and_puts_nan_last(count):
     keys = np.round(normal(3, count))
     keys[1, ::3] = np.nan
-    check(lambda x: [P.argsort(x), P.argmax(x, 1)], keys)
+    check(lambda x: [P.argsort(x), P.argsort(x, count=(count + 1) // 2), P.argmax(x, 1)], keys)
 
 
 def test_random_numbers_are_those_of_every_target():
