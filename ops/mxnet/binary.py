@@ -13,7 +13,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import in_floats, is_true, with_sparse
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import floor_mod
+from symbind.ops.shared.arithmetic import floor_mod, guard_zero, product, root, whole_power
 from symbind.ops.shared.axes import with_rank
 
 Function = Callable[[Tensor, Tensor], Tensor]
@@ -106,14 +106,19 @@ def _hypot(a: Tensor, b: Tensor) -> Tensor:
         larger = P.stop_gradient(P.maximum(abs(x), abs(y)))
         unit = P.where((larger > 0) & (larger < math.inf), larger, 1)
         x, y = x / unit, y / unit
-        return P.sqrt(x * x + y * y) * unit
+        return root(x * x + y * y, 2) * unit
 
     return in_floats(scaled, a)
 
 
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    return guard_zero(base) ** exponent
+
+
 def _scalar_power(x: Tensor, exponent: float) -> Tensor:
     if exponent in (1, 2, 3):
-        return functools.reduce(P.multiply, [x] * int(exponent))
+        return whole_power(x, int(exponent))
+    x = guard_zero(x)
     return P.sqrt(x) if exponent == 0.5 and x.dtype.kind == "f" else x**exponent
 
 
@@ -138,7 +143,7 @@ _define(
 )
 _define(
     "`{} * {}`",
-    P.multiply,
+    product,
     (
         (*with_sparse("elemwise_mul"), "_mul", "_Mul"),
         with_sparse("broadcast_mul"),
@@ -157,7 +162,7 @@ _define(
 )
 _define("`{} % {}`", _modulo, _spellings("mod"), ("_rmod_scalar", "_RModScalar"))
 _define(
-    "`{} ** {}`", P.power, _spellings("power"), ("_rpower_scalar", "_RPowerScalar"), _scalar_power
+    "`{} ** {}`", _power, _spellings("power"), ("_rpower_scalar", "_RPowerScalar"), _scalar_power
 )
 _define("The larger of `{}` and `{}`", P.maximum, _spellings("maximum"))
 _define("The smaller of `{}` and `{}`", P.minimum, _spellings("minimum"))

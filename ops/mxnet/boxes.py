@@ -8,7 +8,7 @@ from symbind.graph import Shape
 from symbind.ops import primitives as P
 from symbind.ops.definition import operator
 from symbind.ops.mxnet import box_geometry as geometry
-from symbind.ops.mxnet.habits import at_least_1d
+from symbind.ops.mxnet.habits import at_least_1d, type_that_counts_to
 from symbind.ops.primitives import Tensor
 
 Format = Literal["center", "corner"]
@@ -81,7 +81,8 @@ def bipartite_matching(
     """Pair rows with columns, best score first: the column of each row, and the reverse, or -1."""
     scores = _as_matrices(data)
     found = geometry.match(*((-scores, -threshold) if is_ascend else (scores, threshold)), topk)
-    return [y.astype(data.dtype).reshape(*data.shape[:-2], y.shape[1]) for y in found]
+    dtype = type_that_counts_to(max(scores.shape[1:]) - 1, data.dtype)
+    return [y.astype(dtype).reshape(*data.shape[:-2], y.shape[1]) for y in found]
 
 
 def _encoder_shapes(samples: Shape) -> dict[str, Shape]:

@@ -2,13 +2,21 @@
 
 import math
 
+import numpy as np
+
 from symbind.base import MXNetError
 from symbind.graph import DType, PartialShape, Shape
 from symbind.graph.types import DTYPES, FLOAT32, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.habits import check_at_least, with_sparse, zero_as_unknown
+from symbind.ops.mxnet.habits import (
+    check_at_least,
+    last_whole_number,
+    type_that_counts_to,
+    with_sparse,
+    zero_as_unknown,
+)
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import diagonal_numbers, with_rank
 
@@ -70,6 +78,24 @@ def _progression(count: int, start: float, step: float, repeat: int, dtype: DTyp
     return (steps.astype(FLOAT64 if dtype.kind == "f" else INT64) * step + start).astype(dtype)
 
 
+def _counts_to(count: int, start: float, step: float, repeat: int, dtype: DType) -> int:
+    """How far `dtype` must count to hold a progression of whole numbers. For others it is 0."""
+    check_at_least(1, repeat=repeat)
+    is_whole = dtype.kind != "f" or start % 1 == step % 1 == 0
+    if not (count and is_whole and math.isfinite(start + step)):
+        return 0
+    first, stride = int(start), int(step)
+    last = first + stride * ((count - 1) // repeat)
+    if dtype.kind == "i":
+        return max(first, last, -1 - first, -1 - last)
+    if dtype.kind == "u" and min(first, last) < 0:
+        raise MXNetError(f"{dtype.name} cannot hold the numbers from {first} to {last}")
+    largest, common = max(first, last, -first, -last), first | stride
+    if dtype.kind == "f" and common and largest <= int(np.finfo(dtype).max):
+        return largest // (common & -common)  # Shared factors of 2 go into the exponent.
+    return largest
+
+
 def _range_shape(
     start: float, stop: float | None, step: float, repeat: int, infer_range: bool
 ) -> dict[str, PartialShape]:
@@ -95,6 +121,8 @@ def arange(
 ) -> Tensor:
     """Numbers from `start` up to `stop`, `step` apart, each `repeat` times."""
     first = 0 if stop is None and not infer_range else start
+    if _counts_to(output[0], first, step, repeat, dtype) > last_whole_number(dtype):
+        raise MXNetError(f"{dtype.name} cannot hold these whole numbers: give a wider dtype")
     return _progression(output[0], first, step, repeat, dtype)
 
 
@@ -104,7 +132,9 @@ def arange_like(
 ) -> Tensor:
     """Numbers `step` apart, in the shape of `data`, or as many as it has along `axis`."""
     shape = data.shape if axis is None else (data.shape[P.axis_index(axis, data.ndim)],)
-    return P.reshape(_progression(math.prod(shape), start, step, repeat, data.dtype), shape)
+    terms = (math.prod(shape), start, step, repeat)
+    dtype = type_that_counts_to(_counts_to(*terms, data.dtype), data.dtype)
+    return P.reshape(_progression(*terms, dtype), shape)
 
 
 @operator("_linspace", ignored=["ctx"])

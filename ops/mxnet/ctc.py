@@ -11,7 +11,7 @@ from symbind.graph import Shape, TensorType
 from symbind.graph.types import FLOAT64, INT32, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.habits import KEEPS_SHAPE, typed_like_data
+from symbind.ops.mxnet.habits import KEEPS_SHAPE, counts_like_data
 from symbind.ops.primitives import Tensor
 
 
@@ -45,9 +45,11 @@ def _walk_forward(
                     if s >= 2 and _may_skip_to(path, s):
                         total = _log_add(total, reached[n, t - 1, s - 2])
                 reached[n, t, s] = total + logs[n, t, path[s]]
-        likelihood[n] = -math.inf if last < 0 else reached[n, last, size - 1]
-        if last >= 0 and size > 1:
-            likelihood[n] = _log_add(likelihood[n], reached[n, last, size - 2])
+        if last < 0:
+            likelihood[n] = 0.0 if size == 1 else -math.inf
+        else:
+            on_label = reached[n, last, size - 2] if size > 1 else -math.inf
+            likelihood[n] = _log_add(reached[n, last, size - 1], on_label)
     return 0
 
 
@@ -85,7 +87,7 @@ def _align(
 ) -> tuple[Tensor, Tensor]:
     """Each example's loss, and its gradient for `scores` of shape (steps, batch, classes).
 
-    Labels that need more steps than there are have no loss and no gradient.
+    Labels that need more steps than there are have an infinite loss, and no gradient.
     """
     logs = P.move_axis(P.log_softmax(scores), 0, 1)
     batch, most_steps, _ = logs.shape
@@ -106,8 +108,7 @@ def _align(
         [logs.type, TensorType(paths.shape, FLOAT64)],
         batched=True,
     )
-    losses = P.where(P.equal(likelihood, -math.inf), 0, -likelihood)
-    return losses.astype(scores.dtype), P.move_axis(slopes, 1, 0)
+    return (-likelihood).astype(scores.dtype), P.move_axis(slopes, 1, 0)
 
 
 def _inputs(use_data_lengths: bool, use_label_lengths: bool) -> list[str]:
@@ -129,7 +130,7 @@ def _shapes(data: Shape) -> dict[str, tuple[int | None, ...]]:
     inputs=_inputs,
     outputs=lambda: ["output0"],
     shapes=_shapes,
-    dtypes=typed_like_data("label", "data_lengths", "label_lengths"),
+    dtypes=counts_like_data("label", "data_lengths", "label_lengths"),
 )
 def ctc_loss(
     data: Tensor,

@@ -12,6 +12,7 @@ from symbind.ops import primitives as P
 from symbind.ops.attributes import Floats
 from symbind.ops.definition import operator
 from symbind.ops.mxnet import box_geometry as geometry
+from symbind.ops.mxnet.habits import type_that_counts_to
 from symbind.ops.primitives import Tensor
 
 _VARIANCES = (0.1, 0.1, 0.2, 0.2)
@@ -36,7 +37,7 @@ def _cells(data: Tensor) -> Tensor:
     height, width = data.shape[2:]
     places = P.iota(width), P.iota(height)[:, None]
     grid = P.stack([P.broadcast_to(x, (height, width)) for x in places], -1)
-    return P.widen(grid.reshape(height * width, 1, 2).astype(data.dtype))
+    return grid.reshape(height * width, 1, 2).astype(P.widen(data).dtype)
 
 
 def _fixed(*tensors: Tensor) -> list[Tensor]:
@@ -154,7 +155,8 @@ def multibox_detection(
     _require_lengths(4, variances=variances)
     if background_id != 0:
         raise MXNetError(f"background_id={background_id} is not supported: it must be class 0")
-    dtype, (images, _, count) = cls_prob.dtype, cls_prob.shape
+    images, kinds, count = cls_prob.shape
+    dtype = type_that_counts_to(kinds - 2, cls_prob.dtype)
     cls_prob, loc_pred, anchor = _fixed(cls_prob, loc_pred, anchor)
     by = loc_pred.reshape(images, count, 4) * P.constant(variances, loc_pred.dtype)
     boxes = geometry.moved(*geometry.centre_and_size(anchor), by)
@@ -163,15 +165,15 @@ def multibox_detection(
     rows = P.concatenate([*fields, P.clip(boxes, 0, 1) if clip else boxes], -1)
 
     suppresses = 0 < nms_threshold <= 1
-    keys = scores if suppresses else P.full_like(scores, 0)
+    keys = scores if suppresses or nms_topk > 0 else P.full_like(scores, 0)
     rows = P.gather(rows, geometry.ranking(keys, scores >= threshold, limit=0))
     valid = rows[..., 1] >= threshold
+    kept = valid & (P.iota(count) < nms_topk) if nms_topk > 0 else valid
     if suppresses:
-        entered = valid & (P.iota(count) < nms_topk) if nms_topk > 0 else valid
         labels = None if force_suppress else rows[..., 0]
         # Here an overlap that only equals the threshold suppresses too.
-        survives, _ = geometry.suppress(rows[..., 2:], labels, entered, nms_threshold * (1 - 1e-7))
-        rows = P.where(survives[..., None] | (P.iota(6) > 0), rows, -1)
+        kept, _ = geometry.suppress(rows[..., 2:], labels, kept, nms_threshold * (1 - 1e-7))
+    rows = P.where(kept[..., None] | (P.iota(6) > 0), rows, -1)
     return P.where(valid[..., None], rows, -1).astype(dtype)
 
 
@@ -224,7 +226,8 @@ def proposal(
     """
     _require_positive(scales=scales, ratios=ratios, feature_stride=(feature_stride,))
     _require_positive(rpn_post_nms_top_n=(rpn_post_nms_top_n,))
-    dtype, images = cls_prob.dtype, cls_prob.shape[0]
+    images = cls_prob.shape[0]
+    dtype = type_that_counts_to(images - 1, cls_prob.dtype)
     cls_prob, bbox_pred, im_info = _fixed(cls_prob, bbox_pred, im_info)
     cells = _cells(cls_prob)
     sides = P.constant(_anchor_sides(feature_stride, scales, ratios), cells.dtype)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from symbind.base import MXNetError
 from symbind.graph import DType, PartialShape, Shape
-from symbind.graph.types import FLOAT64
+from symbind.graph.types import FLOAT32, FLOAT64, INT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
 
@@ -41,13 +43,35 @@ def _data_like_output(output: Shape) -> dict[str, Shape]:
 KEEPS_SHAPE = (_output_like_data, _data_like_output)
 
 
-def typed_like_data(*inputs: str) -> Callable[..., dict[str, DType]]:
-    """The type rule for labels and lengths, which have the type of `data` unless given another."""
+def counts_like_data(*inputs: str) -> Callable[..., dict[str, DType]]:
+    """The type rule for classes and lengths. Unless given another, they have the type of `data`.
+
+    Where that is narrower than float32 it would round them, and float32 stands in.
+    """
 
     def rule(data: DType | None = None) -> dict[str, DType]:
-        return {} if data is None else dict.fromkeys(inputs, data)
+        return {} if data is None else dict.fromkeys(inputs, FLOAT32 if data.itemsize < 4 else data)
 
     return rule
+
+
+def last_whole_number(dtype: DType) -> int:
+    """How far a type counts without a gap."""
+    if dtype.kind == "f":
+        return 1 << np.finfo(dtype).nmant + 1
+    return 1 if dtype.kind == "b" else np.iinfo(dtype).max
+
+
+def type_that_counts_to(largest: int, dtype: DType) -> DType:
+    """`dtype`, or if that would round an index up to `largest`, a wider type of its kind."""
+    wider = (FLOAT32, FLOAT64) if dtype.kind == "f" else (INT32, INT64)
+    return next((t for t in (dtype, *wider) if largest <= last_whole_number(t)), wider[-1])
+
+
+def check_can_number(count: int, dtype: DType) -> None:
+    """For indices whose type the caller chooses."""
+    if count - 1 > last_whole_number(dtype):
+        raise MXNetError(f"{dtype.name} cannot number {count} elements: give a wider dtype")
 
 
 def counted_outputs(num_outputs: int) -> list[str] | int:

@@ -1,6 +1,6 @@
 """Image transforms, on (height, width, channels) with or without a batch axis before it.
 
-A random transform draws once a call, and treats all images of a batch alike.
+A random transform draws for each image of a batch.
 """
 
 import functools
@@ -10,12 +10,13 @@ from collections.abc import Callable
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.graph import Shape
 from symbind.graph.types import FLOAT32, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Floats, Ints
 from symbind.ops.definition import operator
 from symbind.ops.primitives import Random, Tensor
-from symbind.ops.shared.arithmetic import saturate
+from symbind.ops.shared.arithmetic import saturate, weighted
 from symbind.ops.shared.axes import with_rank
 from symbind.ops.shared.resampling import cubic_far, cubic_near
 
@@ -35,6 +36,11 @@ def _checked(data: Tensor) -> Tensor:
 
 def _as_floats(data: Tensor) -> Tensor:
     return _checked(data).astype(FLOAT64 if data.dtype == FLOAT64 else FLOAT32)
+
+
+def _per_image(data: Tensor) -> Shape:
+    """The shape of one value for each image."""
+    return (*_checked(data).shape[:-3], 1, 1, 1)
 
 
 @operator("_image_to_tensor", dtypes=lambda: {"output": FLOAT32})
@@ -82,13 +88,13 @@ def flip_top_bottom(data: Tensor) -> Tensor:
 @_keeping_shape("_image_random_flip_left_right")
 def random_flip_left_right(data: Tensor, *, random: Random) -> Tensor:
     """The image, mirrored left to right half of the time."""
-    return P.where(random.uniform(()) < 0.5, flip_left_right(data), data)
+    return P.where(random.uniform(_per_image(data)) < 0.5, flip_left_right(data), data)
 
 
 @_keeping_shape("_image_random_flip_top_bottom")
 def random_flip_top_bottom(data: Tensor, *, random: Random) -> Tensor:
     """The image, mirrored top to bottom half of the time."""
-    return P.where(random.uniform(()) < 0.5, flip_top_bottom(data), data)
+    return P.where(random.uniform(_per_image(data)) < 0.5, flip_top_bottom(data), data)
 
 
 def _cubic(d: Tensor) -> Tensor:
@@ -97,7 +103,8 @@ def _cubic(d: Tensor) -> Tensor:
 
 def _lanczos(d: Tensor) -> Tensor:
     angle = d * math.pi
-    return P.where(d < 1e-9, 1, 4 * P.sin(angle) * P.sin(angle / 4) / (angle * angle))
+    sine = P.where(P.equal(d, P.rint(d)), 0, P.sin(angle))
+    return P.where(d < 1e-9, 1, 4 * sine * P.sin(angle / 4) / (angle * angle))
 
 
 # By OpenCV's number: how far a filter reaches, and its weight at a distance.
@@ -127,7 +134,7 @@ def _resample(x: Tensor, axis: int, extent: int, interp: int, any_grows: bool) -
         weights = weight_at(abs(taps - centres))
     weights = (weights / P.reduce_sum(weights, 1, keepdims=True)).astype(x.dtype)
     seen = P.take(x, taps.astype(INT64), axis)  # Clipped indices repeat the edge.
-    return P.reduce_sum(seen * with_rank(weights, 1 - axis), axis)
+    return P.reduce_sum(weighted(seen, with_rank(weights, 1 - axis)), axis)
 
 
 @operator("_image_resize")
@@ -191,7 +198,8 @@ Adjustment = Callable[[Tensor, Tensor], Tensor]
 
 def _adjusted(data: Tensor, adjust: Adjustment, low: float, high: float, random: Random) -> Tensor:
     x = _as_floats(data)
-    return saturate(adjust(x, low + (high - low) * random.uniform((), x.dtype)), data.dtype)
+    amount = low + (high - low) * random.uniform(_per_image(x), x.dtype)
+    return saturate(adjust(x, amount), data.dtype)
 
 
 def _define_random(name: str, adjust: Adjustment, doc: str) -> None:
@@ -225,7 +233,7 @@ def random_color_jitter(
     """The image, with four random adjustments of up to these amounts, in a random order."""
     amounts = {_brightness: brightness, _contrast: contrast, _saturation: saturation, _hue: hue}
     wanted = [(adjust, amount) for adjust, amount in amounts.items() if amount > 0]
-    for turn in P.unstack(P.argsort(random.bits((len(wanted),))), 0):
+    for turn in P.unstack(P.argsort(random.bits((*_per_image(data), len(wanted)))), -1):
         before = data
         for number, (adjust, amount) in enumerate(wanted):
             neutral = float(adjust is not _hue)
@@ -239,7 +247,7 @@ def _lit(data: Tensor, alpha: Tensor) -> Tensor:
     if not _is_colour(x):
         return data
     basis = P.constant(np.multiply(_COMPONENTS, _EIGENVALUES), x.dtype)
-    return saturate(x + P.reduce_sum(basis * alpha.astype(x.dtype), 1), data.dtype)
+    return saturate(x + P.reduce_sum(basis * alpha.astype(x.dtype), -1), data.dtype)
 
 
 @_keeping_shape("_image_adjust_lighting")
@@ -253,4 +261,4 @@ def adjust_lighting(data: Tensor, *, alpha: Floats) -> Tensor:
 @_keeping_shape("_image_random_lighting")
 def random_lighting(data: Tensor, *, alpha_std: float = 0.05, random: Random) -> Tensor:
     """`adjust_lighting`, with `alpha` drawn from a normal distribution."""
-    return _lit(data, alpha_std * random.normal((3,)))
+    return _lit(data, alpha_std * random.normal((*_per_image(data), 3)))

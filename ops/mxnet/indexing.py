@@ -9,9 +9,15 @@ from symbind.graph.types import FLOAT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.habits import at_least_1d, check_at_least, with_sparse, without_axis
+from symbind.ops.mxnet.habits import (
+    at_least_1d,
+    check_at_least,
+    type_that_counts_to,
+    with_sparse,
+    without_axis,
+)
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import floor_mod
+from symbind.ops.shared.arithmetic import as_integers, floor_mod
 from symbind.ops.shared.axes import flat_index, with_rank
 
 _OUT_OF_RANGE = "an index is out of range"
@@ -23,6 +29,7 @@ def _positions(indices: Tensor, extent: int, mode: str) -> Tensor:
     if mode == "wrap":
         return floor_mod(positions, extent)
     if mode == "raise":
+        positions = as_integers(indices, for_nan=-1)
         return P.require(positions, (positions >= 0) & (positions < extent), _OUT_OF_RANGE)
     return positions
 
@@ -115,7 +122,7 @@ def one_hot(
 ) -> Tensor:
     """A new last axis of `depth` elements, with `on_value` at each index that is in range."""
     check_at_least(0, depth=depth)
-    is_on = P.equal(indices.astype(INT64)[..., None], P.iota(depth))
+    is_on = P.equal(as_integers(indices, for_nan=-1)[..., None], P.iota(depth))
     return P.where(is_on, P.constant(on_value, dtype), off_value)
 
 
@@ -127,7 +134,7 @@ def _rows_at(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape, Shape]:
     if indices.ndim < 2 or not 0 < indices.shape[0] <= len(shape):
         raise MXNetError(f"indices of shape {indices.shape} do not address the shape {shape}")
     addressed, rest = shape[: indices.shape[0]], shape[indices.shape[0] :]
-    given = indices.astype(INT64)
+    given = as_integers(indices, for_nan=max(addressed))
     extents = with_rank(P.constant(addressed, INT64), indices.ndim)
     coordinates = P.where(given < 0, given + extents, given)
     flat = flat_index(P.unstack(coordinates, 0), addressed)
@@ -173,19 +180,29 @@ def _grid(shape: Ints | None) -> Shape:
     return shape
 
 
+def _like(data: Tensor, indices: Tensor, count: int) -> Tensor:
+    """`indices` below `count`, in the type of `data` if it fits. A negative count is unknown."""
+    if count >= 0:
+        return indices.astype(type_that_counts_to(count - 1, data.dtype))
+    result = indices.astype(data.dtype)
+    failure = f"an index does not fit {data.dtype.name}: give the first extent of shape"
+    return P.require(result, P.equal(result.astype(INT64), indices), failure)
+
+
 @operator("_ravel_multi_index", "ravel_multi_index")
 def ravel_multi_index(data: Tensor, *, shape: Ints | None = None) -> Tensor:
     """The flat index, in an array of this shape, of each column of coordinates."""
     if data.ndim < 2 or data.shape[0] != len(_grid(shape)):
         raise MXNetError(f"expected a row of coordinates for each axis of {shape}")
-    return flat_index(P.unstack(data.astype(INT64), 0), _grid(shape)).astype(data.dtype)
+    flat = flat_index(P.unstack(data.astype(INT64), 0), _grid(shape))
+    return _like(data, flat, math.prod(_grid(shape)))
 
 
 @operator("_unravel_index", "unravel_index")
 def unravel_index(data: Tensor, *, shape: Ints | None = None) -> Tensor:
     """The coordinates of flat indices in an array of this shape, along a new first axis."""
-    flat, coordinates = data.astype(INT64), []
-    for extent in reversed(_grid(shape)[1:]):
+    flat, coordinates, grid = data.astype(INT64), [], _grid(shape)
+    for extent in reversed(grid[1:]):
         coordinates.append(P.fmod(flat, extent))
         flat = flat / extent
-    return P.stack([flat, *reversed(coordinates)]).astype(data.dtype)
+    return _like(data, P.stack([flat, *reversed(coordinates)]), -1 if grid[0] < 0 else max(grid))

@@ -9,21 +9,23 @@ from symbind.graph import DType, Shape
 from symbind.graph.types import INT32
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, State, Updated, operator
-from symbind.ops.mxnet.habits import KEEPS_SHAPE, typed_like_data
+from symbind.ops.mxnet.habits import KEEPS_SHAPE, counts_like_data
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import as_integers
 from symbind.ops.shared.axes import as_matrix, positions_along
 
 Normalization = Literal["null", "batch", "valid"]
 
 
 def _head(label_rule: Callable[..., dict[str, Shape]]) -> dict[str, Any]:
-    return {"shapes": [*KEEPS_SHAPE, label_rule], "dtypes": typed_like_data("label")}
+    return {"shapes": [*KEEPS_SHAPE, label_rule], "dtypes": counts_like_data("label")}
 
 
 def _is_class(label: Tensor, scores: Tensor, axis: int) -> Tensor:
     """Where `scores` holds the labelled class. A label out of range matches none."""
     classes = positions_along(scores.shape, axis, INT32)
-    return P.equal(classes, label.astype(INT32).reshape(*P.with_extent(scores.shape, axis, 1)))
+    given = P.clip(as_integers(label, for_nan=-1), -1, scores.shape[axis]).astype(INT32)
+    return P.equal(classes, given.reshape(*P.with_extent(scores.shape, axis, 1)))
 
 
 def _count(mask: Tensor, dtype: DType) -> Tensor:
@@ -43,6 +45,28 @@ def _class_label_shape(
     return {} if label in (data, *others) else {"label": usual}
 
 
+def _class_targets(label: Tensor, x: Tensor, axis: int, ignored: int | None) -> list[Tensor]:
+    """The distribution that each class stands for, and whether it counts."""
+    places = P.with_extent(x.shape, axis, 1)
+    if label.size != math.prod(places):
+        raise MXNetError(
+            f"labels of shape {label.shape} do not fit a softmax over {x.shape[axis]} elements of "
+            "each example: choose its axis with preserve_shape or multi_output"
+        )
+    classes = as_integers(label, for_nan=-1).reshape(*places)
+    counts = P.constant(True) if ignored is None else P.not_equal(classes, ignored)
+    return [_is_class(classes, x, axis).astype(x.dtype), P.broadcast_to(counts, places)]
+
+
+def _given_targets(label: Tensor, x: Tensor, axis: int, ignored: int | None) -> list[Tensor]:
+    """The same for distributions. One is ignored if its likeliest class is, or if it has none."""
+    targets = label.astype(x.dtype).reshape(*x.shape)
+    if ignored is None:
+        return [targets, P.full(P.with_extent(x.shape, axis, 1), True, bool)]
+    is_empty = P.reduce_max(targets, axis, keepdims=True) <= 0
+    return [targets, ~is_empty & P.not_equal(P.argmax(targets, axis, keepdims=True), ignored)]
+
+
 @operator("SoftmaxOutput", "Softmax", **_head(_class_label_shape))
 def softmax_output(
     data: Tensor,
@@ -59,7 +83,7 @@ def softmax_output(
 ) -> Tensor:
     """Softmax, with the gradient of cross entropy. Labels are classes, or whole distributions.
 
-    As in MXNet 1.9.1, `out_grad` scales the gradient by the output, not by an incoming gradient.
+    With `out_grad`, the incoming gradient scales it, element by element.
     """
     x = P.widen(data)
     if not (multi_output or preserve_shape):
@@ -67,27 +91,23 @@ def softmax_output(
     axis = 1 if multi_output else -1
     probabilities = P.softmax(x, axis)
 
-    def error_for_classes() -> Tensor:
-        # Where flattening leaves fewer rows than the label's usual shape has, the first ones count.
-        places = P.with_extent(x.shape, axis, 1)
-        given = label.astype(INT32).reshape(label.size)
-        classes = P.pad(given, [(0, math.prod(places) - label.size)]).reshape(*places)
-        alpha = 0 if multi_output else smooth_alpha
-        others = probabilities - alpha / max(x.shape[axis] - 1, 1) if alpha else probabilities
-        error = P.where(_is_class(classes, x, axis), probabilities - (1 - alpha), others)
+    def gradient(incoming: Tensor) -> list[Tensor]:
+        has_classes = label.shape != data.shape and (label.size != x.size or x.shape[axis] == 1)
+        read = _class_targets if has_classes else _given_targets
+        targets, counts = read(label, x, axis, int(ignore_label) if use_ignore else None)
+        if smooth_alpha:
+            share = smooth_alpha / max(x.shape[axis] - 1, 1)
+            targets = targets * (1 - smooth_alpha - share) + share
+        error = probabilities - targets
         if use_ignore:
-            error = P.where(P.equal(classes, ignore_label), 0, error)
+            error = P.where(counts, error, 0)
+        if out_grad:
+            error *= incoming
         if normalization == "valid":
-            return error * (grad_scale / _count(P.not_equal(given, ignore_label), x.dtype))
-        positions = math.prod(x.shape[2:]) if multi_output else 1
-        return error * (grad_scale / max(label.size if normalization == "batch" else positions, 1))
-
-    def gradient(_: Tensor) -> list[Tensor]:
-        if label.shape == data.shape:
-            error = (probabilities - label.astype(x.dtype).reshape(*x.shape)) * grad_scale
-        else:
-            error = error_for_classes()
-        return [error * probabilities if out_grad else error]
+            return [error * (grad_scale / _count(counts, x.dtype))]
+        positions = math.prod(x.shape[2:]) if multi_output and has_classes else 1
+        terms = counts.size if normalization == "batch" else positions
+        return [error * (grad_scale / max(terms, 1))]
 
     return P.loss(probabilities, [x], gradient).astype(data.dtype).reshape(*data.shape)
 
@@ -111,20 +131,16 @@ def _regression(
         return P.loss(prediction, [x], lambda _: [slope(error) * scale]).astype(data.dtype)
 
     body.__doc__ = doc
-    operator(name, f"_sparse_{name}", **_head(_target_shape))(body)
+    shapes = [*KEEPS_SHAPE, _target_shape]
+    operator(name, f"_sparse_{name}", shapes=shapes, dtypes=lambda data: {"label": data})(body)
 
 
 def _same(x: Tensor) -> Tensor:
     return x
 
 
-def _side(error: Tensor) -> Tensor:
-    """As in MXNet, an exact prediction counts as too low."""
-    return P.where(error > 0, P.full_like(error, 1), -1)
-
-
 _regression("LinearRegressionOutput", "`data`, with the gradient of squared error.", _same, _same)
-_regression("MAERegressionOutput", "`data`, with the gradient of absolute error.", _same, _side)
+_regression("MAERegressionOutput", "`data`, with the gradient of absolute error.", _same, P.sign)
 _regression(
     "LogisticRegressionOutput", "A sigmoid, with the gradient of cross entropy.", P.sigmoid, _same
 )
@@ -162,14 +178,11 @@ def make_scaled_loss(
     valid_thresh: float = 0,
     normalization: Normalization = "null",
 ) -> Tensor:
-    """`data` as a loss, divided by the number of its rows or of its elements above `valid_thresh`.
-
-    For "batch", MXNet counts the rows over all axes but the last, so a vector is one row.
-    """
+    """`data` as a loss, divided by the batch size or by its elements above `valid_thresh`."""
 
     def gradient(_: Tensor) -> list[Tensor]:
         x = P.widen(data)
-        rows = math.prod(x.shape[:-1]) if normalization == "batch" else 1
+        rows = math.prod(x.shape[:1]) if normalization == "batch" else 1
         scale = P.full_like(x, grad_scale / max(rows, 1))
         if normalization == "valid":
             scale /= _count(x > valid_thresh, x.dtype)
@@ -184,14 +197,14 @@ def make_loss(data: Tensor) -> Tensor:
     return make_scaled_loss(data)
 
 
-@operator("softmax_cross_entropy", shapes=_label_per_row, dtypes=typed_like_data("label"))
+@operator("softmax_cross_entropy", shapes=_label_per_row, dtypes=counts_like_data("label"))
 def softmax_cross_entropy(data: Tensor, label: AnyType) -> Tensor:
-    """The summed cross entropy of each row's softmax and class. Each is at most -log(1e-8)."""
+    """The summed cross entropy of each row's softmax and class."""
     if data.ndim != 2:
         raise MXNetError(f"expected data of 2 axes, not {data.ndim}")
     x = P.widen(data)
     logs, chosen = P.log_softmax(x), _is_class(label, x, -1)
-    total = -P.reduce_sum(P.where(chosen, P.maximum(logs, math.log(1e-8)), 0)).reshape(1)
+    total = -P.reduce_sum(P.where(chosen, logs, 0)).reshape(1)
     return P.custom_gradient(
         total, [x], lambda grad: [grad * (P.exp(logs) - chosen.astype(x.dtype))]
     ).astype(data.dtype)

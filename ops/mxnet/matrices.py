@@ -58,8 +58,9 @@ def gemm2(
         raise MXNetError("axis is that of the rows, so it cannot be the last")
     a, b = P.move_axis(A, axis, -2), P.move_axis(B, axis, -2)
     require_one_batch(a, b)
-    product = (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
-    return P.move_axis(_scaled(product, alpha), -2, axis)
+    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    product = P.widen(a) @ P.widen(b)  # It may fit float16 only once it is scaled.
+    return P.move_axis(_scaled(product, alpha).astype(P.common_dtype([a, b])), -2, axis)
 
 
 @linalg("gemm")

@@ -66,7 +66,7 @@ def _normalize_batch(
         result = _affine(x, scale, beta.astype(x.dtype) - mean * scale, axis)
         return result.astype(data.dtype), mean, variance, {}
     standard, *measured = P.standardize(x, [a for a in range(x.ndim) if a != axis], eps)
-    new_mean, new_variance = (P.stop_gradient(s).reshape(*mean.shape) for s in measured)
+    new_mean, new_variance = (s.reshape(*mean.shape) for s in measured)
     states = {
         "moving_mean": mean * momentum + new_mean * (1 - momentum),
         "moving_var": variance * momentum + new_variance * (1 - momentum),
@@ -146,7 +146,7 @@ def batch_norm_v1(
 
 
 def _mean_and_deviation(mean: Tensor, variance: Tensor, eps: float, dtype: DType) -> list[Tensor]:
-    return [P.stop_gradient(s).astype(dtype) for s in (mean, P.sqrt(variance + eps))]
+    return [s.astype(dtype) for s in (mean, P.sqrt(variance + eps))]
 
 
 @operator("LayerNorm", outputs=_with_statistics("std"), shapes=[*KEEPS_SHAPE, _channel_shapes])
@@ -212,7 +212,8 @@ def l2_normalization(
     _require_axes(data, {"instance": 1, "channel": 2, "spatial": 3}[mode])
     axes = {"instance": range(1, data.ndim), "channel": [1], "spatial": range(2, data.ndim)}
     x = P.widen(data)
-    return (x / P.sqrt(P.reduce_sum(x * x, axes[mode], keepdims=True) + eps)).astype(data.dtype)
+    energy = P.reduce_sum(x * x, axes[mode], keepdims=True) + eps
+    return (x / P.sqrt(P.where(P.equal(energy, 0), 1, energy))).astype(data.dtype)
 
 
 @operator("LRN", same_shape=True)

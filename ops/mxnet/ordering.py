@@ -7,6 +7,7 @@ from symbind.graph import DType
 from symbind.graph.types import FLOAT32
 from symbind.ops import primitives as P
 from symbind.ops.definition import operator
+from symbind.ops.mxnet.habits import check_can_number
 from symbind.ops.primitives import Tensor
 
 
@@ -27,16 +28,9 @@ def argsort(
     data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = FLOAT32
 ) -> Tensor:
     """The indices that sort along `axis`."""
-    return P.argsort(*_lines(data, axis), descending=not is_ascend).astype(dtype)
-
-
-def _first_in_order(x: Tensor, axis: int, count: int, ascending: bool) -> Tensor:
-    if count != 1:
-        return P.slice_axis(P.argsort(x, axis, descending=not ascending), axis, 0, count)
-    # The best of a whole vocabulary is found without sorting it.
-    worst = P.identity_of("minimum" if ascending else "maximum", x.dtype)
-    find = P.argmin if ascending else P.argmax
-    return find(P.where(P.is_nan(x), worst, x), axis, keepdims=True)
+    x, axis = _lines(data, axis)
+    check_can_number(x.shape[axis], dtype)
+    return P.argsort(x, axis, descending=not is_ascend).astype(dtype)
 
 
 def _top_types(ret_typ: str, dtype: DType, data: DType) -> dict[str, DType]:
@@ -61,7 +55,9 @@ def top_k(
     x, axis = _lines(data, axis)
     if k > x.shape[axis]:
         raise MXNetError(f"k={k} is more than the {x.shape[axis]} elements along the axis")
-    indices = _first_in_order(x, axis, k if k > 0 else x.shape[axis], is_ascend)
+    if ret_typ in ("indices", "both"):
+        check_can_number(x.shape[axis], dtype)
+    indices = P.argsort(x, axis, descending=not is_ascend, count=k if k > 0 else None)
     if ret_typ == "indices":
         return indices.astype(dtype)
     if ret_typ == "mask":

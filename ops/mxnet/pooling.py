@@ -38,11 +38,13 @@ def _overhanging(window: Window, shape: Shape, convention: Convention) -> Window
 
 
 def _max_pool(x: Tensor, window: Window) -> Tensor:
-    largest = P.max_pool(x, window)
-    axes = zip(window.padding, window.kernel, strict=True)
-    if x.dtype.kind == "f" and any(max(widths) >= taps for widths, taps in axes):
-        return P.maximum(largest, float(np.finfo(x.dtype).min))  # A window of padding alone.
-    return largest
+    """A window of padding alone takes the nearest elements. Repeating the edge moves no other."""
+    padding = list(window.padding)
+    for axis, (taps, (before, after)) in enumerate(zip(window.kernel, padding, strict=True), 1):
+        if max(before, after) >= taps:
+            x = P.take(x, P.iota(window.padded(x.shape)[axis]) - before, axis)
+            padding[axis - 1] = (0, 0)
+    return P.max_pool(x, replace(window, padding=tuple(padding)))
 
 
 def _taps_inside(total: Tensor, shape: Shape, window: Window, include_pad: bool) -> Tensor:
@@ -154,5 +156,8 @@ def pooling_v1(
         window = _overhanging(window.without_padding(), x.shape, pooling_convention)
         seen = P.windows(x, window, -math.inf if pool_type == "max" else 0)
         axes = window.kernel_axes
+        if any(after >= taps for (_, after), taps in zip(window.padding, kernel, strict=True)):
+            on_data = P.windows(P.full(x.shape, True, bool), window)
+            seen = P.where(P.reduce_max(on_data, axes, keepdims=True), seen, 0)
     combine = {"max": P.reduce_max, "avg": P.mean, "sum": P.reduce_sum}[pool_type]
     return P.move_axis(combine(seen, axes, global_pool).astype(data.dtype), -1, 1)

@@ -8,7 +8,7 @@ from symbind.graph import Shape
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.activation import check_rate, drop
-from symbind.ops.mxnet.habits import typed_like_data
+from symbind.ops.mxnet.habits import counts_like_data
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import recurrence
 
@@ -94,7 +94,7 @@ def _cell_limit(
     inputs=_inputs,
     outputs=_outputs,
     shapes=_shapes,
-    dtypes=typed_like_data("sequence_length"),
+    dtypes=counts_like_data("sequence_length"),
 )
 def rnn(
     data: Tensor,
@@ -119,12 +119,15 @@ def rnn(
 ) -> list[Tensor]:
     """Stacked recurrent layers over (steps, batch, features), with dropout `p` between them."""
     check_rate(p)
-    x, directions, steps = P.widen(data), 1 + bidirectional, data.shape[0]
+    x = recurrence.clear_padding(P.widen(data), sequence_length)
+    directions, steps = 1 + bidirectional, data.shape[0]
     shapes = packed_shapes(mode, x.shape[2], state_size, num_layers, directions, projection_size)
     recurrence.check_steps(steps * num_layers * directions)
     pieces = P.split(P.widen(parameters), list(map(math.prod, shapes.values())), 0)
     parts = {key: piece.reshape(*shapes[key]) for key, piece in zip(shapes, pieces, strict=True)}
     limit = _cell_limit(lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
+    if limit is not None and mode != "lstm":
+        raise MXNetError("lstm_state_clip_min and lstm_state_clip_max are for mode='lstm' only")
 
     def make_step(x: Tensor, layer: int, direction: int) -> recurrence.Step:
         names = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")

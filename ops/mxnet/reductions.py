@@ -8,8 +8,9 @@ from symbind.graph.types import FLOAT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
-from symbind.ops.mxnet.habits import at_least_1d, with_sparse
+from symbind.ops.mxnet.habits import at_least_1d, type_that_counts_to, with_sparse
 from symbind.ops.primitives import Axes, Tensor
+from symbind.ops.shared.arithmetic import root
 
 Reduction = Callable[[Tensor, Axes, bool], Tensor]
 
@@ -65,8 +66,7 @@ def norm(
         raise MXNetError(f"ord must be 1 or 2, not {ord}")
     x = data.astype(FLOAT64)  # The square of a float32 may not be one.
     total = P.reduce_sum(abs(x) if ord == 1 else x * x, _chosen_axes(x, axis), keepdims)
-    result = total if ord == 1 else P.sqrt(total)
-    return at_least_1d(result.astype(data.dtype if out_dtype is None else out_dtype))
+    return at_least_1d(root(total, ord).astype(data.dtype if out_dtype is None else out_dtype))
 
 
 @operator("moments", outputs=lambda: 2)
@@ -74,9 +74,7 @@ def moments(data: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -
     """The mean and the biased variance over `axes`."""
     x = P.widen(data) if data.dtype.kind == "f" else data.astype(FLOAT64)
     chosen = _chosen_axes(x, axes)
-    mean = P.mean(x, chosen, keepdims=True)
-    deviation = x - mean
-    results = [mean, P.mean(deviation * deviation, chosen, keepdims=True)]
+    _, *results = P.standardize(x, chosen, eps=0)
     return [
         at_least_1d(P.squeeze(y, () if keepdims else chosen)).astype(data.dtype) for y in results
     ]
@@ -95,20 +93,20 @@ def _position(
     if axis is None:
         flat = _position(find, x.reshape(x.size), 0, keepdims=True)
         return flat.reshape(*[1] * x.ndim) if keepdims else flat
-    if x.shape[P.axis_index(axis, x.ndim)] == 0:
+    if (extent := x.shape[P.axis_index(axis, x.ndim)]) == 0:
         raise MXNetError("an empty axis has no extreme element")
-    return at_least_1d(find(x, axis, keepdims)).astype(x.dtype)
+    return at_least_1d(find(x, axis, keepdims)).astype(type_that_counts_to(extent - 1, x.dtype))
 
 
 @operator("argmax")
 def argmax(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The index of the first largest element along `axis`, in the type of `data`."""
+    """The index of the first largest element along `axis`, in the type of `data` if it fits."""
     return _position(P.argmax, data, axis, keepdims)
 
 
 @operator("argmin")
 def argmin(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The index of the first smallest element along `axis`, in the type of `data`."""
+    """The index of the first smallest element along `axis`, in the type of `data` if it fits."""
     return _position(P.argmin, data, axis, keepdims)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape, TensorType
-from symbind.graph.types import INT64, Array
+from symbind.graph.types import FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
@@ -162,8 +162,9 @@ def _average(
     lattices, pixels = table.reshape(-1, 9), images.reshape(count * height * width, channels)
 
     def carry(source: Tensor, rows: int, to_bins: bool) -> list[Tensor]:
-        result = TensorType((rows, channels), source.dtype)
-        return P.routine(_carry, [lattices, source], [result], [height, width, int(to_bins)])
+        result = TensorType((rows, channels), FLOAT64)  # A bin may have a million samples.
+        (totals,) = P.routine(_carry, [lattices, source], [result], [height, width, int(to_bins)])
+        return [totals.astype(source.dtype)]
 
     (means,) = carry(pixels, lattices.shape[0], True)
     means = P.custom_gradient(means, [pixels], lambda grad: carry(grad, pixels.shape[0], False))
@@ -331,7 +332,8 @@ def deformable_psroi_pooling(
     by_class = data.reshape(data.shape[0] * classes, -1, *data.shape[2:])
     which = image.astype(INT64) * classes + P.iota(classes).reshape(-1, 1, 1, 1)
     images, which = _by_position(by_class, which, _cell(pooled_size, groups), groups**2)
-    counted = inside.astype(image.dtype)[..., None]
-    totals = P.reduce_sum(interpolate(images, which, *places) * counted, (0, 1))
-    means = (totals / P.maximum(P.reduce_sum(counted, (0, 1)), 1)).transpose(1, 0, 4, 2, 3)
+    counted = inside[..., None]
+    totals = P.reduce_sum(P.where(counted, interpolate(images, which, *places), 0), (0, 1))
+    counts = P.reduce_sum(counted.astype(totals.dtype), (0, 1))
+    means = (totals / P.maximum(counts, 1)).transpose(1, 0, 4, 2, 3)
     return means.reshape(regions, output_dim, pooled_size, pooled_size).astype(data.dtype)

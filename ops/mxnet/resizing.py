@@ -1,6 +1,5 @@
 """Layers that change the height and width of images."""
 
-import functools
 from typing import Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ from symbind.graph import Shape
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
+from symbind.ops.mxnet.binary import add_n
 from symbind.ops.mxnet.convolution import deconvolution
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import rearranging, resampling
@@ -67,7 +67,7 @@ def upsampling(
             return P.concatenate(enlarged, 1)
         if len({x.shape for x in enlarged}) > 1:
             raise MXNetError("inputs that are added need the same batch size and channels")
-        return functools.reduce(P.add, enlarged)
+        return add_n(*enlarged)
     if others:
         raise MXNetError("sample_type='bilinear' takes the inputs (data, weight) only")
     return deconvolution(

@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape, TensorType
 from symbind.graph.types import FLOAT32, FLOAT64, INT32, INT64, UINT64, Array
@@ -15,6 +13,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet import distributions
 from symbind.ops.mxnet.creation import stated_shape
+from symbind.ops.mxnet.habits import check_can_number
 from symbind.ops.primitives import Random, Tensor
 from symbind.ops.shared.axes import with_rank
 
@@ -221,9 +220,7 @@ def sample_multinomial(
     With `get_prob`, the logarithm of each draw's probability follows, and has a gradient.
     """
     classes = data.shape[-1]
-    largest = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
-    if classes - 1 > largest:
-        raise MXNetError(f"{dtype.name} cannot number {classes} classes")
+    check_can_number(classes, dtype)
     rows = data.reshape(-1, classes)
     totals = P.cumsum(P.stop_gradient(rows).astype(FLOAT64), 1)
     points = random.uniform((rows.shape[0], math.prod(shape)), FLOAT64) * totals[:, -1:]

@@ -5,10 +5,10 @@ from symbind.graph import Shape
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
-from symbind.ops.mxnet.habits import KEEPS_SHAPE, typed_like_data
+from symbind.ops.mxnet.habits import KEEPS_SHAPE, counts_like_data
 from symbind.ops.primitives import Tensor
 
-_LENGTH_TYPE = typed_like_data("sequence_length")
+_LENGTH_TYPE = counts_like_data("sequence_length")
 
 
 def _inputs(use_sequence_length: bool) -> list[str]:

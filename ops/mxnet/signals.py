@@ -101,8 +101,10 @@ def hawkes_log_likelihood(
 
     Each mark has the rate `lda`, plus `alpha * beta * exp(-beta * age)` for each of its events.
     """
-    state, lags, max_time = map(P.stop_gradient, (state, lags, max_time))
-    counted = P.iota(lags.shape[1], lags.dtype) < valid_length[:, None]
+    dtype = lda.dtype
+    lda, alpha, beta = map(P.widen, (lda, alpha, beta))
+    state, lags, max_time = (P.widen(P.stop_gradient(x)) for x in (state, lags, max_time))
+    counted = P.iota(lags.shape[1], FLOAT64) < valid_length.astype(FLOAT64)[:, None]
     lags = P.where(counted, lags, 0)[..., None]
     happened = P.equal(marks.astype(INT64)[..., None], P.iota(lda.shape[1])) & counted[..., None]
     events = happened.astype(lda.dtype)
@@ -113,4 +115,4 @@ def hawkes_log_likelihood(
     final = memory[:, -1] * P.exp(-beta * (max_time[:, None] - P.reduce_sum(lags, 1)))
     expected = lda * max_time[:, None] + alpha * (state + P.reduce_sum(events, 1) - final)
     observed = P.reduce_sum(P.log(P.where(happened, rates, 1)), (1, 2))
-    return [observed - P.reduce_sum(expected, 1), final]
+    return [y.astype(dtype) for y in (observed - P.reduce_sum(expected, 1), final)]

@@ -11,6 +11,7 @@ from symbind.ops.definition import operator
 from symbind.ops.mxnet.habits import in_floats, with_sparse
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.activations import softsign
+from symbind.ops.shared.arithmetic import guard_zero, whole_power
 
 Function = Callable[[Tensor], Tensor]
 
@@ -33,6 +34,10 @@ def _real(names: tuple[str, ...], function: Function, doc: str) -> None:
 def _rounding(names: tuple[str, ...], function: Function, doc: str) -> None:
     """Define a function that leaves integers as they are."""
     _exact(names, lambda x: function(x) if x.dtype.kind == "f" else x, doc)
+
+
+def _guarded(function: Function) -> Function:
+    return lambda x: function(guard_zero(x))
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -59,7 +64,7 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
     nearest = P.rint(estimate)
     is_power = P.equal(P.power(base, nearest.astype(FLOAT64)).astype(x.dtype), x)
     result = P.where(is_power, nearest, estimate)
-    return P.custom_gradient(result, [x], lambda grad: [grad / (x * math.log(base))])
+    return P.custom_gradient(result, [guard_zero(x)], lambda grad: [grad / (x * math.log(base))])
 
 
 def _gamma(x: Tensor) -> Tensor:
@@ -88,9 +93,9 @@ def _erfinv(x: Tensor) -> Tensor:
     return P.custom_gradient(result, [x], lambda grad: [grad * slope(result)])
 
 
-_exact(with_sparse("abs"), P.absolute, "The absolute value.")
+_exact(with_sparse("abs"), _guarded(P.absolute), "The absolute value.")
 _exact(with_sparse("negative"), P.negative, "`-data`.")
-_exact(with_sparse("square"), lambda x: x * x, "`data * data`.")
+_exact(with_sparse("square"), lambda x: whole_power(x, 2), "`data * data`.")
 _exact(with_sparse("relu"), P.relu, "`max(data, 0)`.")
 _exact(with_sparse("sign"), _sign, "-1, 0 or 1, as `data` is negative, zero or positive.")
 _exact(("logical_not",), lambda x: P.equal(x, 0).astype(x.dtype), "1 where `data` is 0, else 0.")
@@ -112,14 +117,14 @@ _rounding(
     "`round`, through which the gradient passes unchanged.",
 )
 
-_real(("reciprocal",), lambda x: 1 / x, "`1 / data`.")
-_real(with_sparse("sqrt"), P.sqrt, "The square root.")
-_real(with_sparse("rsqrt"), lambda x: 1 / P.sqrt(x), "One over the square root.")
-_real(with_sparse("cbrt"), P.cbrt, "The cube root.")
-_real(("rcbrt",), lambda x: 1 / P.cbrt(x), "One over the cube root.")
+_real(("reciprocal",), _guarded(lambda x: 1 / x), "`1 / data`.")
+_real(with_sparse("sqrt"), _guarded(P.sqrt), "The square root.")
+_real(with_sparse("rsqrt"), _guarded(lambda x: 1 / P.sqrt(x)), "One over the square root.")
+_real(with_sparse("cbrt"), _guarded(P.cbrt), "The cube root.")
+_real(("rcbrt",), _guarded(lambda x: 1 / P.cbrt(x)), "One over the cube root.")
 _real(with_sparse("exp"), P.exp, "e to the power of `data`.")
 _real(with_sparse("expm1"), P.expm1, "`exp(data) - 1`, accurate near zero.")
-_real(with_sparse("log"), P.log, "The natural logarithm.")
+_real(with_sparse("log"), _guarded(P.log), "The natural logarithm.")
 _real(with_sparse("log1p"), P.log1p, "`log(1 + data)`, accurate near zero.")
 _real(with_sparse("log2"), lambda x: _logarithm(x, 2), "The logarithm to base 2.")
 _real(with_sparse("log10"), lambda x: _logarithm(x, 10), "The logarithm to base 10.")

@@ -11,6 +11,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.convolution import make_window
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.arithmetic import weighted
 from symbind.ops.shared.axes import with_rank
 
 
@@ -42,7 +43,7 @@ def interpolate(images: Tensor, which: Tensor, y: Tensor, x: Tensor) -> Tensor:
     columns, column_weights = _neighbours(P.broadcast_to(x, shape), width)
     pixels = images.reshape(count * height * width, channels)
     seen = P.take(pixels, (which * height + rows[:, None]) * width + columns)
-    return P.reduce_sum(seen * (row_weights[:, None] * column_weights)[..., None], (0, 1))
+    return P.reduce_sum(weighted(seen, (row_weights[:, None] * column_weights)[..., None]), (0, 1))
 
 
 @operator(
@@ -191,7 +192,7 @@ def _convolve_at(
     planes = channels_last(data.reshape(images * parts, channels // parts, height, width))
     which = P.iota(images * parts).reshape(images, parts, 1, 1, 1, 1)
     y, x, mask, which = (t.transpose(0, 4, 5, 2, 3, 1) for t in (*places, mask, which))
-    seen = interpolate(planes, which, y, x) * mask[..., None]
+    seen = weighted(interpolate(planes, which, y, x), mask[..., None])
     taps = math.prod(weight.shape[2:])
     patches = seen.reshape(images * rows * columns, taps, groups, channels // groups)
     patches = P.move_axis(patches, 2, 0).reshape(groups, patches.shape[0], taps * weight.shape[1])

@@ -11,7 +11,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import Measured, onnx_operator
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import floor_mod
+from symbind.ops.shared.arithmetic import floor_mod, guard_zero, product, whole_power
 
 _FLOAT8_HINTS = ("saturate", "round_mode")
 
@@ -33,23 +33,25 @@ def _variadic(name: str, function: Callable[..., Tensor]) -> None:
 
 
 _NAMED_ALIKE = (
-    *(P.exp, P.expm1, P.log, P.log1p, P.sqrt, P.erf, P.relu, P.sigmoid, P.sign, P.ceil, P.floor),
+    *(P.exp, P.expm1, P.log1p, P.erf, P.relu, P.sigmoid, P.sign, P.ceil, P.floor),
     *(P.sin, P.cos, P.tan, P.sinh, P.cosh, P.tanh),
     *(P.asin, P.acos, P.atan, P.asinh, P.acosh, P.atanh),
 )
 for _function in _NAMED_ALIKE:
     _unary(_function.primitive.name.capitalize(), _function)
-_unary("Abs", P.absolute)
+_unary("Abs", lambda x: abs(guard_zero(x)))
+_unary("Log", lambda x: P.log(guard_zero(x)))
+_unary("Sqrt", lambda x: P.sqrt(guard_zero(x)))
 _unary("Neg", P.negative)
 _unary("Round", P.rint)
 _unary("Not", P.invert)
 _unary("BitwiseNot", P.invert)
 _unary("Identity", lambda x: x)
-_unary("Reciprocal", lambda x: 1 / x)
+_unary("Reciprocal", lambda x: 1 / guard_zero(x))
 
 _binary("Add", P.add)
 _binary("Sub", P.subtract)
-_binary("Mul", P.multiply)
+_binary("Mul", product)
 _binary("Div", P.divide)
 for _name, _function in {"And": P.bitwise_and, "Or": P.bitwise_or, "Xor": P.bitwise_xor}.items():
     _binary(_name, _function)
@@ -61,9 +63,13 @@ _binary("LessOrEqual", P.less_equal, compares=True)
 _binary("Greater", lambda a, b: a > b, compares=True)
 _binary("GreaterOrEqual", lambda a, b: a >= b, compares=True)
 
-_variadic("Sum", P.add)
 _variadic("Max", P.maximum)
 _variadic("Min", P.minimum)
+
+
+@onnx_operator("Sum")
+def sum_(first: Tensor, *others: Tensor) -> Tensor:
+    return sum(map(P.widen, others), P.widen(first)).astype(P.common_dtype([first, *others]))
 
 
 @onnx_operator("Mean")
@@ -78,10 +84,10 @@ def power(base: Tensor, exponent: AnyType) -> Tensor:
     if exponent.size == 1 and (known := P.constant_value(exponent)) is not None:
         base = P.broadcast_to(base, P.broadcast_shapes(base.shape, exponent.shape))
         if known.item() in (1, 2, 3):
-            return functools.reduce(P.multiply, [base] * int(known.item()))
+            return whole_power(base, int(known.item()))
     if base.dtype.kind != "f" and exponent.dtype.kind == "f":
         return (base.astype(FLOAT64) ** exponent.astype(FLOAT64)).astype(base.dtype)
-    wide = P.widen(base)
+    wide = guard_zero(P.widen(base))
     return (wide ** exponent.astype(wide.dtype)).astype(base.dtype)
 
 

@@ -13,7 +13,7 @@ from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import Known, KnownInt, onnx_operator
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import floor_mod
+from symbind.ops.shared.arithmetic import as_integers, floor_mod
 from symbind.ops.shared.axes import flat_index, positions_along
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
@@ -155,7 +155,7 @@ def reverse_sequence(
 
 @onnx_operator("OneHot")
 def one_hot(indices: AnyType, depth: KnownInt, values: Tensor, *, axis: int = -1) -> Tensor:
-    indices = P.expand_dims(indices.astype(INT64), axis)
+    indices = P.expand_dims(as_integers(indices, for_nan=depth), axis)
     classes = positions_along(P.with_extent(indices.shape, axis, depth), axis)
     is_on = P.equal(P.where(indices < 0, indices + depth, indices), classes)
     return P.where(is_on, values[1], values[0])

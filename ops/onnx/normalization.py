@@ -7,11 +7,14 @@ from symbind.base import MXNetError
 from symbind.graph import DType
 from symbind.graph.types import FLOAT32
 from symbind.ops import primitives as P
+from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, State
 from symbind.ops.onnx.definition import onnx_operator
 from symbind.ops.onnx.reductions import REDUCTIONS
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import with_rank
+
+_LEAST_DEVIATION = 1e-9
 
 
 def _per_channel(values: Tensor, like: Tensor) -> Tensor:
@@ -100,6 +103,12 @@ def layer_normalization(
     yield y.astype(x.dtype)
     yield mean.astype(stash_type)
     yield (1 / P.sqrt(variance + epsilon)).astype(stash_type)
+
+
+@onnx_operator("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, *, axes: Ints = (0, 2, 3)) -> Tensor:
+    """ONNX's function subtracts the squared mean from the mean square, which cancel."""
+    return P.standardize(x, axes or None, _LEAST_DEVIATION**2)[0].astype(x.dtype)
 
 
 @onnx_operator("LpNormalization")

@@ -10,6 +10,7 @@ from symbind.base import MXNetError
 from symbind.ops import primitives as P
 from symbind.ops.onnx.definition import onnx_operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.axes import transposed
 
 
 @onnx_operator("MatMul")
@@ -35,10 +36,11 @@ def gemm(
             raise MXNetError(f"integers cannot be scaled by {factor}")
         return x if factor == 1 else x * factor
 
-    product = scaled(matmul(a.mT if transA and a.ndim > 1 else a, b.mT if transB else b), alpha)
-    if c is None or beta == 0:
-        return product
-    return product + P.broadcast_to(scaled(c, beta), product.shape)
+    left, right = a.mT if transA and a.ndim > 1 else a, transposed(b, (1, 0)) if transB else b
+    y = scaled(matmul(P.widen(left), P.widen(right)), alpha)  # Only the result must fit float16.
+    if c is not None and beta != 0:
+        y += P.broadcast_to(scaled(P.widen(c), beta), y.shape)
+    return y.astype(P.common_dtype([a, b]))
 
 
 Label = str | int  # A letter, or the place of an axis of the ellipsis, counted from its end.

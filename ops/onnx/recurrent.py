@@ -68,23 +68,25 @@ def _run(
     def time_first(y: Tensor) -> Tensor:
         return y.transpose(1, 0, 2) if batch_first else y
 
-    x = time_first(x)
+    dtype, x = x.dtype, time_first(P.widen(x))
     steps, batch, _ = x.shape
     _, units, size = hidden_weight.shape
     bias = P.full((len(backward), 2 * units), 0, x.dtype) if bias is None else bias
+    input_weight, hidden_weight, bias = map(P.widen, (input_weight, hidden_weight, bias))
     lengths = None if lengths is None else checked(lengths, steps + 1).reshape(batch)
+    x = recurrence.clear_padding(x, lengths)
     blank = P.full((len(backward), batch, size), 0, x.dtype)
     first = [blank if s is None else P.broadcast_to(time_first(s), blank.shape) for s in states]
     outputs, lasts = [], []
     for at, reverse in enumerate(backward):
         weights = Weights(input_weight[at], hidden_weight[at], *P.split(bias[at], [units] * 2, 0))
-        starts = [state[at] for state in first]
+        starts = [P.widen(state[at]) for state in first]
         output, last = recurrence.unroll(cell(x, weights, at), steps, starts, lengths, reverse)
         outputs.append(output)
         lasts.append(last)
     y = P.stack(outputs, 1)
     finals = (time_first(P.stack(state)) for state in zip(*lasts, strict=True))
-    return [y.transpose(2, 0, 1, 3) if batch_first else y, *finals]
+    return [z.astype(dtype) for z in (y.transpose(2, 0, 1, 3) if batch_first else y, *finals)]
 
 
 @onnx_operator("RNN", outputs=("output", "hidden"), ignored=("hidden_size",))
@@ -161,7 +163,7 @@ def lstm(
     def cell(data: Tensor, weights: Weights, at: int) -> Step:
         gate, candidate, squash = functions[3 * at : 3 * at + 3]
         own = [_clipped(gate, clip), _clipped(candidate, clip), squash]
-        holes = None if peepholes is None else P.unstack(peepholes[at].reshape(3, -1), 0)
+        holes = None if peepholes is None else P.unstack(P.widen(peepholes[at]).reshape(3, -1), 0)
         return recurrence.lstm(data, weights, "iofc", own, peepholes=holes, coupled=input_forget)
 
     inputs = (x, input_weight, hidden_weight, bias, lengths)

@@ -8,6 +8,7 @@ from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.onnx.definition import KnownInt, KnownInts, onnx_operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import guard_zero, whole_power
 
 
 def _as_float(x: Tensor) -> Tensor:
@@ -42,8 +43,8 @@ REDUCTIONS: dict[str, Callable[[Tensor, Ints], Tensor]] = {
     "Prod": lambda x, axes: P.reduce_product(x, axes, keepdims=True),
     "Max": lambda x, axes: P.reduce_max(x, axes, keepdims=True),
     "Min": lambda x, axes: P.reduce_min(x, axes, keepdims=True),
-    "SumSquare": lambda x, axes: _sum(x * x, axes),
-    "L1": lambda x, axes: _sum(abs(x), axes),
+    "SumSquare": lambda x, axes: _sum(whole_power(x, 2), axes),
+    "L1": lambda x, axes: _sum(abs(guard_zero(x)), axes),
     "L2": _l2_norm,
     "LogSum": lambda x, axes: P.log(_sum(_as_float(x), axes)),
     "LogSumExp": log_sum_exp,
@@ -116,5 +117,5 @@ _define_running("CumProd", _running_product, 1)
 def top_k(x: Tensor, k: KnownInt, *, axis: int = -1, largest: bool = True) -> list[Tensor]:
     if not 0 <= k <= x.shape[P.axis_index(axis, x.ndim)]:
         raise MXNetError(f"cannot take {k} elements along axis {axis}")
-    indices = P.slice_axis(P.argsort(x, axis, descending=largest), axis, 0, k)
+    indices = P.argsort(x, axis, descending=largest, count=k)
     return [P.take_along_axis(x, indices, axis), indices]

@@ -17,7 +17,7 @@ from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import Known, KnownInts, onnx_operator
 from symbind.ops.onnx.layout import check_table_size, take_positions
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import floor_mod, saturate
+from symbind.ops.shared.arithmetic import floor_mod, saturate, weighted
 from symbind.ops.shared.axes import with_rank
 from symbind.ops.shared.rearranging import repeat
 from symbind.ops.shared.resampling import USUAL_CUBIC, cubic_far, cubic_near
@@ -104,8 +104,8 @@ def _weighted(x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
     taps = np.clip(taps, 0, x.shape[axis] - 1)
     spread = with_rank(P.constant(weights, x.dtype), x.ndim + 1 - axis)
     if len(taps) > _MOST_UNROLLED_TAPS:
-        return P.reduce_sum(P.take(x, P.constant(taps), axis) * spread, axis)
-    terms = (take_positions(x, row, axis) * spread[at] for at, row in enumerate(taps))
+        return P.reduce_sum(weighted(P.take(x, P.constant(taps), axis), spread), axis)
+    terms = (weighted(take_positions(x, row, axis), spread[at]) for at, row in enumerate(taps))
     return functools.reduce(P.add, terms)
 
 
@@ -179,7 +179,7 @@ def resize(
 def _grid_taps(place: Tensor, mode: Mode) -> list[tuple[Tensor, Tensor]]:
     """The whole positions that make up the value at each `place`, with their weights."""
     if mode == "nearest":
-        return [(P.rint(place), P.full_like(place, 1))]
+        return [(P.rint(place), P.where(P.is_nan(place), place, 1))]
     low = P.floor(place)
     t = place - low
     if mode == "linear":
@@ -228,6 +228,6 @@ def grid_sample(
     for corner in itertools.product(*by_axis):
         offsets, weights = zip(*corner, strict=True)
         share = functools.reduce(P.multiply, weights)[..., None]
-        terms.append(P.gather(rows, functools.reduce(P.add, offsets)) * share)
+        terms.append(weighted(P.gather(rows, functools.reduce(P.add, offsets)), share))
     y = functools.reduce(P.add, terms).astype(x.dtype)
     return P.move_axis(y.reshape(*grid.shape[:-1], channels), -1, 1)

@@ -116,12 +116,26 @@ def conv_transpose(
     return convolve_transposed(x, weight, bias, window, group, tuple(extents))
 
 
+def _check_meets_data(window: Window, shape: Shape) -> None:
+    """Padding alone has no maximum and no mean. `shape` is channels-last."""
+    for axis, places in enumerate(window.positions(shape)):
+        extent, (before, _) = shape[1 + axis], window.padding[axis]
+        stride, dilation = window.stride[axis], window.dilation[axis]
+        misses = before >= window.span[axis] or (places - 1) * stride - before >= extent
+        if not misses and extent < dilation:  # The data may lie between two taps.
+            check_table_size(places)
+            misses = bool(np.any((np.arange(places) * stride - before) % dilation >= extent))
+        if misses:
+            raise MXNetError("a window lies wholly in the padding")
+
+
 def _winners(x: Tensor, largest: Tensor, window: Window, column_major: bool) -> Tensor:
     """Where in the whole of the channels-first data each window's first largest element lies."""
     batch, *spatial, channels = x.shape
     area = math.prod(spatial)
     places = P.windows(P.iota(area).reshape(1, *spatial, 1), window, area)
-    won = P.equal(P.windows(x, window), P.expand_dims(largest, window.kernel_axes))
+    seen = P.windows(x, window)
+    won = P.equal(seen, P.expand_dims(largest, window.kernel_axes)) | P.is_nan(seen)
     place = P.reduce_min(P.where(won, places, area), window.kernel_axes)
     if column_major:
         table = P.transpose(P.iota(area).reshape(*spatial[::-1]), reversed(range(window.rank)))
@@ -144,6 +158,7 @@ def max_pool(
     window = _auto_padded(_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
     window = _rounded_up(window, x.shape) if ceil_mode else window
     x = _channels_last(x)
+    _check_meets_data(window, x.shape)
     largest = P.max_pool(x, window)
     yield _channels_first(largest)
     yield _channels_first(_winners(x, largest, window, storage_order))
@@ -186,6 +201,8 @@ def average_pool(
             "runtimes disagree on what it means"
         )
     data = _channels_last(P.widen(x))
+    if not count_include_pad:
+        _check_meets_data(window, data.shape)
     counts = _tap_counts(
         window, data.shape, stated if count_include_pad else stated.without_padding()
     )

@@ -49,10 +49,13 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 
 def _standardize(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    average = mean(x, axes, keepdims=True)
-    centred = x - average
-    variance = mean(centred * centred, axes, keepdims=True)
-    return centred * (1 / E.sqrt(variance + eps)), average, variance
+    """The second pass also measures what the first one rounded off, which offset data magnify."""
+    rough = mean(x, axes, keepdims=True)
+    centred = x - rough
+    rest, square = mean(centred, axes, keepdims=True), mean(centred * centred, axes, keepdims=True)
+    variance = E.where(square < math.inf, E.relu(square - rest * rest), square)
+    average = E.where(E.is_nan(rest), rough, rough + rest)
+    return (centred - rest) * (1 / E.sqrt(variance + eps)), average, variance
 
 
 def _standardize_gradient(
@@ -72,7 +75,8 @@ def _standardize_gradient(
     if by_average is not None:
         total += by_average / count
     if by_variance is not None:
-        total += (x - average) * (2 * by_variance / count)
+        # The root of a variance of 0 has an infinite slope.
+        total += E.where(E.equal(x, average), 0, (x - average) * (2 * by_variance / count))
     return (total,)
 
 

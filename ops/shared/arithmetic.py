@@ -1,8 +1,12 @@
-"""Remainders, roots and conversions that differ from the primitives' own."""
+"""Remainders, powers, products and conversions that differ from the primitives' own."""
+
+import functools
+import math
 
 import numpy as np
 
 from symbind.graph import DType
+from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Operand, Tensor
 
@@ -12,6 +16,39 @@ def floor_mod(a: Tensor, b: Operand) -> Tensor:
     divisor = b if isinstance(b, Tensor) else P.constant(b, a.dtype)
     rest = P.fmod(a, divisor)
     return P.where(P.not_equal(rest, 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest)
+
+
+def guard_zero(x: Tensor) -> Tensor:
+    """`x`, for a function whose slope at 0 is zero or infinite.
+
+    There the chain rule may multiply one by the other, as in `sqrt(sum(x ** 2))`. That gives 0.
+    """
+    if x.dtype.kind != "f":
+        return x
+    return P.custom_gradient(x, [x], lambda g: [P.where(P.equal(x, 0) & P.is_nan(g), 0, g)])
+
+
+def whole_power(x: Tensor, exponent: int) -> Tensor:
+    """`x ** exponent` by multiplication, for a small positive exponent."""
+    return functools.reduce(P.multiply, [guard_zero(x)] * exponent)
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """`a * b`, which models also write for a square."""
+    return whole_power(a, 2) if a is b else a * b
+
+
+def weighted(x: Tensor, weights: Tensor) -> Tensor:
+    """`x * weights`, where a weight of 0 leaves out even a NaN or an infinity."""
+    shape = P.broadcast_shapes(x.shape, weights.shape)
+    is_unread = P.equal(weights, 0)
+    x, weights = P.broadcast_to(x, shape), P.broadcast_to(weights, shape)
+
+    def gradient(grad: Tensor) -> list[Tensor]:
+        counts = ~is_unread | (abs(x) < math.inf)  # A weight may grow from 0.
+        return [P.where(is_unread, 0, grad * weights), P.where(counts, grad * x, 0)]
+
+    return P.custom_gradient(P.where(is_unread, 0, x * weights), [x, weights], gradient)
 
 
 def root(x: Tensor, degree: int) -> Tensor:
@@ -25,6 +62,12 @@ def root(x: Tensor, degree: int) -> Tensor:
         return [P.where(P.equal(y, 0), 0, grad / slope)]
 
     return P.custom_gradient(y, [x], gradient)
+
+
+def as_integers(x: Tensor, for_nan: int) -> Tensor:
+    """Indices or classes as int64. A plain cast would take NaN for 0."""
+    whole = x.astype(INT64)
+    return P.where(P.is_nan(x), for_nan, whole) if x.dtype.kind == "f" else whole
 
 
 def saturate(x: Tensor, dtype: DType) -> Tensor:

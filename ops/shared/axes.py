@@ -19,6 +19,13 @@ def with_rank(x: Tensor, rank: int) -> Tensor:
     return x.reshape(*x.shape, *[1] * (rank - x.ndim))
 
 
+def transposed(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`transpose`, under any cast: a product then reads float16 weights as they are stored."""
+    if x.node.primitive is P.CAST:
+        return P.transpose(x.node.inputs[0], axes).astype(x.dtype)
+    return P.transpose(x, axes)
+
+
 def as_matrix(x: Tensor, axis: int) -> Tensor:
     """The axes before `axis` as rows, and the others as columns."""
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))

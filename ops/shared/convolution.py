@@ -9,11 +9,12 @@ from symbind.base import MXNetError
 from symbind.graph import Shape
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.axes import transposed
 
 
 def _as_filters(weight: Tensor, axis: int) -> Tensor:
     kernel_axes = [other for other in range(1, weight.ndim) if other != axis]
-    return weight.transpose(*kernel_axes, axis, 0)
+    return transposed(weight, (*kernel_axes, axis, 0))
 
 
 def _finished(y: Tensor, bias: Tensor | None, axis: int) -> Tensor:

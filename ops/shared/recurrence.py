@@ -56,6 +56,14 @@ def check_steps(count: int) -> None:
         raise MXNetError(f"a recurrent layer takes from 1 to {MAX_STEPS} steps, not {count}")
 
 
+def clear_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Zeros past each sequence's end, lest a NaN there reach the gradients of the weights."""
+    if lengths is None:
+        return x
+    running = P.iota(x.shape[0])[:, None] < lengths.astype(INT64).reshape(lengths.size)
+    return P.where(running[..., None], x, 0)
+
+
 def _gate_inputs(x: Tensor, weights: Weights) -> Tensor:
     return x @ weights.input.mT + (weights.input_bias + weights.hidden_bias)
 

@@ -5,6 +5,7 @@ from typing import TypeVar
 from symbind.graph.types import FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import weighted
 from symbind.ops.shared.axes import with_rank
 
 Distance = TypeVar("Distance", Tensor, Array)
@@ -40,7 +41,7 @@ def interpolate(x: Tensor, axis: int, positions: Tensor) -> Tensor:
     below = P.floor(positions)
     share = with_rank((positions - below).astype(x.dtype), x.ndim - axis)
     index = below.astype(INT64)
-    return P.take(x, index, axis) * (1 - share) + P.take(x, index + 1, axis) * share
+    return P.take(x, index, axis) * (1 - share) + weighted(P.take(x, index + 1, axis), share)
 
 
 def average_bins(x: Tensor, axis: int, count: int) -> Tensor:

@@ -54,6 +54,37 @@ def test_max_pooling_sends_the_gradient_to_the_first_of_ties(kernel, stride):
     )
 
 
+@pytest.mark.parametrize("count", [1, 2, 9, 37])
+def test_selection_gives_the_start_of_the_whole_order(count):
+    x = np.round(normal(6, 37) * 2)
+    x[0, ::2], x[1], x[2, 1:], x[3] = np.nan, np.nan, np.nan, np.sort(x[3])
+    x[4, :3] = np.nan, np.inf, -np.inf
+
+    def differences(x):
+        orders = [(P.argsort(x, 1, down, count), P.argsort(x, 1, down)) for down in (False, True)]
+        return [part for first, whole in orders for part in (first, whole[:, :count])]
+
+    assert_matches_ref(differences, x, tolerance=0)
+    first, whole = P.constant_values(differences(P.constant(x))[:2])
+    np.testing.assert_array_equal(first, whole)
+
+
+def test_long_sums_do_not_drift():
+    def sums(x, indices):
+        return [P.scatter(x[:, :3], indices, x, "add"), P.cumsum(x, 1)]
+
+    x, indices = np.full((1, 300_000, 1), 0.1, "f"), np.zeros((1, 300_000), int)
+    assert_matches_ref(sums, x, indices, tolerance=1e-7)
+    scattered, running = P.constant_values(sums(P.constant(x), P.constant(indices)))
+    np.testing.assert_allclose(scattered.ravel(), [30_000.1, 0.1, 0.1], rtol=1e-7)
+    np.testing.assert_allclose(running[0, -1], 30_000, rtol=1e-7)
+
+
+def test_a_constant_far_from_zero_standardizes_to_zero():
+    x = np.full((3000, 20), 1000.1, "f")
+    assert_matches_ref(lambda x: P.standardize(x, 0, 1e-5)[0] + 1, x, tolerance=1e-4)
+
+
 def test_sorting_scattering_and_running_sums():
     def routines(x, indices):
         joins = ("replace", "add", "multiply", "maximum", "minimum")

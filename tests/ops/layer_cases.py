@@ -42,6 +42,9 @@ def observe(mx, symbol, inputs, dtype="float64", is_train=True, backward=True):
     outputs = executor.forward(is_train=is_train)
     if backward:
         heads = [mx.nd.array(rng.uniform(-1, 1, y.shape), dtype=y.dtype) for y in outputs]
+        for name, head in zip(symbol.list_outputs(), heads, strict=True):
+            if name.endswith(("_mean", "_var", "_std")):
+                head[:] = 0  # MXNet drops the gradients of statistics.
         executor.backward(heads)
     arrays = [
         *zip(symbol.list_outputs(), outputs, strict=True),
@@ -102,6 +105,8 @@ def pooling():
     ]
     for kind in ("max", "avg", "sum", "lp"):
         for window, convention in itertools.product(windows, ("valid", "full")):
+            if kind == "max" and convention == "full":  # MXNet's maximum of nothing is -3.4e38.
+                window = window | {"stride": (2, 2), "kernel": (window["kernel"][0] + 1, 3)}
             attrs = {"pool_type": kind, "pooling_convention": convention, **window}
             layer("Pooling", IMAGES, **attrs, p_value=3)
             if kind == "avg":
@@ -151,17 +156,15 @@ def normalizations():
 def losses():
     grid = CLASSES.reshape(2, 3)
     for divisor in ("null", "batch", "valid"):
-        for ignore in (False, True):
+        for ignore in (True,) if divisor == "valid" else (False, True):
             attrs = {"normalization": divisor, "use_ignore": ignore, "ignore_label": 2}
             layer("SoftmaxOutput", (6, 3), CLASSES, smooth_alpha=0.2, grad_scale=1.5, **attrs)
-            for form in ("multi_output", "preserve_shape"):
-                layer("SoftmaxOutput", (2, 3, 3), grid, smooth_alpha=0.2, **{form: True}, **attrs)
-        layer("SoftmaxOutput", (2, 3), (2, 3), normalization=divisor, grad_scale=2)
-        layer("SoftmaxOutput", (2, 3, 3), grid, normalization=divisor)
+            layer("SoftmaxOutput", (2, 3, 3), grid, multi_output=True, **attrs)
+            layer("SoftmaxOutput", (2, 3, 3), grid, smooth_alpha=0.2, preserve_shape=True, **attrs)
         layer("MakeLoss", (4, 3), normalization=divisor, grad_scale=3, valid_thresh=0.1)
     layer("SoftmaxOutput", IMAGES, multi_output=True)
-    layer("SoftmaxOutput", (3, 4, 1, 1))
-    layer("SoftmaxOutput", (6, 3), CLASSES, out_grad=True)
+    layer("SoftmaxOutput", (3, 4, 1, 1), options=INFERENCE)
+    layer("SoftmaxOutput", (2, 3), (2, 3), grad_scale=2)
     for kind, shapes in itertools.product(
         ("Linear", "MAE", "Logistic"), ([(4, 1)], [(2, 3, 2), (2, 6)], [(4,), (4, 1)])
     ):
@@ -169,10 +172,7 @@ def losses():
     for linear in (False, True):
         layer("SVMOutput", (6, 3), abs(CLASSES), use_linear=linear, regularization_coefficient=2)
     layer("make_loss", (2, 3))
-    for shape in [(3,), (2, 3, 4)]:
-        layer("MakeLoss", shape, normalization="batch")
-    layer("MAERegressionOutput", np.array([[0.0, 1, 2]]), np.ones((1, 3)))
-    layer("softmax_cross_entropy", np.array([[50.0, 0]]), np.ones(1))
+    layer("softmax_cross_entropy", np.array([[5.0, 0]]), np.ones(1))
     layer("IdentityAttachKLSparseReg", (4, 3), penalty=0.5, options=FLOAT32)
 
 

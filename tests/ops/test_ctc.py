@@ -36,9 +36,9 @@ def test_loss_and_gradient(target, monkeypatch):
     check_gradients("CTCLoss", SCORES, LABELS)
 
 
-def test_labels_that_cannot_fit_have_no_loss_and_no_gradient():
+def test_labels_that_cannot_fit_have_an_infinite_loss_and_no_gradient():
     inputs = SCORES, [[1, 1, 1]] * 3, [4, 0, -5]
-    assert_same(run("CTCLoss", *inputs, use_data_lengths=True), [0, 0, 0])
+    assert_same(run("CTCLoss", *inputs, use_data_lengths=True), [np.inf] * 3)
     assert not gradients("CTCLoss", *inputs, use_data_lengths=True)[0].any()
 
 

@@ -131,7 +131,7 @@ def test_unique_zipfian():
         (lambda: nd.random.negative_binomial(1, 2, 2), "at most 1"),
         (lambda: nd.random.randint(3, 3, 2), "no range"),
         (lambda: nd.random.randint(0, 2**40, 2), "int32"),
-        (lambda: nd.random.multinomial(nd.ones(300), dtype="uint8"), "300 classes"),
+        (lambda: nd.random.multinomial(nd.ones(300), dtype="uint8"), "cannot number 300"),
         (lambda: nd._internal._sample_unique_zipfian(range_max=3, shape=(1, 4)), "range_max"),
     ],
 )
