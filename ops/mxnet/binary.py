@@ -8,7 +8,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape
-from symbind.graph.types import BOOL, FLOAT64, INT64
+from symbind.graph.types import BOOL, FLOAT16, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import in_floats, is_true, with_sparse
@@ -53,6 +53,13 @@ def _of_scalar(names: Sequence[str], function: ScalarFunction, doc: str) -> None
     operator(*names, same_shape=True, dtypes=_promotion)(body)
 
 
+def _wide_enough(x: Tensor, scalar: float) -> Tensor:
+    """A count or an epsilon may be outside float16's range, although the result is not."""
+    limits = np.finfo(FLOAT16)
+    fits = scalar == 0 or float(limits.smallest_normal) <= abs(scalar) <= float(limits.max)
+    return x if fits else P.widen(x)
+
+
 def _define(
     formula: str,
     function: Function,
@@ -63,9 +70,11 @@ def _define(
     """Define each form of `function` under its names. The scalar takes the tensor's type."""
 
     def on_right(x: Tensor, value: float) -> Tensor:
+        x = _wide_enough(x, value)
         return function(x, P.constant(value, x.dtype))
 
     def on_left(x: Tensor, value: float) -> Tensor:
+        x = _wide_enough(x, value)
         return function(P.constant(value, x.dtype), x)
 
     elementwise, broadcasting, scalar = names

@@ -195,6 +195,11 @@ def test_detections_are_limited_without_suppression_too():
     assert_same(rows[0, :, :2], [[0, 0.9], [-1, 0.3]])
 
 
+def test_a_scalar_need_not_fit_float16():
+    assert_same(run("_div_scalar", np.float16([40000]), scalar=80000), [0.5])
+    assert_same(run("_mul_scalar", np.float16([2**15]), scalar=2**-26), [2**-11])
+
+
 def test_only_an_lstm_has_a_cell_to_clip():
     options = {"state_size": 1, "num_layers": 1, "lstm_state_clip_min": 0, "lstm_state_clip_max": 1}
     with pytest.raises(mx.MXNetError, match="for mode='lstm' only"):
