@@ -13,7 +13,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from symbind.base import MXNetError
 from symbind.formats import files
 from symbind.formats.onnx import functions, protos, upgrades
+from symbind.formats.onnx.order import in_order
 from symbind.formats.onnx.protos import Unsupported
+from symbind.formats.onnx.refusals import Refusal, stand_in
 from symbind.formats.onnx.values import (
     Level,
     Scope,
@@ -29,12 +31,14 @@ from symbind.ops.attributes import to_text
 from symbind.ops.calls import make_call
 from symbind.ops.declaration import Operator
 from symbind.ops.onnx.control import argument
-from symbind.ops.onnx.definition import PREFIX
+from symbind.ops.onnx.definition import MICROSOFT, PREFIX
 from symbind.ops.onnx.sources import constant_attributes
 
-# The operator of a layer that stands for something unsupported, and is named after it.
-UNSUPPORTED = "unsupported"
-
+_READERS_OF_FOUR_BITS = ("DequantizeLinear", "GatherBlockQuantized")
+_NCHWC = (
+    "com.microsoft.nchwc (a layout for one processor, which ONNX Runtime saves at ORT_ENABLE_ALL: "
+    "use the original model, or save it at ORT_ENABLE_EXTENDED)"
+)
 _LARGEST_INLINE = 64
 _CONSTANT_TYPES = {"value_float": FLOAT32, "value_floats": FLOAT32}
 _CONSTANT_TYPES |= {"value_int": INT64, "value_ints": INT64}
@@ -72,6 +76,7 @@ class Converter:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         functions.check_size(graph, self._functions)
         self._types = TypeLedger()
+        self._node_names: dict[str, str] = {}
         stored = {tensor.name for tensor in graph.initializer}
         self.inputs = [value for value in graph.input if value.name not in stored]
         self._variable_names = {value.name for value in self.inputs}
@@ -80,13 +85,17 @@ class Converter:
                 shape, dtype = protos.declared_shape(value.type), protos.declared_dtype(value)
                 port = make_variable(value.name, shape, dtype, is_parameter=False)
             except Unsupported as reason:
-                port = Port(Layer(UNSUPPORTED, str(reason)))
+                port = stand_in(Refusal(str(reason), f"input {value.name!r}"))
             self.scope.values[value.name] = Value(port, self.scope.level, value.type)
         self._graph(graph, self.scope)
 
+    def describe(self, layer_name: str) -> str:
+        """What to call the node that a layer comes from."""
+        return f"node {self._node_names.get(layer_name) or layer_name!r}"
+
     def _graph(self, graph: GraphProto, scope: Scope) -> None:
         for sparse in graph.sparse_initializer:
-            port = Port(Layer(UNSUPPORTED, "a sparse initializer"))
+            port = stand_in(Refusal("a sparse tensor", f"initializer {sparse.values.name!r}"))
             scope.values[sparse.values.name] = Value(port, scope.level)
         for tensor in graph.initializer:
             scope.values[tensor.name] = self._tensor(tensor.name, tensor, scope, learns=True)
@@ -98,7 +107,7 @@ class Converter:
         try:
             type_ = protos.type_of(tensor)
         except Unsupported as reason:
-            return Value(Port(Layer(UNSUPPORTED, str(reason))), scope.level, proto)
+            return Value(stand_in(Refusal(str(reason), f"tensor {name!r}")), scope.level, proto)
         learns = learns and type_.dtype.kind == "f" and type_.shape != () and type_.size > 0
         if type_.size <= _LARGEST_INLINE and not learns:
             array = protos.to_array(tensor, self._folders)
@@ -113,43 +122,49 @@ class Converter:
         return Value(port, self.scope.level, proto)
 
     def _nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
-        for node in nodes:
+        for node in in_order(nodes):
             if not any(node.output):
                 continue
             node = functions.with_arguments(node, scope.arguments)
             inputs = [scope.find(name) for name in node.input]
             schema = functions.find_schema(node, scope.opsets)
+            layer_name = scope.layer_name(next(filter(None, node.output)))
+            self._node_names[layer_name] = node.name
             try:
-                outputs = self._node(node, schema, inputs, scope)
+                outputs = self._node(layer_name, node, schema, inputs, scope)
             except Unsupported as reason:
                 ports = tuple(scope.level.port_of(x) for x in inputs if x is not None)
-                stand_in = Layer(UNSUPPORTED, str(reason), ports)
-                outputs = [Value(Port(stand_in), scope.level) for _ in node.output]
+                port = stand_in(Refusal(str(reason), self.describe(layer_name)), ports)
+                outputs = [Value(port, scope.level) for _ in node.output]
             for name, value in zip(node.output, outputs, strict=False):
                 scope.values[name] = value
                 declared = scope.declared.get(name)
                 if declared is not None and declared.tensor_type.HasField("shape"):
                     value.type = declared
-            if schema is not None and not any(a.HasField("g") for a in node.attribute):
+            is_own = (node.domain, node.op_type, node.overload) in self._functions
+            if not (is_own or any(a.HasField("g") for a in node.attribute)):
                 self._types.note(schema, node, inputs, outputs)
 
     def _node(
         self,
+        name: str,
         node: NodeProto,
         schema: functions.Schema | None,
         inputs: list[Value | None],
         scope: Scope,
     ) -> list[Value]:
-        name = scope.layer_name(next(filter(None, node.output)))
         if (own := self._functions.get((node.domain, node.op_type, node.overload))) is not None:
             return self._expand(own, name, node, inputs, scope)
-        if functions.domain_of(node.domain):
-            raise Unsupported(f"{node.domain}.{node.op_type}")
-        if schema is None:
-            raise Unsupported(node.op_type)
+        op = functions.full_name(node)
+        operator = registry.find(PREFIX + upgrades.current_name(op))
+        if _has_four_bits(inputs) and node.op_type not in _READERS_OF_FOUR_BITS:
+            raise Unsupported(f"{op} (on four-bit integers)")
+        if schema is None or functions.domain_of(node.domain):
+            if operator is None or not (op.startswith(MICROSOFT) or op in upgrades.IN_ANY_OPSET):
+                raise Unsupported(_NCHWC if node.domain == "com.microsoft.nchwc" else op)
+            return self._call(operator, name, node, inputs, scope)
         if node.op_type == "Constant":
             return [self._tensor(name, _constant_tensor(node), scope, learns=False)]
-        operator = registry.find(PREFIX + upgrades.current_name(node.op_type))
         if operator is not None and schema.since_version <= upgrades.NEWEST_OPSET:
             return self._call(operator, name, node, inputs, scope)
         types = list(map(self._types.type_of, inputs)) if not schema.has_function else []
@@ -178,7 +193,7 @@ class Converter:
             results={own: scope.layer_name(outer) for own, outer in results.items() if outer},
         )
         self._nodes(function.node, inner)
-        unused = Value(Port(Layer(UNSUPPORTED, node.op_type)), scope.level)
+        unused = Value(stand_in(Refusal(node.op_type, self.describe(name))), scope.level)
         return [inner.get(own) if outer else unused for own, outer in results.items()]
 
     def _call(
@@ -190,10 +205,16 @@ class Converter:
         scope: Scope,
     ) -> list[Value]:
         bodies = sorted((a for a in node.attribute if a.HasField("g")), key=lambda a: a.name)
-        attrs = {a.name: self._attribute(a) for a in node.attribute if not a.HasField("g")}
+        plain = (a for a in node.attribute if not (a.HasField("g") or a.name.startswith("__")))
         count = max(at for at, output in enumerate(node.output) if output) + 1
-        form = upgrades.Form[Value](node.op_type, list(inputs), attrs)
+        op = functions.full_name(node)
+        form = upgrades.Form[Value](op, list(inputs), {a.name: self._attribute(a) for a in plain})
+        if op == "CastLike" and self._is_bfloat16(inputs[-1]):
+            form = upgrades.Form("Cast", form.inputs[:1], {"to": TensorProto.BFLOAT16})
+        elif op == MICROSOFT + "GatherBlockQuantized" and _has_four_bits(inputs):
+            form.attrs["unpacked"] = True
         upgrades.upgrade(form, scope.opsets.get("", 1), count)
+        operator, attrs = registry.find(PREFIX + form.op) or operator, form.attrs
         ports = [
             scope.level.port_of(x) if isinstance(x, Value) else make_constant(f"{name}/{at}", x)
             for at, x in enumerate(form.inputs)
@@ -216,12 +237,15 @@ class Converter:
             attrs["num_captured"] = len(level.captures)
         kept = {key: value for key, value in attrs.items() if key not in operator.ignored}
         layer = make_layer(form.op, name, [*ports, *level.captures], **kept)
-        _check(operator, layer, node.op_type, count)
+        _check(operator, layer, op, count)
         layer = _stabilized(replace(layer, subgraphs=subgraphs))
         outputs = [Value(Port(layer, at), scope.level) for at in range(count)]
         for output, type_ in zip(outputs, types, strict=False):
             output.type = type_
         return outputs
+
+    def _is_bfloat16(self, value: Value | None) -> bool:
+        return self._types.type_of(value).tensor_type.elem_type == TensorProto.BFLOAT16
 
     def _body(self, graph: GraphProto, inputs: list[Value | None], scope: Scope) -> list[Value]:
         """The outputs of a subgraph. The node's `inputs` line up with the subgraph's own."""
@@ -258,6 +282,10 @@ class Converter:
             case AttributeProto.TENSOR:
                 return protos.to_array(attribute.t, self._folders)
         raise Unsupported(f"the kind of the attribute {attribute.name}")
+
+
+def _has_four_bits(inputs: Iterable[Value | None]) -> bool:
+    return any(x and x.type.tensor_type.elem_type in protos.FOUR_BITS for x in inputs)
 
 
 def _constant_tensor(node: NodeProto) -> TensorProto:

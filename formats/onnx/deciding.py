@@ -10,15 +10,15 @@ from symbind.ops.onnx.definition import PREFIX, ROLES, Roles
 
 
 def deciding_variables(
-    outputs: Sequence[Port], needed: Sequence[set[str]] = ()
-) -> dict[str, set[str]]:
-    """Those variables by name, each with the operators that need it.
+    outputs: Sequence[Port], needed: Sequence[set[Layer]] = ()
+) -> dict[str, set[Layer]]:
+    """Those variables by name, each with the layers that need it.
 
-    `needed` lists, for the first of `outputs`, the operators further out that need their values.
+    `needed` lists, for the first of `outputs`, the layers further out that need their values.
     """
-    users: defaultdict[Layer, set[str]] = defaultdict(set)
-    for port, operators in zip(outputs, needed, strict=False):
-        users[port.layer] |= operators
+    users: defaultdict[Layer, set[Layer]] = defaultdict(set)
+    for port, needers in zip(outputs, needed, strict=False):
+        users[port.layer] |= needers
     layers = layers_of(outputs)
     for layer in reversed(layers):
         if (call := call_of(layer)) is None:
@@ -27,17 +27,17 @@ def deciding_variables(
         names = [*call.input_names, *[""] * len(layer.inputs)]
         for name, port in zip(names, layer.inputs, strict=False):
             if name in roles.known:
-                users[port.layer].add(own)
+                users[port.layer].add(layer)
             elif name not in roles.measured and not layer.subgraphs:
                 users[port.layer] |= users[layer]
         for body in layer.subgraphs:
             wanted = [users[layer]] * len(body)
             if own == "Loop" and "condition" in call.input_names:
-                wanted[:1] = [users[layer] | {own}]
+                wanted[:1] = [users[layer] | {layer}]
             given = _body_inputs(layer, len(call.input_names), own == "Loop")
-            for name, operators in deciding_variables(body, wanted).items():
+            for name, needers in deciding_variables(body, wanted).items():
                 if name in given:
-                    users[given[name].layer] |= operators
+                    users[given[name].layer] |= needers
     return {layer.name: users[layer] for layer in layers if layer.is_variable and users[layer]}
 
 

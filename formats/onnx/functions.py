@@ -21,6 +21,11 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def full_name(node: NodeProto) -> str:
+    """The node's operator, with its domain unless that is ONNX's own."""
+    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+
+
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry.domain): entry.version for entry in imports}
 

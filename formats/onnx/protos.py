@@ -12,11 +12,14 @@ from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 from symbind.base import MXNetError
 from symbind.formats import files
 from symbind.graph import DType, TensorType
-from symbind.graph.types import DTYPES, Array
+from symbind.graph.types import DTYPES, FLOAT32, INT8, UINT8, Array
 
 _DTYPES_BY_CODE: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES
 }
+# bfloat16 is computed in float32. Four-bit integers are read only as quantised weights.
+_DTYPES_BY_CODE[TensorProto.BFLOAT16] = FLOAT32
+FOUR_BITS: dict[int, DType] = {TensorProto.INT4: INT8, TensorProto.UINT4: UINT8}
 _TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
 # A number, the name of a symbolic extent, or None for one that may be anything.
@@ -32,6 +35,11 @@ def load_model(source: files.Source | ModelProto) -> tuple[ModelProto, list[Path
     if isinstance(source, ModelProto):
         return source, []
     content = files.read_bytes(source)
+    if content[4:8] == b"ORTM":
+        raise MXNetError(
+            f"{files.describe(source)} is in ONNX Runtime's own .ort format: "
+            "use the .onnx file that it was converted from"
+        )
     try:
         model = ModelProto.FromString(content)
     except (DecodeError, UnicodeError):
@@ -46,10 +54,19 @@ def load_model(source: files.Source | ModelProto) -> tuple[ModelProto, list[Path
     return model, [path.absolute().parent.resolve(), path.resolve().parent]
 
 
+def type_name(code: int) -> str:
+    return _TYPE_NAMES.get(code, str(code))
+
+
 def dtype_of(code: int) -> DType:
     if code not in _DTYPES_BY_CODE:
-        raise Unsupported(f"the element type {_TYPE_NAMES.get(code, code)}")
+        raise Unsupported(f"the element type {type_name(code)}")
     return _DTYPES_BY_CODE[code]
+
+
+def held_as(code: int) -> DType | None:
+    """The element type in which a stored tensor is held, if any."""
+    return FOUR_BITS.get(code, _DTYPES_BY_CODE.get(code))
 
 
 def other_kind(value: ValueInfoProto) -> str | None:
@@ -76,7 +93,8 @@ def declared_shape(type_: TypeProto) -> tuple[Dimension, ...] | None:
 
 
 def type_of(tensor: TensorProto) -> TensorType:
-    return TensorType(tuple(tensor.dims), dtype_of(tensor.data_type))
+    code = tensor.data_type
+    return TensorType(tuple(tensor.dims), FOUR_BITS[code] if code in FOUR_BITS else dtype_of(code))
 
 
 def to_array(tensor: TensorProto, folders: list[Path]) -> Array:
@@ -84,15 +102,17 @@ def to_array(tensor: TensorProto, folders: list[Path]) -> Array:
     type_ = type_of(tensor)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            array = _read_external(tensor, type_, folders)
+            array = _read_external(tensor, folders)
         else:
             array = onnx.numpy_helper.to_array(tensor)
     except (MXNetError, OSError, ValueError) as error:
         raise MXNetError(f"cannot read the tensor {tensor.name!r}: {error}") from error
-    return np.asarray(array.view(np.uint8) != 0) if type_.dtype.kind == "b" else array
+    if type_.dtype.kind == "b":
+        return np.asarray(array.view(np.uint8) != 0)
+    return array.astype(type_.dtype, copy=False)
 
 
-def _read_external(tensor: TensorProto, type_: TensorType, folders: list[Path]) -> Array:
+def _read_external(tensor: TensorProto, folders: list[Path]) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     if not folders:
@@ -102,8 +122,14 @@ def _read_external(tensor: TensorProto, type_: TensorType, folders: list[Path]) 
         raise MXNetError(f"its file {location!r} is outside the model's folder")
     if not path.is_file():
         raise MXNetError(f"its file {location!r} is not in {folders[0]}")
-    offset, length = int(entries.get("offset") or 0), int(entries.get("length") or type_.nbytes)
-    if length != type_.nbytes or not 0 <= offset <= path.stat().st_size - length:
-        raise MXNetError(f"{location!r} does not hold its {type_.nbytes} bytes at {offset}")
-    stored = np.fromfile(path, type_.dtype.newbyteorder("<"), math.prod(type_.shape), offset=offset)
-    return stored.astype(type_.dtype, copy=False).reshape(type_.shape)
+    code, count = tensor.data_type, math.prod(tensor.dims)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+    nbytes = (count + 1) // 2 if code in FOUR_BITS else count * dtype.itemsize
+    offset, length = int(entries.get("offset") or 0), int(entries.get("length") or nbytes)
+    if length != nbytes or not 0 <= offset <= path.stat().st_size - length:
+        raise MXNetError(f"{location!r} does not hold its {nbytes} bytes at {offset}")
+    stored = np.fromfile(path, UINT8, nbytes, offset=offset)
+    if code in FOUR_BITS:
+        inline = TensorProto(data_type=code, dims=tensor.dims, raw_data=stored.tobytes())
+        return onnx.numpy_helper.to_array(inline)
+    return stored.view(dtype).reshape(tuple(tensor.dims))

@@ -1,28 +1,33 @@
 """An ONNX model as a graph of layers and its weights."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.errors import BadValue
 from symbind.formats import files
 from symbind.formats.onnx import protos
-from symbind.formats.onnx.conversion import UNSUPPORTED, Converter, make_constant, make_layer
+from symbind.formats.onnx.conversion import Converter, make_constant, make_layer, make_variable
 from symbind.formats.onnx.deciding import deciding_variables
 from symbind.formats.onnx.functions import opsets_of
 from symbind.formats.onnx.half import to_half
+from symbind.formats.onnx.outline import inputs_with_defaults
+from symbind.formats.onnx.refusals import Refusal, raise_any, refusals_in
 from symbind.formats.onnx.upgrades import OLDEST_OPSET
-from symbind.graph import DType, Layer, Port, layers_of, rebuild
+from symbind.graph import DType, Layer, Port, layers_of, map_layers, rebuild
 from symbind.graph.types import Array
 from symbind.ops.calls import call_of
+from symbind.ops.onnx.definition import PREFIX
 
 MAX_DECIDING_ELEMENTS = 2**16
+_AT_RUN_TIME = "(decided by the data at run time)"
 
 
 @dataclass(frozen=True)
@@ -39,19 +44,21 @@ class Input:
         try:
             given = np.asarray(value)
         except ValueError as error:
-            raise MXNetError(f"The input {self.name!r} is not an array: {error}") from None
+            raise BadValue(f"The input {self.name!r} is not an array: {error}") from None
         is_whole = given.dtype.kind in "biu" and self.dtype.kind in "iu"
         if not (is_whole or np.can_cast(given.dtype, self.dtype, "same_kind")):
-            raise MXNetError(f"The input {self.name!r} must be {self.dtype}, not {given.dtype}")
+            raise BadValue(f"The input {self.name!r} must be {self.dtype}, not {given.dtype}")
         array = given.astype(self.dtype, copy=False)
         if is_whole and array is not given and not np.array_equal(array, given):
-            raise MXNetError(f"The input {self.name!r} has values that do not fit {self.dtype}")
+            raise BadValue(f"The input {self.name!r} has values that do not fit {self.dtype}")
+        if self.shape == () and array.size == 1:
+            array = array.reshape(())
         if self.shape is not None and not self._allows(array.shape):
-            raise MXNetError(
+            raise BadValue(
                 f"The input {self.name!r} must have shape {self.shape}, not {array.shape}"
             )
         if self.decides and array.size > MAX_DECIDING_ELEMENTS:
-            raise MXNetError(f"The input {self.name!r} decides a shape, so it must be small")
+            raise BadValue(f"The input {self.name!r} decides a shape, so it must be small")
         return array
 
     def _allows(self, shape: Sequence[int]) -> bool:
@@ -62,17 +69,23 @@ class Input:
 
 @dataclass(frozen=True)
 class Model:
-    """`outputs` are layers that have the names in `output_names`; `weights` are by variable."""
+    """`outputs` are layers that have the names in `output_names`; `weights` are by variable.
+
+    `defaults` are the inputs whose values are stored. The graph computes bfloat16 in float32, and
+    `narrowed` has the declared type of such outputs, by position.
+    """
 
     inputs: tuple[Input, ...]
     outputs: tuple[Port, ...]
     output_names: tuple[str, ...]
     weights: Mapping[str, Array]
+    defaults: tuple[Input, ...] = ()
+    narrowed: tuple[tuple[int, DType], ...] = ()
 
     def find_input(self, name: str) -> Input:
         inputs = {declared.name: declared for declared in self.inputs}
         if name not in inputs:
-            raise MXNetError(f"The model has no input {name!r}.{did_you_mean(str(name), inputs)}")
+            raise BadValue(f"The model has no input {name!r}.{did_you_mean(str(name), inputs)}")
         return inputs[name]
 
     def with_constants(self, values: Mapping[str, ArrayLike]) -> tuple[Port, ...]:
@@ -80,16 +93,48 @@ class Model:
         arrays = {name: self.find_input(name).checked(value) for name, value in values.items()}
         return _with_constants(self.outputs, arrays)
 
+    def without_defaults(self, names: Collection[str]) -> "Model":
+        """The model in which these of its `defaults` are inputs like the others."""
+        freed = {x.name: x for x in self.defaults if x.name in names}
+
+        def free(layer: Layer) -> Layer:
+            if layer.name not in freed or layer.op not in (None, PREFIX + "Constant"):
+                return layer
+            x = freed[layer.name]
+            return make_variable(x.name, x.shape, x.dtype, is_parameter=False).layer
+
+        outputs = map_layers(self.outputs, free)
+        deciding = deciding_variables(outputs)
+        return replace(
+            self,
+            inputs=(*self.inputs, *(replace(x, decides=n in deciding) for n, x in freed.items())),
+            outputs=outputs,
+            weights={name: x for name, x in self.weights.items() if name not in freed},
+            defaults=tuple(x for x in self.defaults if x.name not in freed),
+        )
+
 
 def read(
     source: files.Source | ModelProto, outputs: Sequence[str] | None = None, float16: bool = False
 ) -> Model:
     """Read the part of a model that leads to `outputs`: by default, to the model's own."""
-    proto, folders = protos.load_model(source)
+    name = "the model" if isinstance(source, ModelProto) else files.describe(source)
+    return read_loaded(*protos.load_model(source), name, outputs, float16)
+
+
+def read_loaded(
+    proto: ModelProto,
+    folders: list[Path],
+    name: str,
+    outputs: Sequence[str] | None = None,
+    float16: bool = False,
+) -> Model:
+    """`read`, for what `load_model` gave. A model that is valid but refused raises Unsupported."""
     try:
         return _read(proto, folders, [outputs] if isinstance(outputs, str) else outputs, float16)
+    except protos.Unsupported as error:
+        raise protos.Unsupported(f"Cannot import {name}: {error}") from None
     except (MXNetError, LookupError, TypeError, ValueError) as error:
-        name = "the model" if isinstance(source, ModelProto) else files.describe(source)
         cause = None if isinstance(error, MXNetError) else error
         reason = f"it is damaged ({error})" if cause else error
         raise MXNetError(f"Cannot import {name}: {reason}") from cause
@@ -107,25 +152,52 @@ def _read(
     outputs = tuple(_named(converter.scope.get(name).port, name) for name in names)
 
     deciding = deciding_variables(outputs)
-    unsupported = set(_unsupported(outputs))
-    declared = (value for value in proto.graph.output if value.name in names)
-    unsupported.update(filter(None, map(protos.other_kind, declared)))
-    for name in deciding.keys() - set(_small_variables(converter)):
-        unsupported.update(f"{op} (decided by the data at run time)" for op in deciding[name])
-    if unsupported:
-        raise MXNetError(f"these are not supported: {', '.join(sorted(unsupported))}")
+    declared = {value.name: value for value in proto.graph.output if value.name in names}
+    undecided = sorted(deciding.keys() - set(_small_variables(converter)))
+    needers = sorted((layer.name, layer.op or "") for n in undecided for layer in deciding[n])
+    raise_any(
+        [
+            *refusals_in(outputs),
+            *filter(None, map(_refusal_of_output, declared.values())),
+            *(
+                Refusal(f"{op.removeprefix(PREFIX)} {_AT_RUN_TIME}", converter.describe(name))
+                for name, op in needers
+            ),
+        ]
+    )
 
     used = {layer.name for layer in layers_of(outputs) if layer.is_variable}
     weights = {n: protos.to_array(t, folders) for n, t in converter.weights.items() if n in used}
     outputs = _with_constants(outputs, {n: weights.pop(n) for n in deciding if n in weights})
     if float16:
         outputs, weights = to_half(outputs, weights)
-    inputs = (
-        Input(x.name, protos.declared_shape(x.type), protos.declared_dtype(x), x.name in deciding)
-        for x in converter.inputs
-        if wanted is None or x.name in used
+
+    def as_input(x: ValueInfoProto) -> Input:
+        shape, dtype = protos.declared_shape(x.type), protos.declared_dtype(x)
+        return Input(x.name, shape, dtype, x.name in deciding)
+
+    codes = {name: y.type.tensor_type.elem_type for name, y in declared.items()}
+    bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+    return Model(
+        tuple(as_input(x) for x in converter.inputs if wanted is None or x.name in used),
+        outputs,
+        names,
+        weights,
+        tuple(as_input(x) for x in inputs_with_defaults(proto) if _can_be_given(x)),
+        tuple((at, bfloat16) for at, n in enumerate(names) if codes.get(n) == TensorProto.BFLOAT16),
     )
-    return Model(tuple(inputs), outputs, names, weights)
+
+
+def _can_be_given(value: ValueInfoProto) -> bool:
+    code = value.type.tensor_type.elem_type
+    return protos.held_as(code) is not None and code not in protos.FOUR_BITS
+
+
+def _refusal_of_output(value: ValueInfoProto) -> Refusal | None:
+    what = protos.other_kind(value)
+    if (code := value.type.tensor_type.elem_type) in protos.FOUR_BITS:
+        what = f"the element type {protos.type_name(code)}"
+    return Refusal(what, f"output {value.name!r}") if what else None
 
 
 def _check_opset(proto: ModelProto) -> None:
@@ -148,14 +220,6 @@ def _named(port: Port, name: str) -> Port:
     if port.layer.name == name and call is not None and call.output_names == ("output",):
         return port
     return Port(make_layer("Identity", name, [port]))
-
-
-def _unsupported(outputs: Sequence[Port]) -> Iterator[str]:
-    for layer in layers_of(outputs):
-        if layer.op == UNSUPPORTED:
-            yield layer.name
-        for body in layer.subgraphs:
-            yield from _unsupported(body)
 
 
 def _small_variables(converter: Converter) -> Iterator[str]:

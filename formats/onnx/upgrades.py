@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from onnx import TensorProto
 
 from symbind.formats.onnx.protos import Unsupported, dtype_of
 from symbind.graph.types import FLOAT32, INT64, Array
+from symbind.ops.onnx.definition import MICROSOFT
 from symbind.ops.onnx.sources import constant_attributes
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -14,7 +16,19 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29
 Input = TypeVar("Input")
 
 _RENAMED = {"Scatter": "ScatterElements", "Upsample": "Resize"}
-_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "precision", "stash_type", "to")
+# ONNX Runtime's operators that ONNX has since taken over, or that it has renamed itself.
+_RENAMED |= {
+    MICROSOFT + op: op
+    for op in (
+        *("DequantizeLinear", "GatherND", "Gelu", "GridSample"),
+        *("QuantizeLinear", "Range", "Trilu"),
+    )
+}
+_RENAMED[MICROSOFT + "TransposeMatMul"] = MICROSOFT + "FusedMatMul"
+# ONNX Runtime writes these into ONNX's own domain, whatever the opset.
+IN_ANY_OPSET = ("LayerNormalization", "SimplifiedLayerNormalization")
+_FLOAT32_LIMIT = float(np.finfo(FLOAT32).max)
+_TYPE_ATTRIBUTES = ("dtype", "output_datatype", "output_dtype", "precision", "stash_type", "to")
 # Attributes that later became inputs, with the position of each.
 _NOW_INPUTS = {
     "Clip": {"min": 1, "max": 2},
@@ -46,7 +60,12 @@ def current_name(op: str) -> str:
 
 def upgrade(form: Form[Input], opset: int, output_count: int) -> None:
     """Change `form` in place."""
-    op, attrs = form.op, form.attrs
+    op, attrs = form.op.removeprefix(MICROSOFT), form.attrs
+    if op == "Cast" and attrs.get("to") == TensorProto.BFLOAT16:
+        form.op, form.attrs = "RoundToBfloat16", {}
+        return
+    if op == "Clip" and opset < 11:
+        attrs.update({"min": -_FLOAT32_LIMIT, "max": _FLOAT32_LIMIT, **attrs})
     for name, position in _NOW_INPUTS.get("Reduce" if op.startswith("Reduce") else op, {}).items():
         if name in attrs:
             value = np.array(attrs.pop(name))
@@ -63,9 +82,8 @@ def upgrade(form: Form[Input], opset: int, output_count: int) -> None:
     elif op == "Upsample" or (op == "Resize" and opset < 11):
         form.inputs.insert(1, None)
         attrs.update(coordinate_transformation_mode="asymmetric", nearest_mode="legacy")
-    elif op == "DFT" and attrs.get("inverse") and not attrs.get("onesided"):
-        # ONNX's tests of it pin the rounding errors of one FFT library.
-        raise Unsupported("DFT (inverse, with a complex result)")
+    elif op == "Dropout" and opset < 10 and output_count > 1:
+        attrs["typed_mask"] = True
     elif op == "DFT" and opset < 20 and len(form.inputs) < 3:
         form.inputs = [*[*form.inputs, None][:2], np.array(1, INT64)]
     elif op == "BatchNormalization" and opset < 14 and output_count > 1:
@@ -76,4 +94,4 @@ def upgrade(form: Form[Input], opset: int, output_count: int) -> None:
         attrs.update(constant_attributes(attrs["value"]))
     if op in ("GridSample", "Resize", "Upsample") and "mode" in attrs:
         attrs["mode"] = {"bilinear": "linear", "bicubic": "cubic"}.get(attrs["mode"], attrs["mode"])
-    form.op = current_name(op)
+    form.op = current_name(form.op)

@@ -11,7 +11,9 @@ from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, ValueInfoPro
 from onnx.defs import OpSchema
 
 from symbind.base import MXNetError
+from symbind.formats.onnx import protos
 from symbind.graph import Layer, Port
+from symbind.ops.calls import call_of
 from symbind.ops.onnx.control import captured
 
 
@@ -74,15 +76,18 @@ def without_shape(type_: TypeProto) -> TypeProto:
     return TypeProto(tensor_type=TypeProto.Tensor(elem_type=type_.tensor_type.elem_type))
 
 
+_Noted = tuple[OpSchema | None, NodeProto, dict[str, Value], dict[str, Value]]
+
+
 class TypeLedger:
     """Runs ONNX's type inference, but only once a type is asked for. Most models never ask."""
 
     def __init__(self) -> None:
-        self._pending: list[tuple[OpSchema, NodeProto, dict[str, Value], dict[str, Value]]] = []
+        self._pending: list[_Noted] = []
 
     def note(
         self,
-        schema: OpSchema,
+        schema: OpSchema | None,
         node: NodeProto,
         inputs: Sequence[Value | None],
         outputs: Sequence[Value],
@@ -92,6 +97,9 @@ class TypeLedger:
 
     def type_of(self, value: Value | None) -> TypeProto:
         for schema, node, inputs, outputs in self._pending:
+            if schema is None:
+                _follow_own_rules([inputs[n] for n in node.input if n in inputs], outputs.values())
+                continue
             types = {name: x.type for name, x in inputs.items()}
             data = {name: x.data for name, x in inputs.items() if x.data is not None}
             found = _infer(schema, node, types, data)
@@ -103,6 +111,22 @@ class TypeLedger:
                     output.type = found[name]
         self._pending.clear()
         return TypeProto() if value is None else value.type
+
+
+def _follow_own_rules(inputs: Sequence[Value], outputs: Iterable[Value]) -> None:
+    """Element types for an operator that ONNX does not know."""
+    codes = [x.type.tensor_type.elem_type for x in inputs]
+    for output in outputs:
+        if output.type.tensor_type.elem_type or (call := call_of(output.port.layer)) is None:
+            continue
+        rule, roles = call.operator.dtype_rule, call.parameters(len(codes))
+        stated = rule and rule(call.by_name([protos.held_as(code) for code in codes]))
+        if stated and (name := call.output_names[output.port.output]) in stated:
+            code = onnx.helper.np_dtype_to_tensor_dtype(stated[name])
+        else:
+            tied = (c for c, r in zip(codes, roles, strict=True) if r not in call.operator.any_type)
+            code = next(tied, TensorProto.UNDEFINED)
+        output.type = TypeProto(tensor_type=TypeProto.Tensor(elem_type=code))
 
 
 def _infer(

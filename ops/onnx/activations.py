@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.graph import DType
 from symbind.graph.types import BOOL, FLOAT16
 from symbind.ops import primitives as P
 from symbind.ops.onnx.definition import Known, onnx_operator
@@ -93,23 +94,32 @@ def hardmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
     return P.move_axis(chosen.astype(x.dtype), -1, axis)
 
 
-@onnx_operator("Dropout", outputs=("output", "mask"), dtypes=lambda: {"mask": BOOL})
+def _mask_type(typed_mask: bool) -> dict[str, DType]:
+    return {} if typed_mask else {"mask": BOOL}
+
+
+@onnx_operator("Dropout", outputs=("output", "mask"), dtypes=_mask_type)
 def dropout(
     x: Tensor,
     ratio: Known | None = None,
     training_mode: Known | None = None,
     *,
     seed: int | None = None,
+    typed_mask: bool = False,
     is_train: bool,
     random: P.Random,
 ) -> list[Tensor]:
-    """Without `training_mode`, it drops when the executor trains."""
+    """Without `training_mode`, it drops when the executor trains.
+
+    With `typed_mask`, as before opset 10, the mask has the type of the data.
+    """
+    mask_type = x.dtype if typed_mask else BOOL
     share = 0.5 if ratio is None else ratio.item()
     if share == 0 or not (is_train if training_mode is None else training_mode.item()):
-        return [x, P.full(x.shape, True, BOOL)]
+        return [x, P.full(x.shape, True, mask_type)]
     if not 0 < share < 1:
         raise MXNetError(f"the ratio must be from 0 up to 1, not {share}")
     if seed is not None and training_mode is not None:
         raise MXNetError("a seed of its own is not supported; mx.random.seed sets all draws")
     kept = random.uniform(x.shape) >= share
-    return [P.where(kept, x * (1 / (1 - share)), 0), kept]
+    return [P.where(kept, x * (1 / (1 - share)), 0), kept.astype(mask_type)]

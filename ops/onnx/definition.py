@@ -16,6 +16,7 @@ from symbind.ops.definition import AnyType, Function, operator
 from symbind.ops.primitives import Tensor
 
 PREFIX = "onnx."
+MICROSOFT = "com.microsoft."  # what the names of ONNX Runtime's own operators begin with
 
 # Inputs whose values decide shapes or axes. A body gets the value, which must be known at bind.
 Known = Annotated[Array, "known"]

@@ -2,7 +2,7 @@
 
 from symbind.base import MXNetError
 from symbind.graph import DType
-from symbind.graph.types import FLOAT64, INT32, UINT8
+from symbind.graph.types import FLOAT32, FLOAT64, INT32, UINT8
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
@@ -56,6 +56,20 @@ def quantize(
     steps = x.astype(working) / _spread(scale.astype(working), x, axis, block_size)
     dtype = _quantized_type(output_dtype, UINT8 if zero is None else zero.dtype)["output"]
     return _quantized(steps, None if zero is None else _spread(zero, x, axis, block_size), dtype)
+
+
+@onnx_operator(
+    "DynamicQuantizeLinear",
+    outputs=("output", "scale", "zero"),
+    dtypes=lambda: {"output": UINT8, "scale": FLOAT32, "zero": UINT8},
+)
+def dynamic_quantize(x: AnyType) -> list[Tensor]:
+    """ONNX's function divides by zero if all of `x` is zero. The scale is then 1."""
+    x = x.astype(FLOAT32)
+    low, high = P.minimum(P.reduce_min(x), 0), P.maximum(P.reduce_max(x), 0)
+    scale = P.where(P.equal(low, high), 1, (high - low) / 255)
+    zero = _quantized(-low / scale, None, UINT8)
+    return [quantize(x, scale, zero), scale, zero]
 
 
 def _dequantized_type(output_dtype: DType | None, scale: DType) -> dict[str, DType]:

@@ -78,22 +78,3 @@ def eye_like(x: Measured, *, dtype: DType | None = None, k: int = 0) -> Tensor:
     rows, columns = x.shape
     diagonal = P.equal(diagonal_numbers(rows, columns), k)
     return diagonal.astype(x.dtype if dtype is None else dtype)
-
-
-@onnx_operator("RandomNormal")
-def random_normal(
-    *, shape: Ints, dtype: DType = FLOAT32, mean: float = 0.0, scale: float = 1.0, random: P.Random
-) -> Tensor:
-    return random.normal(shape, dtype) * scale + mean
-
-
-@onnx_operator("RandomNormalLike", dtypes=_type_or_own)
-def random_normal_like(
-    x: Measured,
-    *,
-    dtype: DType | None = None,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    random: P.Random,
-) -> Tensor:
-    return random.normal(x.shape, x.dtype if dtype is None else dtype) * scale + mean

@@ -74,4 +74,4 @@ def test_the_rest_of_the_standard_interface(monkeypatch):
     assert_close(backend.run_model(model(SUM), [x, [0]])[0], x.sum(0, keepdims=True))
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA:0")
     assert backend.is_compatible(model(SUM))
-    assert not backend.is_compatible(model("(float[2,2] x) => (float y) { y = Det(x) }"))
+    assert not backend.is_compatible(model("(float[2,2] x) => (float y) { y = Magic(x) }"))

@@ -76,15 +76,16 @@ except ImportError as error:
     assert "symbind[onnx]" in run_python(script)
 
 
-UNSUPPORTED = """(float[4,4] x, bfloat16[1] z) => (float y) {
+UNSUPPORTED = """(float[4,4] x, float8e5m2[1] z) => (float y) {
     kept = Relu(x)
-    a = Det(kept)
-    b = com.example.Magic(x)
+    a = MaxRoiPool<pooled_shape=[1,1]>(kept, x)
+    ["wand"] b = com.example.Magic(x)
     c = NonZero(x)
     d = Cast<to=1>(z)
     e = Relu<sharpness=2>(x)
+    f = Relu<sharpness=3>(e)
     unused = Unique(x)
-    y = Sum(a, b, c, d, e)
+    y = Sum(a, b, c, d, f)
 }"""
 
 
@@ -92,8 +93,9 @@ def test_all_that_is_unsupported_is_named_at_once():
     with pytest.raises(mx.MXNetError) as caught:
         mx.onnx.import_model(model(UNSUPPORTED, domains=["com.example"]))
     assert str(caught.value).endswith(
-        "not supported: Det, NonZero (decided by the data at run time), Relu (with the attribute "
-        "sharpness), com.example.Magic, the element type bfloat16"
+        "not supported: MaxRoiPool in node 'a'; NonZero (decided by the data at run time) in node "
+        "'c'; Relu (with the attribute sharpness) in node 'e' and 1 more; com.example.Magic in "
+        "node 'wand'; the element type float8e5m2 in input 'z'"
     )
 
 
