@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu conformance notebooks stress lint bench
+.PHONY: demo test test-gpu test-libraries conformance notebooks stress lint bench
 
 demo: .venv/extra-demo
 	$(BIN)/python examples/train_digits.py
@@ -41,6 +41,19 @@ test-gpu: .venv-cuda/ready
 .venv-cuda/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable ".[cuda]" pytest pytest-timeout pytest-xdist
+	touch $@
+
+# Libraries that are built on ONNX Runtime, in an environment without it. It lies in peer/, to compare.
+LIBRARIES := tests/serving/libraries
+test-libraries: .venv-libraries/ready
+	.venv-libraries/bin/pytest -q -n auto -m libraries tests/serving/test_libraries.py
+
+.venv-libraries/ready: pyproject.toml $(LIBRARIES)/libraries.txt $(LIBRARIES)/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[onnx]" \
+		pytest pytest-timeout pytest-xdist -r $(LIBRARIES)/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --no-deps -r $(LIBRARIES)/libraries.txt
+	$(@D)/bin/python -m pip install --quiet --no-deps --upgrade --target $(@D)/peer onnxruntime
 	touch $@
 
 # The peers have environments of their own. `make bench BENCH=training ARGS="--only mlp"` narrows it.

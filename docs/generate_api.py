@@ -15,7 +15,7 @@ MODULES = (
     *("module", "model", "optimizer", "lr_scheduler", "misc", "initializer", "metric", "callback"),
     *("monitor", "io", "recordio", "image", "rnn", "operator", "gluon", "kvstore", "horovod"),
     *("onnx", "visualization", "profiler", "test_utils", "engine", "c_api", "ops", "compiler"),
-    *("util", "log", "registry", "runtime"),
+    *("onnxruntime", "util", "log", "registry", "runtime"),
 )
 
 _INTRODUCTION = """\

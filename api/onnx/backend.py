@@ -1,7 +1,6 @@
 """The standard ONNX backend: `prepare(model).run(inputs)`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,13 @@ import onnx
 from onnx import ModelProto, NodeProto
 from onnx.backend import base
 
-from symbind.base import MXNetError, as_list
+from symbind._served import ServedModel
+from symbind.base import MXNetError, as_list, did_you_mean
+from symbind.base.errors import BadType
 from symbind.compiler import Target
 from symbind.engine import Engine
 from symbind.formats import files
 from symbind.formats.onnx import reader
-from symbind.graph.types import Array
-from symbind.onnx._import import to_ndarray
-from symbind.runtime.session import Session
 
 __all__ = [
     "Backend",
@@ -43,51 +41,44 @@ class PreparedModel(base.BackendRep):
     ) -> None:
         if max_programs < 1:
             raise MXNetError(f"max_programs must be at least 1, not {max_programs}")
-        self._model = replace(model, weights={})
-        self._session = Session(
-            model.outputs,
-            {name: to_ndarray(values).handle for name, values in model.weights.items()},
-            declared={x.name: x.shape for x in model.inputs if x.shape is not None},
-            specialise=self._model.with_constants,
-            target=target,
-            engine=engine,
-            max_plans=max_programs,
-        )
-        self._deciding = [x.name for x in model.inputs if x.decides]
-        self._results = _results_type(model.output_names)
+        self._served = ServedModel(model, target, engine, max_programs)
 
     @property
     def program_count(self) -> int:
         """How many programs are kept at present."""
-        return self._session.plan_count
+        return self._served.session.plan_count
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **kwargs: Any) -> "Outputs":
         """The outputs, by position or by name. `inputs` is a list, a dict, or the only input."""
-        arrays = self._checked(inputs)
-        constants = {name: arrays.pop(name) for name in self._deciding}
-        return self._results(self._session.run(arrays, constants))
-
-    def _checked(self, inputs: Any) -> dict[str, Array]:
-        names = [declared.name for declared in self._model.inputs]
+        _refuse(kwargs, "run")
+        model = self._served.model
         if not isinstance(inputs, Mapping):
-            listed = as_list(inputs)
+            names, listed = [declared.name for declared in model.inputs], as_list(inputs)
             if len(listed) != len(names):
                 raise MXNetError(f"Expected the inputs ({', '.join(names)}), but got {len(listed)}")
             inputs = dict(zip(names, listed, strict=True))
-        arrays = {name: self._model.find_input(name).checked(x) for name, x in inputs.items()}
-        if missing := [name for name in names if name not in arrays]:
-            raise MXNetError(f"These inputs are missing: {', '.join(missing)}")
-        return {name: arrays[name] for name in names}
+        outputs = Outputs(self._served.run(inputs))
+        outputs.names = model.output_names
+        return outputs
 
 
-def _results_type(names: Sequence[str]) -> type[tuple[Any, ...]]:
-    class Outputs(tuple[Any, ...]):
-        def __getitem__(self, key: Any) -> Any:
-            if isinstance(key, str) and key not in names:
-                raise KeyError(key)
-            return super().__getitem__(names.index(key) if isinstance(key, str) else key)
+class Outputs(tuple[Any, ...]):
+    """A tuple that can also be indexed by name."""
 
-    return Outputs
+    names: Sequence[str] = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) and key not in self.names:
+            raise KeyError(key)
+        return super().__getitem__(self.names.index(key) if isinstance(key, str) else key)
+
+
+def _refuse(options: Mapping[str, Any], function: str) -> None:
+    """ONNX's test runner passes a case's tolerances on to the backend."""
+    for name in options.keys() - {"atol", "rtol"}:
+        known = ("outputs", "float16", "max_programs", "target", "engine")
+        hint = did_you_mean(name, known if function == "prepare" else ())
+        raise BadType(f"{function} has no option {name!r}.{hint}")
 
 
 class Backend(base.Backend):
@@ -107,6 +98,7 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> PreparedModel:
         """Read a model. `outputs` and `float16` are those of `import_model`."""
+        _refuse(kwargs, "prepare")
         if not cls.supports_device(device):
             raise MXNetError(f"The device must be CPU, not {device!r}")
         return PreparedModel(reader.read(model, outputs, float16), max_programs, target, engine)
@@ -147,7 +139,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0].upper() == "CPU"
+        return isinstance(device, str) and device.partition(":")[0].upper() == "CPU"
 
 
 is_compatible = Backend.is_compatible

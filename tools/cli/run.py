@@ -2,10 +2,12 @@
 
 The script, and every library that it imports, gets symbind's own modules for mxnet and its
 submodules, even where MXNet is installed. NumPy gets back the names that its version 2 dropped.
+With --onnxruntime, `import onnxruntime` gives symbind.onnxruntime in the same way.
 Arguments after the script are the script's.
 """
 
 import argparse
+import importlib
 import os
 import runpy
 import sys
@@ -15,7 +17,8 @@ from symbind._compat import as_mxnet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-m] script [argument ...]"
+    parser.usage = "%(prog)s [--onnxruntime] [-m] script [argument ...]"
+    parser.add_argument("--onnxruntime", action="store_true", help="stand in for ONNX Runtime too")
     parser.add_argument("-m", dest="module", action="store_true", help="the script is a module")
     # One positional takes all the rest, so that `--` and `-h` reach the script as they were typed.
     parser.add_argument("argv", nargs=argparse.PARSER, action=_Script, metavar="script")
@@ -40,6 +43,8 @@ class _Script(argparse.Action):
 
 def execute(options: argparse.Namespace) -> int:
     as_mxnet.install()
+    if options.onnxruntime:
+        importlib.import_module("symbind.onnxruntime").install()
     sys.argv = options.argv
     script = options.argv[0]
     if options.module:
