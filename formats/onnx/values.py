@@ -122,7 +122,7 @@ def _follow_own_rules(inputs: Sequence[Value], outputs: Iterable[Value]) -> None
         rule, roles = call.operator.dtype_rule, call.parameters(len(codes))
         stated = rule and rule(call.by_name([protos.held_as(code) for code in codes]))
         if stated and (name := call.output_names[output.port.output]) in stated:
-            code = onnx.helper.np_dtype_to_tensor_dtype(stated[name])
+            code: int = onnx.helper.np_dtype_to_tensor_dtype(stated[name])
         else:
             tied = (c for c, r in zip(codes, roles, strict=True) if r not in call.operator.any_type)
             code = next(tied, TensorProto.UNDEFINED)

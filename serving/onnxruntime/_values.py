@@ -23,8 +23,9 @@ def dtype_named(notation: str) -> DType:
 
 def as_element_type(given: DTypeLike | int) -> DType:
     """From a NumPy type, or ONNX's number for one."""
-    is_code = isinstance(given, int)
-    return onnx.helper.tensor_dtype_to_np_dtype(given) if is_code else np.dtype(given)
+    if isinstance(given, int):
+        return onnx.helper.tensor_dtype_to_np_dtype(given)
+    return np.dtype(given)
 
 
 def require_cpu(device_type: str) -> None:

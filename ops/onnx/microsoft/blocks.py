@@ -16,7 +16,7 @@ def _unpacked(x: Tensor, bits: int, count: int) -> Tensor:
     """The first `count` numbers in each row of bytes."""
     if bits not in (2, 4, 8):
         raise MXNetError(f"bits must be 2, 4 or 8, not {bits}")
-    numbers = (x[..., None] >> P.iota(8 // bits, UINT8) * bits) & 2**bits - 1
+    numbers: Tensor = (x[..., None] >> P.iota(8 // bits, UINT8) * bits) & 2**bits - 1
     return numbers.reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)[..., :count]
 
 
