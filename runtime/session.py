@@ -8,9 +8,9 @@ from typing import NamedTuple
 from symbind import engine as engines
 from symbind.base.errors import BadValue, listed
 from symbind.base.recent import Recent
-from symbind.compiler import Target
+from symbind.compiler import Program, Target
 from symbind.compiler.build import BACKWARD, UPDATE, gradient_array, output_array
-from symbind.graph import DType, Port, Shape
+from symbind.graph import DType, Port, Shape, TensorType
 from symbind.graph.types import Array
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, assign_all
@@ -78,6 +78,14 @@ class Session:
         results = [y.to_numpy() for y in runner.outputs]
         self._idle_seats.append(seat)
         return results
+
+    def program(self, inputs: Mapping[str, TensorType]) -> Program:
+        """What `run` would run on inputs of these types."""
+        dtypes = tuple([(name, self._dtypes.get(name, x.dtype)) for name, x in inputs.items()])
+        signature = _Signature(dtypes, (), ())
+        planner = self._planners.get(signature, lambda: self._planner(signature, {}))
+        plan = planner.plan({name: x.shape for name, x in inputs.items()})
+        return plan.program(plan.forward_mode(is_train=False))
 
     def call(
         self,
