@@ -20,6 +20,14 @@ class Declaration:
     type: str
     shape: tuple[protos.Dimension, ...] | None
 
+    @property
+    def dtype(self) -> str:
+        """NumPy's name for a tensor's element type."""
+        if not self.type.startswith("tensor("):
+            return self.type
+        name = self.type.removeprefix("tensor(").removesuffix(")")
+        return {"float": "float32", "double": "float64"}.get(name, name)
+
 
 @dataclass(frozen=True)
 class Outline:

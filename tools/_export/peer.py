@@ -12,13 +12,17 @@ from symbind.graph import Port
 from symbind.graph.types import Array
 
 
-def values_in_export(network: Network, inputs: Mapping[str, Array]) -> dict[Port, Array]:
-    """The outputs of a network, once it is exported."""
+def exported(network: Network) -> bytes:
+    """The network as an ONNX model, for the shapes that it has."""
     converted = convert([network], {name: type_.shape for name, type_ in network.inputs.items()})
     if converted.is_random():
         raise MXNetError("The model draws random numbers, which ONNX Runtime draws differently")
-    run = on_onnxruntime(converted.model().SerializeToString())
-    results = run({name: inputs[name] for name in network.inputs})
+    return converted.model().SerializeToString()
+
+
+def values_in_export(network: Network, inputs: Mapping[str, Array]) -> dict[Port, Array]:
+    """The outputs of a network, once it is exported."""
+    results = on_onnxruntime(exported(network))({name: inputs[name] for name in network.inputs})
     return dict(zip(network.graph.outputs, results, strict=True))
 
 

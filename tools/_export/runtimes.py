@@ -25,15 +25,19 @@ def has_onnxruntime() -> bool:
     return importlib.util.find_spec("onnxruntime") is not None
 
 
-def on_onnxruntime(model: bytes, folder: Path | None = None) -> Run:
-    """The model as a function of its inputs. Its external data lies in `folder`."""
+def on_onnxruntime(model: bytes | Path, folder: Path | None = None, threads: int = 0) -> Run:
+    """The model as a function of its inputs. Its external data lies in `folder`.
+
+    With `threads` it is to be timed, so they spin as they do by default.
+    """
     if not has_onnxruntime():
         raise MXNetError("This needs ONNX Runtime: pip install onnxruntime")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     onnxruntime = importlib.import_module("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY_AS_EXCEPTIONS
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "1" if threads else "0")
     if folder is not None:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(folder))

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,14 @@ from symbind.base.errors import listed
 from symbind.graph import DType, Shape
 from symbind.graph.types import Array, as_dtype
 
+Declared = tuple[int | str | None, ...]
+# The extents that each axis may take. Only `perf` varies them: the other commands take the largest.
+Sizes = tuple[range, ...]
+
 
 def given_inputs(
     options: argparse.Namespace, inputs: Sequence[str], known: Sequence[str]
-) -> tuple[dict[str, Array], dict[str, Shape], dict[str, DType]]:
+) -> tuple[dict[str, Array], dict[str, Sizes], dict[str, DType]]:
     """The values, shapes and element types of the inputs that the options speak of."""
     files, shapes, dtypes = (
         _by_name(f"--{flag}", getattr(options, flag), known, inputs)
@@ -26,14 +30,22 @@ def given_inputs(
         raise MXNetError(f"{name} has both --input and --shape; the file gives its shape")
     return (
         values,
-        {name: x.shape for name, x in values.items()}
-        | {name: _shape(text) for name, text in shapes.items()},
+        {name: tuple(map(exactly, x.shape)) for name, x in values.items()}
+        | {name: _sizes(text) for name, text in shapes.items()},
         {name: as_dtype(text) for name, text in dtypes.items()},
     )
 
 
-def given_extents(options: argparse.Namespace, known: Collection[str]) -> dict[str, int]:
-    return {name: _extent(text) for name, text in _by_name("--dim", options.dim, known).items()}
+def given_extents(options: argparse.Namespace, known: Collection[str]) -> dict[str, range]:
+    return {name: _extents(text) for name, text in _by_name("--dim", options.dim, known).items()}
+
+
+def exactly(extent: int) -> range:
+    return range(extent, extent + 1)
+
+
+def largest(sizes: Mapping[str, Sizes]) -> dict[str, Shape]:
+    return {name: tuple(extents[-1] for extents in axes) for name, axes in sizes.items()}
 
 
 def _by_name(
@@ -60,8 +72,17 @@ def _split(text: str, names: Collection[str]) -> tuple[str, str, str]:
     return text.rpartition("=") if name is None else (name, "=", text.removeprefix(f"{name}="))
 
 
-def _shape(text: str) -> Shape:
-    return tuple(map(_extent, filter(None, re.split(r"[,x\s]", text.strip("()[] ")))))
+def _sizes(text: str) -> Sizes:
+    return tuple(map(_extents, filter(None, re.split(r"[,x\s]", text.strip("()[] ")))))
+
+
+def _extents(text: str) -> range:
+    """From "8", "8:128" or "32:640:32". Both ends count."""
+    first, *rest = map(_extent, text.split(":", 2))
+    last, step = [*rest, 1][:2] if rest else (first, 1)
+    if last < first:
+        raise MXNetError(f"The range of extents {text} must rise")
+    return range(first, last + 1, step)
 
 
 def _extent(text: str) -> int:

@@ -5,7 +5,7 @@ import glob
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +13,14 @@ import numpy as np
 from symbind._export.network import Network, allocating, stored_arrays, variables_of, without_labels
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import listed
-from symbind.cli._inputs import given_extents, given_inputs
+from symbind.cli._inputs import Declared, Sizes, exactly, given_extents, given_inputs, largest
 from symbind.compiler.inference.sweeps import ports_of
 from symbind.formats import params
 from symbind.formats.checkpoints import epoch_file
 from symbind.formats.symbol_json import reader as symbol_reader
-from symbind.graph import Port, Shape, TensorType, layers_of
+from symbind.graph import Port, TensorType, layers_of
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
-
-Declared = Sequence[int | str | None] | None
 
 _SYMBOL_SUFFIX = "-symbol.json"
 _PARAMS_NAME = re.compile(r"(.*)-(\d{4,})\.params")
@@ -47,12 +45,17 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 @dataclass(frozen=True)
 class Model:
-    """`values` are the inputs that were given. `stand_ins` names the weights that were not."""
+    """`values` are the inputs that were given. `stand_ins` names the weights that were not.
+
+    `network` has the largest of the inputs' `sizes`, and `declared` the shapes in the file.
+    """
 
     network: Network
     values: Mapping[str, Array]
+    sizes: Mapping[str, Sizes]
     stand_ins: Sequence[str] = ()
     onnx_path: Path | None = None
+    declared: Mapping[str, Declared] = field(default_factory=dict)
 
     def inputs(self, seed: int = 0) -> dict[str, Array]:
         types = self.network.inputs
@@ -60,50 +63,65 @@ class Model:
         return self.network.sample_inputs(seed) | given
 
 
-def load_model(options: argparse.Namespace) -> Model:
+class Incomplete(MXNetError):
+    """The options say too little of an ONNX model's inputs."""
+
+
+def onnx_file(options: argparse.Namespace) -> Path | None:
+    """The model's path, unless it is a checkpoint."""
     path = Path(options.model).expanduser()
-    if path.is_file() and path.suffix.lower() not in (".json", ".params"):
+    if not path.is_file() or path.suffix.lower() in (".json", ".params"):
+        return None
+    import symbind.onnx  # noqa: F401  # It explains a missing extra.
+
+    return path
+
+
+def load_model(options: argparse.Namespace) -> Model:
+    if (path := onnx_file(options)) is not None:
         return _load_onnx(path, options)
-    return _load_checkpoint(path, options)
+    return _load_checkpoint(Path(options.model).expanduser(), options)
 
 
 def _load_onnx(path: Path, options: argparse.Namespace) -> Model:
-    import symbind.onnx  # noqa: F401  # It explains a missing extra.
     from symbind.formats.onnx import reader
 
     model = reader.read(path, options.output or None)
     names = [x.name for x in model.inputs]
-    values, shapes, dtypes = given_inputs(options, names, names)
+    values, sizes, dtypes = given_inputs(options, names, names)
     known = {d for x in model.inputs for d in x.shape or () if isinstance(d, str)}
     extents = given_extents(options, known)
     for x in model.inputs:
-        for dimension, extent in zip(x.shape or (), shapes.get(x.name, ()), strict=False):
+        for dimension, extent in zip(x.shape or (), sizes.get(x.name, ()), strict=False):
             if isinstance(dimension, str):
                 extents.setdefault(dimension, extent)
-    extents = {name: 1 for name in known if "batch" in name.lower()} | extents
+    extents = {name: exactly(1) for name in known if "batch" in name.lower()} | extents
     for x in model.inputs:
         if x.decides and x.name not in values:
-            raise MXNetError(f"{x.name} decides a shape: give its values with --input")
-        shapes[x.name] = shapes.get(x.name) or _resolved(x.name, x.shape, extents)
-        blank = TensorType(shapes[x.name], x.dtype)
-        x.checked(np.broadcast_to(np.zeros((), blank.dtype), blank.shape))
+            raise Incomplete(f"{x.name} decides a shape: give its values with --input")
+        sizes[x.name] = sizes.get(x.name) or _resolved(x.name, x.shape, extents)
+        for end in (0, -1):
+            blank = TensorType(tuple(axis[end] for axis in sizes[x.name]), x.dtype)
+            x.checked(np.broadcast_to(np.zeros((), blank.dtype), blank.shape))
         if dtypes.setdefault(x.name, x.dtype) != x.dtype:
             raise MXNetError(f"The input {x.name} is {x.dtype}, not {dtypes[x.name]}")
         if x.name in values:
             values[x.name] = x.checked(values[x.name])
     outputs = model.with_constants({x.name: values[x.name] for x in model.inputs if x.decides})
+    shapes = largest(sizes)
     network = Network.of(outputs, model.weights, shapes, dtypes)
     # ONNX Runtime wants even the inputs that nothing reads.
     unread = {n: np.zeros(shapes[n], dtypes[n]) for n in names if n not in network.inputs}
-    return Model(network, unread | values, onnx_path=path)
+    declared = {x.name: x.shape for x in model.inputs if x.shape is not None}
+    return Model(network, unread | values, sizes, onnx_path=path, declared=declared)
 
 
-def _resolved(name: str, declared: Declared, extents: Mapping[str, int]) -> Shape:
-    shape = [extents.get(d) if isinstance(d, str) else d for d in declared or ()]
-    shape[:1] = [1 if extent is None else extent for extent in shape[:1]]
+def _resolved(name: str, declared: Declared | None, extents: Mapping[str, range]) -> Sizes:
+    shape = [exactly(d) if isinstance(d, int) else extents.get(d or "") for d in declared or ()]
+    shape[:1] = [axis or exactly(1) for axis in shape[:1]]
     if declared is None or None in shape:
-        raise MXNetError(f"The input {name} has shape {declared}: complete it by --shape or --dim")
-    return tuple(extent or 0 for extent in shape)
+        raise Incomplete(f"The input {name} has shape {declared}: complete it by --shape or --dim")
+    return tuple(filter(None, shape))
 
 
 def _load_checkpoint(path: Path, options: argparse.Namespace) -> Model:
@@ -117,7 +135,8 @@ def _load_checkpoint(path: Path, options: argparse.Namespace) -> Model:
     weights = stored_arrays(stored)
     outputs = without_labels([_find_port(whole, name) for name in options.output] or whole)
     unstored = [name for name in variables_of(outputs) if name not in weights]
-    values, shapes, dtypes = given_inputs(options, unstored, variables_of(whole))
+    values, sizes, dtypes = given_inputs(options, unstored, variables_of(whole))
+    shapes = largest(sizes)
     network = Network.of(outputs, weights, shapes, dtypes)
     graph = network.graph
     absent = [name for name in unstored if name not in shapes]
@@ -126,7 +145,8 @@ def _load_checkpoint(path: Path, options: argparse.Namespace) -> Model:
     if absent and weights:
         raise MXNetError(f"{params_path} lacks {listed(absent)}: give each input a --shape")
     stand_ins = {name: _stand_in(name, graph.type_of(graph.variables[name])) for name in absent}
-    return Model(replace(network, weights={**network.weights, **stand_ins}), values, absent)
+    network = replace(network, weights={**network.weights, **stand_ins})
+    return Model(network, values, sizes, absent)
 
 
 def _checkpoint_files(path: Path, options: argparse.Namespace) -> tuple[Path, Path | None]:

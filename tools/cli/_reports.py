@@ -1,6 +1,8 @@
 """Results, as text for people or as JSON for programs."""
 
 import json
+import shutil
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +19,24 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns:
     return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in cells)
 
 
+def terminal_width() -> int:
+    return max(shutil.get_terminal_size().columns, 40)
+
+
+def shortened(name: str, width: int) -> str:
+    """The ends of a name tell more than its middle."""
+    half = (width - 3) // 2
+    return name if len(name) <= width else f"{name[: width - 3 - half]}...{name[-half:]}"
+
+
+def facts(pairs: Sequence[tuple[str, object]]) -> str:
+    """Each fact beside its label, wrapped to the terminal."""
+    indent = 2 + max(len(label) for label, _ in pairs)
+    wrapper = textwrap.TextWrapper(terminal_width(), subsequent_indent=" " * indent)
+    wrapper.break_on_hyphens = False
+    return "\n".join(wrapper.fill(f"{label:<{indent}}{_cell(fact)}") for label, fact in pairs)
+
+
 def _cell(value: object) -> str:
     """One line, even of a name that holds a terminal's control characters."""
     text = f"{value:,}" if isinstance(value, int) else str(value)
@@ -29,4 +49,5 @@ def size(nbytes: int) -> str:
 
 
 def described(tensor: Mapping[str, Any]) -> str:
-    return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
+    extents = ["..."] if tensor["shape"] is None else tensor["shape"]
+    return f"{tensor['dtype']}[{', '.join('?' if n is None else str(n) for n in extents)}]"

@@ -1,7 +1,8 @@
 """Compare a target's outputs with those of `ref` or of ONNX Runtime.
 
-On a mismatch it finds the first layer that differs, and exits with status 1. An error is the
-largest difference, as a share of the largest magnitude of the expected output.
+An error is the largest difference, as a share of the largest magnitude of the expected output.
+Both sides are also measured against float64, and a difference that rounding explains is no
+mismatch. On a mismatch it finds the first layer that differs, and exits with status 1.
 """
 
 import argparse
@@ -11,13 +12,16 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from symbind import random
 from symbind._export.agreement import relative_error
 from symbind._export.network import Network
 from symbind.cli import _reports as reports
+from symbind.cli._float64 import in_float64
 from symbind.cli._models import Model, add_model_arguments, load_model
 from symbind.cli._numbers import at_least
-from symbind.cli._running import add_running_arguments, bind
+from symbind.cli._running import ONNXRUNTIME, add_running_arguments, open_session
 from symbind.compiler import make_target
 from symbind.graph import Port, layers_of
 from symbind.graph.types import Array
@@ -27,15 +31,15 @@ from symbind.ops.calls import output_name
 Compute = Callable[[Sequence[Port]], Mapping[Port, Array]]
 Compare = Callable[[Sequence[Port]], dict[Port, float]]
 
-_ONNXRUNTIME = "onnxruntime"
 _MISMATCH = 1
+_ROUNDING_MARGIN = 3  # Two runtimes that round equally well seldom differ more in their errors.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add_running_arguments(parser)
     add = parser.add_argument
-    add("--against", default="ref", help=f"`{_ONNXRUNTIME}`, or a target (default: ref)")
+    add("--against", default="ref", help=f"`{ONNXRUNTIME}`, or a target (default: ref)")
     add("--tolerance", type=at_least(0.0), help="default: 0.001, or 0.02 with float16")
     add("--seed", type=at_least(0), default=0, help="of the random inputs (default: 0)")
 
@@ -47,28 +51,60 @@ def execute(options: argparse.Namespace) -> int:
     tolerance = network.tolerance() if options.tolerance is None else options.tolerance
     tested = functools.partial(_on_target, network, inputs, target, options.engine)
     trusted: Compute = functools.partial(_on_target, network, inputs, options.against, None)
-    if options.against == _ONNXRUNTIME:
+    if options.against == ONNXRUNTIME:
         trusted = functools.partial(_on_onnxruntime, model, inputs)
 
     def compare(ports: Sequence[Port]) -> dict[Port, float]:
-        expected, found = trusted(ports), tested(ports)
-        return {port: relative_error(found[port], value) for port, value in expected.items()}
+        return _errors(tested(ports), trusted(ports))
 
-    errors = compare(network.graph.outputs)
+    outputs = network.graph.outputs
+    found, expected, exact = tested(outputs), trusted(outputs), _exact(network, inputs)
+    errors, ours, theirs = _errors(found, expected), _errors(found, exact), _errors(expected, exact)
+    differing = [port for port in outputs if not errors[port] <= tolerance]
+    fault = None
+    if differing:
+        # Float64 runs our own reading of each operator, so it can judge only once the other side
+        # agrees with every layer by itself. Watching the layers also makes that side round anew.
+        watched = trusted(_inner_ports(outputs))
+        fault = _first_disagreement(network, inputs, watched, tolerance)
+        again = _errors(watched, exact)
+        rounding = {y: _ROUNDING_MARGIN * max(theirs[y], again.get(y, 0)) for y in differing}
+        is_explained = all(ours[y] <= max(tolerance, rounding[y]) < math.inf for y in differing)
+        if fault is None and not is_explained:
+            fault = _first_difference(network, compare, tolerance, errors)
     result: dict[str, Any] = {
         "target": target,
         "against": options.against,
         "tolerance": tolerance,
-        "passed": all(errors[port] <= tolerance for port in network.graph.outputs),
-        "outputs": [{"name": output_name(y), "error": _finite(e)} for y, e in errors.items()],
+        "passed": fault is None,
+        "by_rounding": bool(differing) and fault is None,
+        "outputs": [
+            {
+                "name": output_name(y),
+                "error": _finite(errors[y]),
+                "from_float64": {"target": _finite(ours[y]), "against": _finite(theirs[y])},
+            }
+            for y in errors
+        ],
         "first_difference": None,
     }
-    if not result["passed"]:
-        port, error = _first_difference(network, compare, tolerance, errors)
+    if fault is not None:
+        port, error = fault
         layer = {"layer": port.layer.name, "operator": port.layer.op, "error": _finite(error)}
         result["first_difference"] = layer
     print(reports.as_json(result) if options.json else _text(result))
     return 0 if result["passed"] else _MISMATCH
+
+
+def _errors(found: Mapping[Port, Array], expected: Mapping[Port, Array]) -> dict[Port, float]:
+    return {port: relative_error(found[port], x) for port, x in expected.items() if port in found}
+
+
+def _exact(
+    network: Network, inputs: Mapping[str, Array], taken_as: Mapping[Port, Array] = {}
+) -> dict[Port, Array]:
+    random.seed(0)
+    return in_float64(network, inputs, taken_as)
 
 
 def _on_target(
@@ -78,9 +114,10 @@ def _on_target(
     engine: str | None,
     ports: Sequence[Port],
 ) -> dict[Port, Array]:
-    executor = bind(network.cut(ports), inputs, target, engine)
+    part = network.cut(ports)
+    session = open_session(part, target, engine)
     random.seed(0)
-    return {port: y.asnumpy() for port, y in zip(ports, executor.forward(), strict=True)}
+    return dict(zip(ports, session.run({name: inputs[name] for name in part.inputs}), strict=True))
 
 
 def _on_onnxruntime(
@@ -91,6 +128,28 @@ def _on_onnxruntime(
     if model.onnx_path is None:
         return values_in_export(model.network.cut(ports), inputs)
     return values_in_file(model.onnx_path, ports, {**model.values, **inputs})
+
+
+def _inner_ports(outputs: Sequence[Port]) -> list[Port]:
+    """Every value that a layer makes and that is used, in the order of the layers."""
+    layers = layers_of(outputs)
+    position = {layer: index for index, layer in enumerate(layers) if not layer.is_variable}
+    used = dict.fromkeys([*(port for layer in layers for port in layer.inputs), *outputs])
+    return sorted((p for p in used if p.layer in position), key=lambda p: position[p.layer])
+
+
+def _first_disagreement(
+    network: Network, inputs: Mapping[str, Array], watched: Mapping[Port, Array], tolerance: float
+) -> tuple[Port, float] | None:
+    """The first layer that, from the other side's inputs to it, misses that side's result."""
+    for port, exact in _exact(network.cut(list(watched)), inputs, watched).items():
+        theirs = watched[port]
+        if (error := relative_error(exact, theirs)) <= tolerance:
+            continue
+        is_quantised = theirs.dtype.kind in "iu" and theirs.itemsize <= 2 and error < math.inf
+        if not (is_quantised and np.allclose(exact.astype(int), theirs, rtol=0, atol=1)):
+            return port, error
+    return None
 
 
 def _first_difference(
@@ -105,7 +164,7 @@ def _first_difference(
     position = {layer: index for index, layer in enumerate(layers)}
     last_use = {port: index for index, layer in enumerate(layers) for port in layer.inputs}
     last_use |= dict.fromkeys(outputs, len(layers))
-    ports = sorted((p for p in last_use if p.layer in position), key=lambda p: position[p.layer])
+    ports = _inner_ports(outputs)
 
     def differing(errors: Mapping[Port, float]) -> list[tuple[Port, float]]:
         return [(port, error) for port, error in errors.items() if not error <= tolerance]
@@ -128,12 +187,16 @@ def _text(result: dict[str, Any]) -> str:
     def shown(error: float | None) -> str:
         return "another shape, NaN or infinity" if error is None else f"{error:.2e}"
 
-    rows = [(y["name"], shown(y["error"])) for y in result["outputs"]]
-    verdict = "matches" if result["passed"] else "does NOT match"
-    lines = [
-        reports.table(("Output", "Error"), rows, 1),
-        f"{result['target']} {verdict} {result['against']} within {result['tolerance']:g}.",
+    target, against = result["target"], result["against"]
+    header = "Output", "Error", f"{target} to float64", f"{against} to float64"
+    rows = [
+        (y["name"], *map(shown, (y["error"], *y["from_float64"].values())))
+        for y in result["outputs"]
     ]
+    verdict = "matches" if result["passed"] else "does NOT match"
+    lines = [reports.table(header, rows, 1), f"{target} {verdict} {against}"]
+    lines[1] += f" within {result['tolerance']:g}"
+    lines[1] += " in each layer. Rounding explains the rest." if result["by_rounding"] else "."
     if first := result["first_difference"]:
         layer = f"{first['layer']!r} ({first['operator']})"
         lines.append(f"The first layer that differs is {layer}: {shown(first['error'])}.")

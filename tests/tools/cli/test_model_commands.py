@@ -13,8 +13,9 @@ import symbind as mx
 from symbind.cli import main
 from symbind.compiler import make_target, register_target, unregister_target
 from symbind.ops import primitives as P
+from symbind.runtime.session import Session
 from tests.formats.onnx.export.support import assert_same, random_params
-from tests.formats.onnx.graphs import normal
+from tests.formats.onnx.graphs import model, normal
 
 SHAPE = "--shape 2,3,6,6"
 BERT = Path(__file__).parents[2] / "formats/onnx/models" / "bert-dynamo.onnx"
@@ -120,6 +121,44 @@ class TestInspect:
         )
 
 
+class TestInspectOfAnyModel:
+    def test_open_dimensions(self, symbind):
+        result = symbind(f"inspect {BERT} --json")
+        assert all(isinstance(x["shape"][1], str) for x in result["inputs"])
+        assert result["opsets"]["ai.onnx"] >= 17 and result["operators"]["MatMul"] > 4
+        assert "complete it by --shape or --dim" in result["not_planned"]
+
+    def test_a_refused_model(self, symbind):
+        text = '(string[N] x) => (seq(float) y) { ["wand"] y = own.Magic(x) }'
+        onnx.save(model(text, domains=["own"]), "magic.onnx")
+        printed = " ".join(symbind("inspect magic.onnx").split())
+        for part in ("x: string[N]", "ai.onnx 21, own 1", "own.Magic 1", "in node 'wand'"):
+            assert part in printed
+        assert "in node 'wand'" in symbind("perf magic.onnx", 2)
+
+
+class TestVerifyAgainstFloat64:
+    LINE = "verify m.onnx --against onnxruntime --json"
+
+    def test_a_difference_that_rounding_explains(self, symbind):
+        """The sum of two large numbers that cancel leaves little but their rounding."""
+        text = """(float[8,512] x) => (float[8,8] y) {
+            a = MatMul(x, w) b = MatMul(x, v) y = Sub(a, b)
+        }"""
+        w = 1 + normal(512, 8)
+        onnx.save(model(text, w=w, v=w + 1e-5 * normal(512, 8, seed=1)), "m.onnx")
+        result = symbind(self.LINE)
+        assert result["by_rounding"] and result["outputs"][0]["error"] > result["tolerance"]
+
+    def test_a_misread_operator_is_not_excused(self, symbind, monkeypatch):
+        """Here we are as close to our own float64 as can be."""
+        onnx.save(model("(float[4] x) => (float[4] y) { h = Elu(x) y = Sigmoid(h) }"), "m.onnx")
+        monkeypatch.setattr("symbind.ops.shared.activations.elu", lambda x, alpha: -x)
+        result = symbind(self.LINE, 1)
+        assert result["outputs"][0]["from_float64"]["target"] < 1e-6
+        assert result["first_difference"]["layer"] == "h"
+
+
 class TestVerify:
     @pytest.mark.parametrize("model", ["net", "net.onnx"])
     @pytest.mark.parametrize("against", ["ref", "onnxruntime"])
@@ -170,6 +209,21 @@ class TestPerf:
         printed = symbind(f"{self.LINE} --compare base.json --save base.json", status)
         assert ("SLOWER" in printed) == (Path("base.json").read_text("utf-8-sig") == text) == status
 
+    def test_shapes_that_vary_beside_onnxruntime(self, symbind, monkeypatch):
+        seen, run = [], Session.run
+        monkeypatch.setattr(Session, "run", lambda s, x: seen.append(len(x["data"])) or run(s, x))
+        result = symbind("perf net.onnx --dim batch=2:6:2 --runs 20 --against onnxruntime --json")
+        assert (set(seen), result["inputs"]) == ({2, 4, 6}, {"data": "float32[2:6:2, 3, 6, 6]"})
+        peer = result["against"]
+        assert (peer["runs"], peer["speed_up"]) == (20, result["rate"] / peer["rate"])
+
+    def test_the_text_fits_the_terminal(self, symbind, monkeypatch):
+        monkeypatch.setenv("COLUMNS", "80")
+        name = "layer" * 40
+        onnx.save(model(f"(float[4] x) => (float[4] {name}) {{ {name} = Neg(x) }}"), "m.onnx")
+        printed = symbind("perf m.onnx --runs 2 --against onnxruntime")
+        assert "layerlayer" in printed and max(map(len, printed.splitlines())) <= 80
+
     def test_a_result_of_a_later_release_is_refused(self, symbind):
         Path("base.json").write_text('{"format": "symbind perf", "version": 2}')
         assert "a later release" in symbind(f"{self.LINE} --compare base.json", 2)
@@ -207,6 +261,8 @@ def test_convert(symbind, params):
         (f"verify net {SHAPE} --tolerance nan", "0 or more"),
         ("verify net --input junk", "not a .npy file"),
         ("verify net --shape 10000000000,3,6,6", "memory"),
+        ("perf net.onnx --dim batch=8:2", "must rise"),
+        ("perf net --shape 1:4,3,6,6 --runs 1 --against onnxruntime", "convert it first"),
         (f"perf net {SHAPE} --runs 0", "1 or more"),
         (f"perf net {SHAPE} --compare net-symbol.json", "not a result"),
         ("convert net.onnx out.onnx", "an ONNX model already"),
