@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from symbind.base import MXNetError
+from symbind.graph.extents import same
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -54,9 +55,9 @@ class TensorType:
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         if len(shape) > MAX_RANK:
             raise MXNetError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-        if shape and min(shape) < 0:
+        if any([extent < 0 for extent in shape]):
             raise MXNetError(f"the shape {shape} has a negative extent")
-        if (self.size or math.prod(filter(None, shape))) > MAX_ELEMENTS:
+        if (math.prod(filter(None, shape)) if same(self.size, 0) else self.size) > MAX_ELEMENTS:
             raise MXNetError(f"the shape {shape} has more than 2**48 elements")
 
     @property

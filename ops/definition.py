@@ -54,10 +54,6 @@ class Feed(NamedTuple):
     by_row: bool = False
 
 
-class StandIn(int):
-    """What a shape rule gets for an extent that is not known yet. Few rules need to tell."""
-
-
 def operator(
     name: str,
     *aliases: str,

@@ -8,8 +8,8 @@ from symbind.base import MXNetError
 from symbind.base.collection import collection_paused
 from symbind.base.errors import listed
 from symbind.compiler.inference.dtypes import infer_dtypes
-from symbind.compiler.inference.extents import is_known
 from symbind.compiler.inference.shapes import ShapeSolver
+from symbind.compiler.inference.unknowns import is_known
 from symbind.graph import DType, PartialShape, Port, Shape, TensorType, layers_of
 from symbind.graph.readings import other_readings
 from symbind.ops.tracing import Trace

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from symbind.base import MXNetError
-from symbind.compiler.inference import extents
+from symbind.compiler.inference import unknowns
 from symbind.compiler.inference.dtypes import infer_dtypes
-from symbind.compiler.inference.extents import Extent, OpenShape
 from symbind.compiler.inference.sweeps import identity, known_call, ports_of, sweep
+from symbind.compiler.inference.unknowns import Dimension, OpenShape
 from symbind.graph import DType, Layer, PartialShape, Port, Shape, TensorType, layers_of
 from symbind.ops import primitives as P
 from symbind.ops.attributes import parser_for
@@ -30,7 +30,7 @@ class ShapeSolver:
     ) -> None:
         self.dtypes = dict(dtypes)
         self._layers = layers
-        self._shapes: dict[Hashable, OpenShape] = {n: extents.resolve(s) for n, s in given.items()}
+        self._shapes: dict[Hashable, OpenShape] = {n: unknowns.resolve(s) for n, s in given.items()}
         self._tensors: dict[Hashable, Tensor] = {}  # Constants among them may decide a shape.
         self._last_seen: dict[Layer, list[OpenShape | None]] = {}
         self._output_shapes: dict[Port, Shape] = {}
@@ -60,7 +60,7 @@ class ShapeSolver:
 
     def shapes(self) -> dict[Port, PartialShape | None]:
         found = {port: self._shape(port) for layer in self._layers for port in ports_of(layer)}
-        return {p: None if s is None else extents.as_partial(s) for p, s in found.items()}
+        return {p: None if s is None else unknowns.as_partial(s) for p, s in found.items()}
 
     def _read_declared_shape(self, variable: Layer) -> None:
         with blamed_on(variable):
@@ -70,19 +70,19 @@ class ShapeSolver:
 
     def _shape(self, port: Port) -> OpenShape | None:
         shape = self._shapes.get(identity(port))
-        return shape if shape is None or extents.is_known(shape) else extents.resolve(shape)
+        return shape if shape is None or unknowns.is_known(shape) else unknowns.resolve(shape)
 
-    def _expect(self, port: Port, shape: Sequence[Extent | None], role: str) -> None:
-        expected = extents.resolve(shape)
+    def _expect(self, port: Port, shape: Sequence[Dimension | None], role: str) -> None:
+        expected = unknowns.resolve(shape)
         if (present := self._shape(port)) is None:
             self._shapes[identity(port)] = expected
             self._learnt += 1
         elif present == expected:
             return
-        elif (learnt := extents.unify(present, expected)) is not None:
+        elif (learnt := unknowns.unify(present, expected)) is not None:
             self._learnt += learnt
         else:
-            wanted, found = extents.as_partial(expected), extents.as_partial(present)
+            wanted, found = unknowns.as_partial(expected), unknowns.as_partial(present)
             raise MXNetError(f"expected {role} to have shape {wanted}, but it has {found}")
 
     def _visit(self, layer: Layer) -> bool:
@@ -95,11 +95,11 @@ class ShapeSolver:
 
         needed = ports if "output" in call.operator.supplied else layer.inputs
         shapes = list(map(self._shape, needed))
-        finished = all(map(extents.is_known, shapes))
+        finished = all(map(unknowns.is_known, shapes))
         self._is_in_order &= finished
         if None in shapes:
             return False
-        found = extents.probe(lambda known: self._trace(layer, known, finished), shapes)
+        found = unknowns.probe(lambda known: self._trace(layer, known, finished), shapes)
         with blamed_on(layer, self._describe(layer)):
             for port, shape in found.items():
                 self._expect(port, shape, "its output, for the layers that use it,")
@@ -125,7 +125,7 @@ class ShapeSolver:
         """Solve a body of control flow on its own, for the weights that only it uses."""
         outer = {name: layer.inputs[feed.position] for name, feed in feeds.items()}
         given = {
-            name: extents.as_partial(shape[feeds[name].by_row :] or (1,))
+            name: unknowns.as_partial(shape[feeds[name].by_row :] or (1,))
             for name, port in outer.items()
             if (shape := self._shape(port)) is not None
         }
@@ -138,7 +138,7 @@ class ShapeSolver:
 
     def _ask(
         self, call: Call, rule: Rule, ports: Sequence[Port]
-    ) -> Mapping[int, Sequence[Extent | None]]:
+    ) -> Mapping[int, Sequence[Dimension | None]]:
         def ask(shapes: Sequence[Shape | None]) -> dict[int, PartialShape]:
             *inputs, output = shapes
             known = call.by_name(inputs)
@@ -151,7 +151,7 @@ class ShapeSolver:
         # Shapes that the rule does not read stay out, lest their unknowns hide its errors.
         names = (*call.parameters(len(ports) - 1), "output")
         pairs = zip(ports, names, strict=True)
-        return extents.probe(ask, [self._shape(p) if n in rule.wanted else None for p, n in pairs])
+        return unknowns.probe(ask, [self._shape(p) if n in rule.wanted else None for p, n in pairs])
 
     def _trace(
         self, layer: Layer, shapes: Sequence[Shape | None], keep: bool
@@ -183,5 +183,5 @@ class ShapeSolver:
     def _describe(self, layer: Layer) -> Iterator[str]:
         for position, port in enumerate(layer.inputs):
             shape = self._shape(port)
-            shown = "unknown" if shape is None else extents.as_partial(shape)
+            shown = "unknown" if shape is None else unknowns.as_partial(shape)
             yield f"input {known_call(layer).input_name(position)} ({port.layer.name}): {shown}"

@@ -27,6 +27,7 @@ from symbind.graph.extents.family import (
     extents_in,
     substituted,
 )
+from symbind.graph.extents.spans import Span, between, length, sliced, span
 
 __all__ = [
     "Evaluator",
@@ -34,8 +35,10 @@ __all__ = [
     "Family",
     "Guard",
     "Sizes",
+    "Span",
     "as_extent",
     "at_least",
+    "between",
     "ceil_div",
     "choose",
     "deferred",
@@ -44,10 +47,13 @@ __all__ = [
     "indicator",
     "is_symbolic",
     "is_unknown",
+    "length",
     "maximum",
     "minimum",
     "pinned",
     "same",
+    "sliced",
+    "span",
     "substituted",
     "typical",
 ]

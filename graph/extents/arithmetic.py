@@ -12,7 +12,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", bound=int | tuple[int, ...])
 Value = TypeVar("Value")
 
-_BEYOND_ANY_EXTENT = 2**62  # Files spell "to the end" with the largest integer.
+_BEYOND_ANY_EXTENT = 2**61  # Files spell "to the end" with the largest integer.
 
 
 def is_symbolic(value: object) -> bool:
@@ -58,12 +58,16 @@ def exact_quotient(a: int, b: int) -> int | None:
 
 
 def minimum(a: int, b: int) -> int:
+    if type(a) is type(b) is int:
+        return min(a, b)
     if _is_surely_ordered(a, b):
         return a
     return b if _is_surely_ordered(b, a) else _opaque(min, (a, b), min(at_least(a), at_least(b)))
 
 
 def maximum(a: int, b: int) -> int:
+    if type(a) is type(b) is int:
+        return max(a, b)
     if _is_surely_ordered(a, b):
         return b
     return a if _is_surely_ordered(b, a) else _opaque(max, (a, b), max(at_least(a), at_least(b)))
@@ -79,10 +83,12 @@ def choose(condition: int, if_one: int, if_zero: int) -> int:
     return condition * if_one + (1 - condition) * if_zero
 
 
-def deferred(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def deferred(
+    function: Callable[Arguments, Result], least: int | None = 0
+) -> Callable[Arguments, Result]:
     """Lets a pure function of numbers take extents: it is then called anew for each shape.
 
-    It returns an integer that is not negative, or a tuple of those.
+    It returns an integer that is `least` or more, or a tuple of those.
     """
 
     @functools.wraps(function)
@@ -92,14 +98,19 @@ def deferred(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         family = next(iter(found)).family
         example = cast(Any, function)(*substituted(arguments, operator.attrgetter("value")))
         if not isinstance(example, tuple):
-            return family.applied(Atom(function, arguments), 0)
-        return tuple(family.applied(Atom(function, arguments, at), 0) for at in range(len(example)))
+            return family.applied(Atom(function, arguments), least)
+        return tuple(
+            family.applied(Atom(function, arguments, at), least) for at in range(len(example))
+        )
 
     return cast(Callable[Arguments, Result], call)
 
 
 def _is_surely_ordered(a: int, b: int) -> bool:
-    return at_least(b - a) >= 0 or (type(a) is Extent and at_least(b) >= _BEYOND_ANY_EXTENT)
+    gap = b - a
+    return at_least(gap) >= 0 or (
+        type(gap) is Extent and dict(gap.terms).get((), 0) >= _BEYOND_ANY_EXTENT
+    )
 
 
 def _opaque(function: Callable[..., Any], arguments: tuple[int, int], least: float) -> int:

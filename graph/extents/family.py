@@ -103,7 +103,9 @@ class Family:
         if (found := self._extents.get(terms)) is None:
             facts = {atom: self._facts[atom] for monomial, _ in terms for atom in monomial}
             leasts = {atom: fact.least for atom, fact in facts.items()}
-            grows = all(c > 0 for m, c in terms if m) and all(n is not None for n in leasts.values())
+            grows = all(c > 0 for m, c in terms if m) and all(
+                n is not None for n in leasts.values()
+            )
             found = self._extents[terms] = Extent(
                 self,
                 terms,
@@ -135,7 +137,9 @@ class Family:
         def of_atom(number: int) -> int:
             if number not in self._typical:
                 atom = self.atoms[number]
-                found = _called(atom, lambda x: self.typical(x.terms)) if atom.function else _TYPICAL
+                found = (
+                    _called(atom, lambda x: self.typical(x.terms)) if atom.function else _TYPICAL
+                )
                 self._typical[number] = found
             return self._typical[number]
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape
+from symbind.graph.extents import is_unknown
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
-from symbind.ops.definition import StandIn, operator
+from symbind.ops.definition import operator
 from symbind.ops.mxnet.habits import counted_outputs
 from symbind.ops.primitives import Tensor
 
@@ -38,8 +39,8 @@ def _like_the_output(data: Sequence[Shape | None], output: Shape, dim: int) -> E
 
 def _equal_shares(data: Sequence[Shape | None], output: Shape, dim: int) -> Expected:
     """Inputs of unknown extent share equally what the others leave of the output."""
-    known = {at: s[dim] for at, s in enumerate(data) if s and not isinstance(s[dim], StandIn)}
-    if len(known) == len(data) or isinstance(output[dim], StandIn):
+    known = {at: s[dim] for at, s in enumerate(data) if s and not is_unknown(s[dim])}
+    if len(known) == len(data) or is_unknown(output[dim]):
         return {}
     extent = max(output[dim] - sum(known.values()), 0) // (len(data) - len(known))
     share = P.with_extent(output, dim, extent)
@@ -47,7 +48,7 @@ def _equal_shares(data: Sequence[Shape | None], output: Shape, dim: int) -> Expe
 
 
 def _the_remainder(data: Sequence[Shape | None], output: Shape, dim: int) -> Expected:
-    is_certain = sum(not shape or isinstance(shape[dim], StandIn) for shape in data) == 1
+    is_certain = sum(not shape or is_unknown(shape[dim]) for shape in data) == 1
     return _equal_shares(data, output, dim) if is_certain else {}
 
 

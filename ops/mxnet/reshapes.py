@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape
+from symbind.graph.extents import is_unknown
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
-from symbind.ops.definition import AnyType, StandIn, operator
+from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import at_least_1d
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import rearranging
@@ -51,9 +52,9 @@ def _factors(extent: int, first: int, second: int) -> tuple[int, int]:
 
 def _same_size(data: Shape, output: Shape) -> dict[str, PartialShape]:
     """One unknown extent of the input follows from the size of the output."""
-    unknown = [axis for axis, extent in enumerate(data) if isinstance(extent, StandIn)]
-    rest = math.prod(extent for extent in data if not isinstance(extent, StandIn))
-    if len(unknown) != 1 or not rest or any(isinstance(extent, StandIn) for extent in output):
+    unknown = [axis for axis, extent in enumerate(data) if is_unknown(extent)]
+    rest = math.prod(extent for extent in data if not is_unknown(extent))
+    if len(unknown) != 1 or not rest or any(map(is_unknown, output)):
         return {}
     return {"data": P.with_extent(data, unknown[0], math.prod(output) // rest)}
 

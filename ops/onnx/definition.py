@@ -6,9 +6,12 @@ import itertools
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
 
 from symbind.base import MXNetError
+from symbind.graph import DType
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -18,10 +21,18 @@ from symbind.ops.primitives import Tensor
 PREFIX = "onnx."
 MICROSOFT = "com.microsoft."  # what the names of ONNX Runtime's own operators begin with
 
+
+class Number(NamedTuple):
+    value: Any
+    dtype: DType
+
+
 # Inputs whose values decide shapes or axes. A body gets the value, which must be known at bind.
+# Integers may be symbolic, but not those of an array.
 Known = Annotated[Array, "known"]
 KnownInts = Annotated[Ints, "known"]
 KnownInt = Annotated[int, "known"]
+KnownNumber = Annotated[Number, "known"]
 # An input of which only the shape and the element type matter.
 Measured = Annotated[Tensor, "measured"]
 
@@ -41,24 +52,39 @@ ROLES: dict[str, Roles] = {}
 
 def known_value(x: Tensor, name: str) -> Array:
     """The value of the input `name`."""
+    return _as_array(_known(x, name))
+
+
+def _known(x: Tensor, name: str) -> Tensor:
     if x.size > MAX_KNOWN_ELEMENTS:
         raise MXNetError(f"its input {name} decides a shape, but has more than 2**24 elements")
-    if (value := P.constant_value(x)) is None:
+    if not x.node.is_constant:
         raise MXNetError(
             f"the value of its input {name} must be known at bind, "
             "but does not follow from constants and the shapes that were given"
         )
-    return value
+    return x
 
 
-def _as_ints(value: Array) -> Ints:
-    return tuple(map(int, value.flat))
+def _as_array(x: Tensor) -> Array:
+    if x.dtype.kind == "f" or P.constant_value(x) is not None:
+        return P.constant_values([x])[0]
+    return np.array(list(map(int, P.known_integers(x))), x.dtype).reshape(x.shape)
 
 
-_READERS: Mapping[object, Callable[[Array], object]] = {
-    Known: lambda value: value,
-    KnownInts: _as_ints,
-    KnownInt: lambda value: int(value.item()),
+def _as_int(x: Tensor) -> int:
+    return P.known_integers(x.reshape())[0]
+
+
+def _as_number(x: Tensor) -> Number:
+    return Number(_as_array(x).item() if x.dtype.kind == "f" else _as_int(x), x.dtype)
+
+
+_READERS: Mapping[object, Callable[[Tensor], object]] = {
+    Known: _as_array,
+    KnownInts: P.known_integers,
+    KnownInt: _as_int,
+    KnownNumber: _as_number,
 }
 
 
@@ -88,7 +114,7 @@ def onnx_operator(
 
         def read(parameter: inspect.Parameter, x: Tensor | None) -> object:
             reader = _READERS.get(marks.get(parameter.name))
-            return x if reader is None or x is None else reader(known_value(x, parameter.name))
+            return x if reader is None or x is None else reader(_known(x, parameter.name))
 
         @functools.wraps(body)
         def adapted(*inputs: Tensor | None, optional_inputs: object = (), **attrs: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
+from symbind.graph.extents import same, span
 from symbind.graph.types import BOOL, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
@@ -26,11 +27,13 @@ def checked(indices: Tensor, extent: int) -> Tensor:
     if indices.dtype.kind not in "iu":
         raise MXNetError(f"indices must be integers, not {indices.dtype.name}")
     indices = indices.astype(INT64)
-    indices = P.where(indices < 0, indices + extent, indices)
+    known = P.constant_value(indices)
+    if known is None or np.any(known < 0):
+        indices = P.where(indices < 0, indices + extent, indices)
     failure = f"an index is outside its axis of {extent} elements"
-    if (known := P.constant_value(indices)) is None:
+    if known is None:
         return P.require(indices, (indices >= 0) & (indices < extent), failure)
-    if not np.all((known >= 0) & (known < extent)):
+    if known.size and not (-extent <= int(known.min()) and int(known.max()) < extent):
         raise MXNetError(failure)
     return indices
 
@@ -46,9 +49,11 @@ def _tuples_as_index(indices: Tensor, extents: Shape) -> Tensor:
 @onnx_operator("Gather")
 def gather(x: Tensor, indices: AnyType, *, axis: int = 0) -> Tensor:
     axis = P.axis_index(axis, x.ndim)
+    is_one_known = same(indices.size, 1) and P.constant_value(indices) is not None
     indices = checked(indices, x.shape[axis])
-    if indices.size == 1 and (known := P.constant_value(indices)) is not None:
-        chosen = P.slice_axis(x, axis, known.item(), known.item() + 1)
+    if is_one_known:
+        (at,) = P.known_integers(indices)
+        chosen = P.take_region(x, P.along(x.shape, axis, span(at, 1)))
         return chosen.reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     return P.take(x, indices, axis)
 

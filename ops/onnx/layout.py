@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.graph.extents import maximum, minimum
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -87,7 +88,9 @@ def split(
     if extents is None:
         total = x.shape[P.axis_index(axis, x.ndim)]
         each = -(-total // num_outputs)
-        extents = tuple(min(each, max(total - each * part, 0)) for part in range(num_outputs))
+        extents = tuple(
+            minimum(each, maximum(total - each * part, 0)) for part in range(num_outputs)
+        )
     return P.split(x, extents, axis)
 
 
@@ -105,7 +108,7 @@ def slice_(
         chosen, starts, ends, steps or [1] * len(starts), strict=True
     ):
         # Where Python would take nothing, ONNX starts a backward slice at the first element.
-        key[axis] = slice(max(start, -x.shape[axis]), end, step)
+        key[axis] = slice(maximum(start, -x.shape[axis]) if step < 0 else start, end, step)
     return P.subscript(x, key)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
@@ -10,6 +11,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
+from symbind.graph.extents import indicator, maximum
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -40,8 +42,8 @@ def _window(kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
 
 def _halves(total: int, upper: bool) -> tuple[int, int]:
     """Padding before and after. An odd element goes to the `upper` end, or else to the lower."""
-    small = max(total, 0) // 2
-    large = max(total, 0) - small
+    small = maximum(total, 0) // 2
+    large = maximum(total, 0) - small
     return (small, large) if upper else (large, small)
 
 
@@ -63,9 +65,8 @@ def _rounded_up(window: Window, shape: Shape) -> Window:
         shape[2:], window.span, window.stride, window.padding, strict=True
     ):
         last_start = -(-(before + n + after - span) // stride) * stride
-        if last_start >= before + n:
-            last_start -= stride
-        padding.append((before, max(after, last_start + span - before - n)))
+        last_start -= stride * indicator(last_start, operator.ge, before + n)
+        padding.append((before, maximum(after, last_start + span - before - n)))
     return replace(window, padding=tuple(padding))
 
 

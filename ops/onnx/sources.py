@@ -6,11 +6,12 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape
+from symbind.graph.extents import ceil_div, is_unknown, maximum
 from symbind.graph.types import BOOL, FLOAT32, INT64, UINT8, Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
-from symbind.ops.definition import StandIn, State
-from symbind.ops.onnx.definition import Known, KnownInts, Measured, onnx_operator
+from symbind.ops.definition import State
+from symbind.ops.onnx.definition import KnownInts, KnownNumber, Measured, onnx_operator
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import diagonal_numbers
 
@@ -41,15 +42,15 @@ def buffer(x: State) -> Tensor:
 
 
 def _settled_shape(x: Tensor) -> Shape:
-    """Inference may try out numbers for unknown extents. They must not turn into values."""
-    if any(isinstance(extent, StandIn) for extent in x.shape):
+    """An extent that inference has yet to find must not turn into a value."""
+    if any(map(is_unknown, x.shape)):
         raise MXNetError("the shape of its input is not known")
     return x.shape
 
 
 @onnx_operator("Shape", dtypes=lambda: {"output": INT64})
 def shape_of(x: Measured, *, start: int = 0, end: int | None = None) -> Tensor:
-    return P.constant(np.array(_settled_shape(x)[start:end], INT64))
+    return P.constant(_settled_shape(x)[start:end], INT64)
 
 
 @onnx_operator("Size", dtypes=lambda: {"output": INT64})
@@ -58,14 +59,14 @@ def size_of(x: Measured) -> Tensor:
 
 
 @onnx_operator("Range", dtypes=lambda start: {"output": start}, ignored=("stash_type",))
-def range_of(start: Known, limit: Known, delta: Known) -> Tensor:
-    first, step = start.item(), delta.item()
+def range_of(start: KnownNumber, limit: KnownNumber, delta: KnownNumber) -> Tensor:
+    first, step = start.value, delta.value
     if step == 0:
         raise MXNetError("delta must not be 0")
-    span = limit.item() - first
-    count = math.ceil(span / step) if isinstance(span, float) else -(-span // step)
+    span = limit.value - first
+    count = math.ceil(span / step) if isinstance(span, float) else ceil_div(span, step)
     wide = np.promote_types(start.dtype, FLOAT32) if isinstance(span, float) else start.dtype
-    values: Tensor = P.iota(max(count, 0), wide) * step + first
+    values: Tensor = P.iota(maximum(count, 0), wide) * step + first
     return values.astype(start.dtype)
 
 

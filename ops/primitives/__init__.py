@@ -68,7 +68,12 @@ from symbind.ops.primitives.elementwise import (
     where,
     widen,
 )
-from symbind.ops.primitives.evaluation import constant_value, constant_values, evaluate_in_layer
+from symbind.ops.primitives.evaluation import (
+    constant_value,
+    constant_values,
+    evaluate_in_layer,
+    varies,
+)
 from symbind.ops.primitives.gradient_marks import (
     CUSTOM_GRADIENT,
     LOSS,
@@ -89,6 +94,7 @@ from symbind.ops.primitives.indexing import (
     take,
     take_along_axis,
 )
+from symbind.ops.primitives.measures import known_integers
 from symbind.ops.primitives.normalization import (
     LOG_SOFTMAX,
     SOFTMAX,
@@ -131,10 +137,12 @@ from symbind.ops.primitives.sources import (
     CONSTANT,
     IOTA,
     PLACEHOLDER,
+    TABLE,
     constant,
     convert,
     iota,
     placeholder,
+    table,
 )
 from symbind.ops.primitives.tensor import (
     Node,

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError
-from symbind.graph import DType, TensorType
+from symbind.graph import DType, Shape, TensorType
+from symbind.graph.extents import is_symbolic
 from symbind.graph.types import BOOL, FLOAT16, FLOAT32, Array, as_dtype
 from symbind.ops.primitives.sources import convert
 from symbind.ops.primitives.tensor import Operand, Primitive, Tensor, common_dtype
@@ -20,9 +21,13 @@ from symbind.ops.primitives.views import broadcast_shapes, broadcast_to, full
 FLOATS, NUMBERS, INTEGERS, BITS, ANY = "f", "fiu", "iu", "iub", "fiub"
 
 
+def _shape_of(x: Operand) -> Shape:
+    return x.shape if isinstance(x, Tensor) else () if is_symbolic(x) else np.shape(x)
+
+
 def _broadcast(operands: Sequence[Operand], dtype: DType) -> list[Tensor]:
     """Tensors of one shape, in which numbers have become constants of `dtype`."""
-    shape = broadcast_shapes(*[x.shape if isinstance(x, Tensor) else np.shape(x) for x in operands])
+    shape = broadcast_shapes(*[_shape_of(x) for x in operands])
     return [
         broadcast_to(x, shape) if isinstance(x, Tensor) else full(shape, x, dtype) for x in operands
     ]

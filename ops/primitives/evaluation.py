@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.graph.extents import Span, is_symbolic
 from symbind.graph.types import Array
 from symbind.ops.primitives.tensor import Node, Tensor, nodes_of
 
@@ -37,5 +38,18 @@ def constant_values(tensors: Sequence[Tensor]) -> list[Array]:
 
 
 def constant_value(tensor: Tensor) -> Array | None:
-    """The value of `tensor`, if it is known before the program runs."""
-    return constant_values([tensor])[0] if tensor.node.is_constant else None
+    """The value of `tensor`, if it is known before the program runs, and alike at every shape."""
+    is_fixed = tensor.node.is_constant and not any(map(varies, nodes_of([tensor])))
+    return constant_values([tensor])[0] if is_fixed else None
+
+
+def varies(node: Node) -> bool:
+    """Whether a node's shapes or attributes are symbolic."""
+    sizes = tuple([x.size for x in (*node.inputs, *node.outputs)])
+    return _is_symbolic((sizes, *node.attrs.values()))
+
+
+def _is_symbolic(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_symbolic, value))
+    return isinstance(value, Span) or is_symbolic(value)

@@ -7,6 +7,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import DType, TensorType
+from symbind.graph.extents import same
 from symbind.graph.types import INT32, INT64, Array
 from symbind.ops.primitives import elementwise as E
 from symbind.ops.primitives.sources import iota
@@ -68,7 +69,7 @@ def reduce(combine: str, x: Tensor, axes: Axes = None, keepdims: bool = False) -
     if x.dtype.kind == "b" and combine in ("add", "multiply"):
         raise MXNetError(f"{combine} is not defined for bool")
     chosen = reduced_axes(x, axes)
-    if long := tuple(axis for axis in chosen if x.shape[axis] != 1):
+    if long := tuple(axis for axis in chosen if not same(x.shape[axis], 1)):
         shape = tuple(1 if axis in long else extent for axis, extent in enumerate(x.shape))
         x = REDUCE((x,), TensorType(shape, x.dtype), combine=combine, axes=long)
     return x if keepdims else squeeze(x, chosen)

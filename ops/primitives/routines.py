@@ -7,6 +7,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import TensorType
+from symbind.graph.extents import pinned
 from symbind.graph.types import BOOL, FLOAT16, FLOAT32, Array
 from symbind.ops.primitives.elementwise import where, widen
 from symbind.ops.primitives.reductions import reduce_min
@@ -25,7 +26,7 @@ def _routine_reference(
     failure: str,
 ) -> list[Array]:
     outputs = [np.full(result.shape, _STALE, result.dtype) for result in results]
-    if function(*arrays, *outputs, *scalars):
+    if function(*arrays, *outputs, *pinned(tuple(scalars))):
         raise MXNetError(failure)
     return outputs
 
@@ -95,4 +96,5 @@ def on_host(
 
     It must not keep or change its arguments. The call is never folded or merged with another.
     """
+    pinned(tuple(x.shape for x in (*inputs, *results)))  # The function may have kept an extent.
     return Node(HOST, inputs, results, {"function": function}).outputs

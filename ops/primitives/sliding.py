@@ -10,6 +10,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import Shape, TensorType
+from symbind.graph.extents import same
 from symbind.graph.types import INT32, Array
 from symbind.ops.primitives import elementwise as E
 from symbind.ops.primitives.composites import composite
@@ -67,7 +68,9 @@ class Window:
     def without_padding(self) -> "Window":
         none = ((0, 0),) * self.rank
         return (
-            self if self.padding == none else Window(self.kernel, self.stride, self.dilation, none)
+            self
+            if same(self.padding, none)
+            else Window(self.kernel, self.stride, self.dilation, none)
         )
 
     def padded(self, shape: Shape) -> Shape:

@@ -1,5 +1,6 @@
 """Primitives with no inputs."""
 
+from collections.abc import Callable, Hashable
 from typing import NoReturn
 
 import numpy as np
@@ -7,8 +8,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from symbind.base import MXNetError
 from symbind.graph import TensorType
+from symbind.graph.extents import is_symbolic, pinned
 from symbind.graph.types import INT64, UINT64, Array, DType, as_dtype
 from symbind.ops.primitives.tensor import Primitive, Tensor
+
+Arguments = tuple[Hashable, ...]
 
 
 def _unbound(name: str) -> NoReturn:
@@ -19,9 +23,14 @@ def _counted(count: int, dtype: DType) -> Array:
     return convert(np.arange(count), dtype)
 
 
+def _tabulate(function: Callable[..., ArrayLike], arguments: Arguments, type_: TensorType) -> Array:
+    return as_constant(function(*pinned(arguments)), type_.dtype).reshape(type_.shape)
+
+
 PLACEHOLDER = Primitive("placeholder", _unbound, pure=False)
 CONSTANT = Primitive("constant", lambda value: value)
 IOTA = Primitive("iota", _counted)
+TABLE = Primitive("table", _tabulate)
 
 
 def placeholder(name: str, type_: TensorType) -> Tensor:
@@ -30,9 +39,29 @@ def placeholder(name: str, type_: TensorType) -> Tensor:
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-    """A copy of `value`, converted to `dtype` as `cast` would."""
+    """A copy of `value`, converted to `dtype` as `cast` would.
+
+    A number, or those of a flat tuple, may be symbolic.
+    """
+    if is_symbolic(value):
+        numbers = value if isinstance(value, tuple) else (value,)
+        shape = (len(numbers),) if numbers is value else ()
+        return table(
+            listed, numbers, TensorType(shape, as_dtype(INT64 if dtype is None else dtype))
+        )
     array = as_constant(value, dtype)
     return CONSTANT((), TensorType(array.shape, array.dtype), value=array)
+
+
+def table(function: Callable[..., ArrayLike], arguments: Arguments, type_: TensorType) -> Tensor:
+    """The constant `function(*arguments)`. If some are symbolic, it is made anew for each shape."""
+    if is_symbolic(arguments):
+        return TABLE((), type_, function=function, arguments=arguments, type_=type_)
+    return constant(_tabulate(function, arguments, type_))
+
+
+def listed(*numbers: int) -> tuple[int, ...]:
+    return numbers
 
 
 def as_constant(value: ArrayLike, dtype: DTypeLike | None) -> Array:

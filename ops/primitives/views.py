@@ -11,6 +11,17 @@ from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError
 from symbind.graph import Shape, TensorType
+from symbind.graph.extents import (
+    Span,
+    as_extent,
+    between,
+    is_symbolic,
+    length,
+    maximum,
+    same,
+    sliced,
+    span,
+)
 from symbind.graph.types import Array
 from symbind.ops.primitives.sources import as_constant, constant
 from symbind.ops.primitives.tensor import Node, Primitive, Subscript, Tensor, common_dtype
@@ -63,12 +74,12 @@ RESHAPE = Primitive(
 
 def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     """The same elements in row-major order. One extent may be -1, for all that remains."""
-    given = wanted = tuple(map(int, shape))
+    given = wanted = tuple(map(as_extent, shape))
     if wanted.count(-1) == 1 and (rest := -math.prod(wanted)) > 0:
         wanted = with_extent(wanted, wanted.index(-1), x.size // rest)
-    if wanted == x.shape:
+    if same(wanted, x.shape):
         return x
-    if math.prod(wanted) != x.size or (wanted and min(wanted) < 0):
+    if math.prod(wanted) != x.size or any([extent < 0 for extent in wanted]):
         raise MXNetError(f"cannot reshape {x.shape} to {given}")
     return RESHAPE((x,), TensorType(wanted, x.dtype), shape=wanted)
 
@@ -113,7 +124,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 
 
 def _broadcast_gradient(grad: Tensor, _: Tensor, x: Tensor, shape: Shape) -> tuple[Tensor]:
-    grown = [axis for axis, extent in enumerate(shape) if extent != x.shape[axis]]
+    grown = [axis for axis, extent in enumerate(shape) if not same(extent, x.shape[axis])]
     return (grad.sum(grown, keepdims=True),)
 
 
@@ -122,34 +133,41 @@ BROADCAST = Primitive("broadcast", np.broadcast_to, _broadcast_gradient)
 
 def broadcast_to(x: Tensor, shape: Iterable[int]) -> Tensor:
     """`x`, repeated along new leading axes and along its axes of extent 1."""
-    wanted = tuple(map(int, shape))
-    if wanted == x.shape:
+    wanted = tuple(map(as_extent, shape))
+    if same(wanted, x.shape):
         return x
     if broadcast_shapes(x.shape, wanted) != wanted:
         raise MXNetError(f"cannot broadcast {x.shape} to {wanted}")
-    if x.ndim < len(wanted):
-        padded = (1,) * (len(wanted) - x.ndim) + x.shape
-        x = RESHAPE((x,), TensorType(padded, x.dtype), shape=padded)
-    return x if x.shape == wanted else BROADCAST((x,), TensorType(wanted, x.dtype), shape=wanted)
+    # An extent that only a guard holds equal to the wanted one is given that one's name.
+    pairs = zip((1,) * (len(wanted) - x.ndim) + x.shape, wanted, strict=True)
+    source = tuple([1 if same(own, 1) or own != extent else extent for own, extent in pairs])
+    if not same(source, x.shape):
+        x = RESHAPE((x,), TensorType(source, x.dtype), shape=source)
+    if same(source, wanted):
+        return x
+    return BROADCAST((x,), TensorType(wanted, x.dtype), shape=wanted)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that all of `shapes` broadcast to."""
-    if len(distinct := set(shapes)) == 1:
+    if len(distinct := dict.fromkeys(shapes)) == 1:
         return shapes[0]
     result = [1] * max(map(len, distinct), default=0)
     for shape in distinct:
         for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if same(extent, 1) or not (same(result[axis], 1) or extent != result[axis]):
+                continue
             if result[axis] == 1:
                 result[axis] = extent
-            elif extent not in (1, result[axis]):
+            elif extent != 1:
                 raise MXNetError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
     return tuple(result)
 
 
 def full(shape: Iterable[int], value: float, dtype: DTypeLike) -> Tensor:
     shape = tuple(shape)
-    return broadcast_to(constant(np.array(value, ndmin=len(shape)), dtype), shape)
+    number = value if is_symbolic(value) else np.array(value, ndmin=len(shape))
+    return broadcast_to(constant(number, dtype), shape)
 
 
 def full_like(x: Tensor, value: float) -> Tensor:
@@ -164,7 +182,7 @@ SLICE = Primitive("slice", lambda x, region: x[as_slices(region)], _slice_gradie
 
 
 def whole(shape: Shape) -> Region:
-    return tuple(map(range, shape))
+    return tuple([span(0, extent) for extent in shape])
 
 
 def along(shape: Shape, axis: int, indices: range) -> Region:
@@ -174,18 +192,20 @@ def along(shape: Shape, axis: int, indices: range) -> Region:
 
 def _canonical(indices: range) -> range:
     """Equal ranges can differ in their bounds, and a huge step would overflow a stride."""
-    if len(indices) > 1:
+    if isinstance(indices, Span) or len(indices) > 1:
         return indices
     return range(indices[0], indices[0] + 1) if indices else range(0)
 
 
+def _is_inside(indices: range, extent: int) -> bool:
+    ends = indices.start, indices.start + (length(indices) - 1) * indices.step
+    low, high = ends if indices.step > 0 else ends[::-1]
+    return low >= 0 and high < extent
+
+
 def _checked(region: Iterable[range], shape: Shape) -> Region:
     region = tuple(map(_canonical, region))
-    if len(region) != len(shape) or not all(
-        0 <= r[0] < extent and 0 <= r[-1] < extent
-        for r, extent in zip(region, shape, strict=True)
-        if r
-    ):
+    if len(region) != len(shape) or not all(map(_is_inside, region, shape)):
         raise MXNetError(f"{region} reaches outside the shape {shape}")
     return region
 
@@ -193,18 +213,18 @@ def _checked(region: Iterable[range], shape: Shape) -> Region:
 def take_region(x: Tensor, region: Iterable[range]) -> Tensor:
     """The elements of `x` at a range of indices per axis."""
     region = _checked(region, x.shape)
-    if region == whole(x.shape):
+    if same(region, whole(x.shape)):
         return x
-    return SLICE((x,), TensorType(tuple(map(len, region)), x.dtype), region=region)
+    return SLICE((x,), TensorType(tuple(map(length, region)), x.dtype), region=region)
 
 
 def subscript(x: Tensor, key: Sequence[Subscript]) -> Tensor:
     """NumPy's basic indexing."""
-    items = list(key) if ... in key else [*key, ...]
-    unnamed = x.ndim - sum(isinstance(item, int | slice) for item in items)
+    items = list(key) if any(item is ... for item in key) else [*key, ...]
+    unnamed = x.ndim - sum(item is not None and item is not ... for item in items)
     if unnamed < 0:
         raise MXNetError(f"too many indices for the shape {x.shape}")
-    at = items.index(...)
+    at = [item is ... for item in items].index(True)
     items[at : at + 1] = [slice(None)] * unnamed
     region: list[range] = []
     shape = []
@@ -214,10 +234,10 @@ def subscript(x: Tensor, key: Sequence[Subscript]) -> Tensor:
             continue
         extent = x.shape[len(region)]
         if isinstance(item, slice) and item.step != 0:
-            region.append(range(extent)[item])
-            shape.append(len(region[-1]))
-        elif isinstance(item, int) and -extent <= item < extent:
-            region.append(range(item % extent, item % extent + 1))
+            region.append(sliced(extent, item))
+            shape.append(length(region[-1]))
+        elif (isinstance(item, int) or is_symbolic(item)) and -extent <= item < extent:
+            region.append(span(item + extent if item < 0 else item, 1))
         else:
             raise MXNetError(f"{item} does not index axis {len(region)} of {x.shape}")
     return reshape(take_region(x, region), shape)
@@ -252,7 +272,7 @@ SPLIT = Primitive(
 
 def _regions_along(shape: Shape, axis: int, extents: Iterable[int]) -> tuple[Region, ...]:
     bounds = itertools.pairwise(itertools.accumulate(extents, initial=0))
-    return tuple(along(shape, axis, range(start, stop)) for start, stop in bounds)
+    return tuple(along(shape, axis, span(start, stop - start)) for start, stop in bounds)
 
 
 def split(x: Tensor, extents: Sequence[int], axis: int) -> tuple[Tensor, ...]:
@@ -293,9 +313,9 @@ def assemble(
     dtype = common_dtype(pieces)
     checked = tuple(_checked(region, shape) for region in regions)
     for piece, region in zip(pieces, checked, strict=True):
-        if piece.shape != (room := tuple(map(len, region))):
+        if piece.shape != (room := tuple(map(length, region))):
             raise MXNetError(f"a part of shape {piece.shape} stands where {room} is expected")
-    if checked == (whole(shape),):
+    if same(checked, (whole(shape),)) and same(pieces[0].shape, shape):
         return pieces[0]
     fill = as_constant(fill, dtype).item()
     return ASSEMBLE(pieces, TensorType(shape, dtype), regions=checked, shape=shape, fill=fill)
@@ -316,12 +336,12 @@ def stack(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def pad(x: Tensor, widths: Iterable[tuple[int, int]], fill: float = 0) -> Tensor:
     """`x`, with (before, after) elements of `fill` around each axis. A negative width crops."""
-    pairs = [(int(before), int(after)) for before, after in widths]
-    if pairs == [(0, 0)] * x.ndim:
+    pairs = [(as_extent(before), as_extent(after)) for before, after in widths]
+    if same(tuple(pairs), ((0, 0),) * x.ndim):
         return x
     kept, region, shape = [], [], []
     for extent, (before, after) in zip(x.shape, pairs, strict=True):
-        kept.append(range(max(-before, 0), extent - max(-after, 0)))
-        region.append(range(max(before, 0), max(before, 0) + len(kept[-1])))
+        kept.append(between(maximum(-before, 0), extent - maximum(-after, 0)))
+        region.append(span(maximum(before, 0), length(kept[-1])))
         shape.append(before + extent + after)
     return assemble([take_region(x, kept)], [tuple(region)], tuple(shape), fill)

@@ -1,4 +1,4 @@
-"""Unknown extents, and how code that knows only integers is made to compute with them."""
+"""Unknown extents, and what is learnt of them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeGuard, TypeVar, cast
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape
-from symbind.ops.definition import StandIn
+from symbind.graph.extents import Family, extents_in, is_unknown
 
 Key = TypeVar("Key")
 
@@ -17,28 +17,31 @@ class Unknown:
     __slots__ = ("same_as",)
 
     def __init__(self) -> None:
-        self.same_as: Extent | None = None
+        self.same_as: Dimension | None = None
+
+    def __repr__(self) -> str:
+        return "None"
 
 
-Extent: TypeAlias = int | Unknown
-OpenShape: TypeAlias = tuple[Extent, ...]
+Dimension: TypeAlias = int | Unknown
+OpenShape: TypeAlias = tuple[Dimension, ...]
 
 
 _OPEN = frozenset({Unknown, NoneType})
 
 
-def is_known(shape: Sequence[Extent | None] | None) -> TypeGuard[Shape]:
+def is_known(shape: Sequence[Dimension | None] | None) -> TypeGuard[Shape]:
     return shape is not None and _OPEN.isdisjoint(map(type, shape))
 
 
-def resolve(shape: Sequence[Extent | None]) -> OpenShape:
+def resolve(shape: Sequence[Dimension | None]) -> OpenShape:
     """`shape`, with all that has been learnt filled in, and a new unknown for each None."""
     if is_known(shape):
         return tuple(shape)
     return tuple(Unknown() if extent is None else _resolve(extent) for extent in shape)
 
 
-def _resolve(extent: Extent) -> Extent:
+def _resolve(extent: Dimension) -> Dimension:
     while isinstance(extent, Unknown) and extent.same_as is not None:
         extent = extent.same_as
     return extent
@@ -62,40 +65,37 @@ def unify(first: OpenShape, second: OpenShape) -> int | None:
             a.same_as = b
         elif a != b:
             return None
-        learnt += isinstance(a, int) != isinstance(b, int)
+        learnt += isinstance(a, Unknown) != isinstance(b, Unknown)
     return learnt
 
 
 def probe(
     function: Callable[[Sequence[Shape | None]], Mapping[Key, PartialShape]],
     shapes: Sequence[OpenShape | None],
-) -> Mapping[Key, Sequence[Extent | None]]:
+) -> Mapping[Key, Sequence[Dimension | None]]:
     """Apply a function of known shapes to shapes that may have unknown extents.
 
-    It runs twice, with other numbers standing in for the unknowns. An extent of its answer that
-    stays the same is known, and one that follows an unknown both times is that unknown.
+    Each is a symbol to the function. An extent of its answer is known if it is free of those, and
+    is an unknown if it is just that one's symbol.
     """
-    unknowns = dict.fromkeys([e for shape in shapes if shape for e in shape if type(e) is Unknown])
-    if not unknowns:
+    given = [extent for shape in shapes if shape for extent in shape]
+    if not (unknowns := dict.fromkeys([x for x in given if isinstance(x, Unknown)])):
         return function(cast("Sequence[Shape | None]", shapes))
-    # Multiples of 48 survive most strides, splits and reshapes.
-    stand_ins = {
-        unknown: (48 * (5 + 2 * i), 48 * (6 + 2 * i)) for i, unknown in enumerate(unknowns)
+    family = next((extent.family for extent in extents_in(tuple(given))), None) or Family()
+    # Comparisons are answered as if for large sizes, all different.
+    symbols = {
+        x: family.symbol(x, 48 * (5 + 2 * at), is_open=True) for at, x in enumerate(unknowns)
     }
-    followed = {pair: unknown for unknown, pair in stand_ins.items()}
+    followed = {symbol: unknown for unknown, symbol in symbols.items()}
 
-    def run(trial: int) -> Mapping[Key, PartialShape]:
-        def number(extent: Extent) -> int:
-            return extent if isinstance(extent, int) else StandIn(stand_ins[extent][trial])
+    def as_symbols(shape: OpenShape) -> Shape:
+        return tuple(symbols[x] if isinstance(x, Unknown) else x for x in shape)
 
-        return function([None if s is None else tuple(map(number, s)) for s in shapes])
-
-    def compare(a: int | None, b: int | None) -> Extent | None:
-        return a if a == b else None if a is None or b is None else followed.get((a, b))
+    def learnt(extent: int | None) -> Dimension | None:
+        return followed.get(extent) if extent is not None and is_unknown(extent) else extent
 
     try:
-        first, second = run(0), run(1)
+        answer = function([None if shape is None else as_symbols(shape) for shape in shapes])
     except (MXNetError, ArithmeticError, IndexError, ValueError):
-        return {}  # The stand-ins may be at fault. A real fault shows once the extents are known.
-    alike = (key for key in first if key in second and len(first[key]) == len(second[key]))
-    return {key: list(map(compare, first[key], second[key])) for key in alike}
+        return {}  # The example may be at fault. A real fault shows once the extents are known.
+    return {key: list(map(learnt, shape)) for key, shape in answer.items()}
