@@ -1,7 +1,7 @@
 """The `ref` target: each primitive's NumPy reference, unoptimised. It is the oracle for others."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class ReferenceProgram(Program):
             self._expiring.setdefault(user, []).append(node)
 
     def instantiate(
-        self, arrays: Mapping[str, Array], arena: Array, prepared: Array
+        self, arrays: Mapping[str, Array], arena: Array, prepared: Sequence[Array]
     ) -> dict[str, list[Segment]]:
         values: dict[Node, list[Array]] = {}
         return {s: [functools.partial(self._run, s, dict(arrays), values)] for s in self._nodes}

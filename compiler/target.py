@@ -14,11 +14,15 @@ Pass = Callable[[Computation], Computation]
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """Immutable, so it stays usable from any thread, even once it has been unregistered."""
+    """Immutable, so it stays usable from any thread, even once it has been unregistered.
+
+    If it `takes_extents`, a computation's shapes may be symbolic. Otherwise each shape is compiled.
+    """
 
     name: str
     passes: Sequence[Pass]
     lower: Callable[[Computation], Program]
+    takes_extents: bool = False
 
     def run_passes(self, computation: Computation) -> Iterator[tuple[str, Computation]]:
         """The name of each pass, with the computation as it leaves that pass."""

@@ -1,9 +1,12 @@
 """A graph of native tasks, as the body of an operation."""
 
+import copy
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symbind.base import MXNetError
 from symbind.base.settings import MAX_THREADS
@@ -14,7 +17,7 @@ from symbind.engine.job import this_thread
 from symbind.engine.kernels import layout as at
 from symbind.engine.ordering import Variable
 from symbind.engine.profiling import Span, recorder
-from symbind.engine.task_plan import Words, plan
+from symbind.engine.task_plan import Words, plan, resized
 
 _GIVE_WAY_SECONDS = 50e-6
 _LONGEST_ITEM_NS = 200_000_000
@@ -60,24 +63,34 @@ class TaskGraph:
                 raise MXNetError(f"task {number} has no function, or a negative size or cost")
         if threads < 1:
             raise MXNetError(f"a TaskGraph needs at least one thread, not {threads}")
-        self.cost = float(sum(costs))
-        # A thread that waits may run it only if Ctrl-C would still be felt in time.
-        self._interruptible = all(
-            cost <= _LONGEST_ITEM_NS * max(size, 1) for cost, size in zip(costs, sizes, strict=True)
-        )
         self._labels, self._failures = tuple(labels), tuple(failures)
-        self._keep_alive = keep_alive
+        self._threads = min(threads, MAX_THREADS)
+        tasks, self._links = plan(functions, arguments, sizes, needs, costs)
+        self._adopt(tasks, np.asarray(costs, float), keep_alive)
+
+    def resized(self, arguments: Words, sizes: Words, costs: Words, keep_alive: object) -> Self:
+        """A graph of the same tasks on other work, which is much quicker to make than a new one."""
+        graph = copy.copy(self)
+        graph._adopt(resized(self._tasks, arguments, sizes, costs), costs, keep_alive)
+        return graph
+
+    def _adopt(self, tasks: Words, costs: NDArray[Any], keep_alive: object) -> None:
+        self._tasks, self._keep_alive = tasks, keep_alive
+        self.cost = float(costs.sum())
+        # A thread that waits may run it only if Ctrl-C would still be felt in time.
+        self._interruptible = self.cost <= _LONGEST_ITEM_NS or bool(
+            (costs <= _LONGEST_ITEM_NS * np.maximum(tasks[:, at.SIZE], 1)).all()
+        )
         self._turn = Variable()  # the graph holds the state of one run, so its runs take turns
-        self._tasks, self._links = plan(functions, arguments, sizes, needs, costs)
-        self._parallel = threads > 1 and bool((self._tasks[:, at.MODE] >= at.SPLIT).any())
-        self._queue = np.zeros(len(needs) + 1, np.int64)
+        self._parallel = self._threads > 1 and tasks[:, at.MODE].max(initial=0) >= at.SPLIT
+        self._queue = np.zeros(len(tasks) + 1, np.int64)
         header = crews.aligned_words(at.GRAPH_SIZE)
         self._address, self._words = header.ctypes.data, header.data
-        self._words[at.TASK_COUNT] = len(needs)
+        self._words[at.TASK_COUNT] = len(tasks)
         self._words[at.TASKS] = self._tasks.ctypes.data
         self._words[at.LINKS] = self._links.ctypes.data
         self._words[at.QUEUE] = self._queue.ctypes.data
-        self._words[at.HELPERS] = min(threads, MAX_THREADS) - 1
+        self._words[at.HELPERS] = self._threads - 1
         self._prepared = False
         self._clean_for: crews.Crew | None = None
 

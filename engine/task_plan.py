@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from symbind.engine.crew import aligned_words
 from symbind.engine.kernels import layout as at
@@ -29,11 +29,7 @@ def plan(
     count = len(functions)
     tasks = aligned_words(count * at.TASK_SIZE).reshape(count, at.TASK_SIZE)
     tasks[:, at.FUNCTION] = functions
-    tasks[:, at.ARGUMENTS] = arguments
-    tasks[:, at.SIZE] = sizes
-    split, cost = tasks[:, at.SIZE] > 1, np.maximum(np.asarray(costs, float), 1)
-    tasks[:, at.MODE] = np.select([split, cost < QUICK_NS], [at.SPLIT, at.QUICK], at.SERIAL)
-    tasks[:, at.CHUNK] = np.clip(tasks[:, at.SIZE] / cost * CHUNK_NS, 1, MAX_CHUNK)
+    _set_work(tasks, arguments, sizes, costs)
 
     successors: list[list[int]] = [[] for _ in range(count)]
     for is_split, group in groupby(range(count), key=lambda number: sizes[number] > 1):
@@ -51,6 +47,27 @@ def plan(
     tasks[:, at.FIRST_NEED], tasks[:, at.FIRST_SUCCESSOR] = bounds[:-1].reshape(2, count)
     tasks[:, at.END_NEED], tasks[:, at.END_SUCCESSOR] = bounds[1:].reshape(2, count)
     return tasks, np.array([link for links in lists for link in links], np.int64)
+
+
+def resized(tasks: Words, arguments: ArrayLike, sizes: ArrayLike, costs: ArrayLike) -> Words:
+    """The same rows for other work. A flow stays one, unless a task in it can now be split."""
+    copy = aligned_words(tasks.size).reshape(tasks.shape)
+    copy[:] = tasks
+    _set_work(copy, arguments, sizes, costs)
+    for first in np.flatnonzero(tasks[:, at.MODE] == at.FLOW):
+        if copy[first : tasks[first, at.FLOW_END], at.SIZE].max() <= 1:
+            copy[first, at.MODE] = at.FLOW
+    return copy
+
+
+def _set_work(tasks: Words, arguments: ArrayLike, sizes: ArrayLike, costs: ArrayLike) -> None:
+    tasks[:, at.ARGUMENTS] = arguments
+    tasks[:, at.SIZE] = sizes
+    items, cost = tasks[:, at.SIZE], np.maximum(costs, 1.0)
+    tasks[:, at.MODE] = np.where(
+        items > 1, at.SPLIT, np.where(cost < QUICK_NS, at.QUICK, at.SERIAL)
+    )
+    tasks[:, at.CHUNK] = np.maximum(np.minimum(items / cost * CHUNK_NS, MAX_CHUNK), 1)
 
 
 def _pays_to_flow(needs: dict[int, list[int]], costs: Sequence[float]) -> bool:

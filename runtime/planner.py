@@ -1,41 +1,202 @@
-"""Plans for one graph at any input shapes."""
+"""Plans for one graph at any input shapes, from as few programs as its guards allow."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from __future__ import annotations
 
-from symbind.base.recent import Recent
-from symbind.compiler import Target
-from symbind.compiler.inference import infer_and_trace
-from symbind.graph import DType, Port, Shape
-from symbind.runtime.plan import Plan
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
-# An input's extents: a number is fixed, None is free, and free ones of one name are mostly equal.
-Declared: TypeAlias = tuple[int | str | None, ...]
+from symbind.base.collection import collection_paused
+from symbind.compiler import Program, Target
+from symbind.compiler.build import Buckets
+from symbind.compiler.families import (
+    Declared,
+    Families,
+    Member,
+    Request,
+    Shapes,
+    symbolic_or_pinned,
+    traced,
+)
+from symbind.compiler.inference import Inferred, infer_and_trace
+from symbind.graph import DType, PartialShape, Port
+from symbind.graph.extents import Extent, Family, extents_in, pinned, substituted
+from symbind.ops.calls import output_name
+from symbind.ops.tracing import Trace
+from symbind.runtime.locks import new_lock
+from symbind.runtime.plan import Mode, Plan, calls_python, evident_parameters
+
+
+class _Sketch(NamedTuple):
+    """A graph with symbolic shapes. Its family can still take the guards of one program."""
+
+    family: Family
+    graph: Inferred
+    trace: Trace | None
+
+
+class _Compiled(NamedTuple):
+    program: Program
+    graph: Inferred
 
 
 class Planner:
-    """`fixed` has the shapes of the weights, and `declared` what is known of the inputs'."""
+    """Any thread may ask for plans. One that needs no new program never waits for one that does.
+
+    fixed: the shapes of the variables that are no inputs, as far as they are known.
+    declared: what is known of the shapes of inputs.
+    parameters: as for `Plan`.
+    most: how many programs are kept for each mode.
+    """
 
     def __init__(
         self,
         outputs: tuple[Port, ...],
-        fixed: Mapping[str, Shape],
-        declared: Mapping[str, Declared],
+        fixed: Shapes,
         dtypes: Mapping[str, DType],
         grad_req: Mapping[str, str],
         target: Target,
-        most: int,
+        declared: Mapping[str, Declared] = {},
+        parameters: frozenset[str] | None = None,
+        most: int = 16,
     ) -> None:
+        self.grad_req, self.target, self.parameters = grad_req, target, parameters
         self._outputs, self._fixed, self._dtypes = outputs, fixed, dtypes
-        self._grad_req, self._target = grad_req, target
-        self._plans: Recent[object, Plan] = Recent(most)
+        self._declared, self._most = declared, most
+        self._refusal = "" if target.takes_extents else f"the target {target.name!r}"
+        self._graphs: Families[Inferred] = Families(most)
+        self._programs: dict[tuple[Mode, Buckets], Families[_Compiled]] = {}
+        self._spare: tuple[Request, _Sketch] | None = None  # the latest, until a program takes it
+        self._lock = new_lock()
 
     def __len__(self) -> int:
-        return len(self._plans)
+        """How many programs are kept."""
+        return sum(len(families.members) for families in list(self._programs.values()))
 
-    def plan(self, shapes: Mapping[str, Shape]) -> Plan:
-        def make() -> Plan:
+    def plan(self, shapes: Shapes) -> Plan:
+        request = Request.of(shapes, self._declared)
+        if not (found := self._graphs.find(request)):
+            with self._lock, collection_paused():
+                found = self._graphs.find(request) or self._add_graph(request)
+        member, values = found
+        sized = _SizedShapes(member.made.shapes, member.evaluate.positions, values)
+        return _SharedPlan(self, request, replace(member.made, shapes=sized))
+
+    def program(self, request: Request, mode: Mode, buckets: Buckets) -> Program:
+        families = self._programs.setdefault((mode, buckets), Families(self._most))
+        if not (found := families.find(request)):
+            with self._lock, collection_paused():
+                if not (found := families.find(request)):
+                    return symbolic_or_pinned(
+                        lambda pin: self._compile(families, request, mode, buckets, pin),
+                        self._refusal,
+                    )
+        member, values = found
+        return member.made.program.at(values)
+
+    def explain(self) -> str:
+        """Each program that is kept: its symbolic shapes, what it needs, and why it was made."""
+        lines: list[str] = []
+        for (mode, _), families in list(self._programs.items()):
+            for number, member in enumerate(families.members, 1):
+                lines += _explained(
+                    member, f"{'Training' if mode.is_train else 'Inference'}", number
+                )
+        return "\n".join(lines) or "No program has been planned yet."
+
+    def _add_graph(self, request: Request) -> tuple[Member[Inferred], list[int]]:
+        sketch = symbolic_or_pinned(lambda pin: self._sketch(request, pin), self._refusal)
+        self._spare = request, sketch
+        extents = extents_in(tuple(sketch.graph.shapes.values()))
+        return self._graphs.add(request, sketch.family, sketch.graph, extents)
+
+    def _sketch(self, request: Request, pin: str) -> _Sketch:
+        def infer(shapes: Shapes) -> tuple[Inferred, Trace | None]:
             graph, trace = infer_and_trace(self._outputs, {**self._fixed, **shapes}, self._dtypes)
-            return Plan(graph, self._grad_req, self._target, frozenset(self._fixed), trace=trace)
+            if follow := graph.variables.keys() - self._fixed.keys() - shapes.keys():
+                for name in sorted(follow & evident_parameters(graph)):
+                    pinned(graph.shapes[graph.variables[name]])  # Weights fit just one size.
+            return graph, trace
 
-        return self._plans.get(tuple(shapes.items()), make)
+        family, (graph, trace) = traced(request, infer, pin)
+        return _Sketch(family, graph, trace)
+
+    def _compile(
+        self,
+        families: Families[_Compiled],
+        request: Request,
+        mode: Mode,
+        buckets: Buckets,
+        pin: str,
+    ) -> Program:
+        spare, self._spare = self._spare, None
+        family, graph, trace = (
+            spare[1] if spare and spare[0] == request else self._sketch(request, pin)
+        )
+        plan = Plan(graph, self.grad_req, self.target, self.parameters, buckets, trace)
+        computation = plan.computation(mode)
+        program = self.target.compile(computation)
+        if not calls_python(computation):
+            families.add(request, family, _Compiled(program, graph), program.extents)
+        family.is_sealed = True
+        return program
+
+
+class _SharedPlan(Plan):
+    """A plan whose programs are its planner's."""
+
+    def __init__(
+        self, planner: Planner, request: Request, graph: Inferred, buckets: Buckets = ()
+    ) -> None:
+        super().__init__(graph, planner.grad_req, planner.target, planner.parameters, buckets)
+        self._planner, self._request = planner, request
+
+    def with_buckets(self, buckets: Buckets) -> Plan:
+        if buckets == self.buckets:
+            return self
+        return _SharedPlan(self._planner, self._request, self.graph, buckets)
+
+    def program(self, mode: Mode) -> Program:
+        return self._planner.program(self._request, mode, self.buckets)
+
+    def explain(self) -> str:
+        return self._planner.explain()
+
+
+class _SizedShapes(Mapping[Port, PartialShape | None]):
+    """Symbolic shapes, at the values of one request. Most are never asked for."""
+
+    def __init__(
+        self,
+        shapes: Mapping[Port, PartialShape | None],
+        positions: Mapping[Extent, int],
+        values: list[int],
+    ) -> None:
+        self._shapes, self._positions, self._values = shapes, positions, values
+
+    def __getitem__(self, port: Port) -> PartialShape | None:
+        shape: PartialShape | None = substituted(self._shapes[port], self._value_of)
+        return shape
+
+    def __iter__(self) -> Iterator[Port]:
+        return iter(self._shapes)
+
+    def __len__(self) -> int:
+        return len(self._shapes)
+
+    def _value_of(self, extent: Extent) -> int:
+        return self._values[self._positions[extent]]
+
+
+def _explained(member: Member[_Compiled], kind: str, number: int) -> Iterator[str]:
+    graph, request, guards = member.made.graph, member.request, member.evaluate.guards
+    example = ", ".join(f"{name} {shape}" for name, shape in request.shapes(request.sizes).items())
+    yield f"{kind} program {number}, planned at {example}"
+    if member.cause:
+        yield f"  because the one before needs {member.cause} ({member.cause.origin})"
+    ports = (graph.variables[name] for name, _ in request.pattern if name in graph.variables)
+    for port in (*ports, *graph.outputs):
+        yield f"  {output_name(port)}: {graph.shapes[port]}"
+    equalities = [guard for guard in guards if guard.relation == "=="]
+    yield from (f"  needs {guard} ({guard.origin})" for guard in equalities)
+    yield f"  and {len(guards) - len(equalities)} bounds"

@@ -16,7 +16,7 @@ from symbind.compiler.build import (
     output_array,
     output_gradient_array,
 )
-from symbind.compiler.program import PREPARE, Program
+from symbind.compiler.program import Program
 from symbind.engine import Engine, Operation
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
@@ -42,6 +42,7 @@ class Workspace:
     def __init__(self) -> None:
         self.lock = new_lock()
         self.holder: Instance | None = None
+        self.prepared: Prepared | None = None  # the latest, which the next shape will want too
         self.runners: weakref.WeakSet[Runner] = weakref.WeakSet()
         self._arena: Buffer | None = None
 
@@ -61,24 +62,24 @@ class Instance:
         program: Program,
         arrays: Mapping[str, Buffer],
         arena: Buffer,
+        prepared: Prepared,
         sums: set[str],
         ctx: Context,
     ) -> None:
-        self._prepared = Prepared.of(program, arrays, ctx)
+        self._prepared = prepared if prepared.buffers else None
         updated = sums | program.writes.get(UPDATE, frozenset())
-        self._linked = Linked(program, arrays, arena, self._prepared.buffer, updated, sums)
+        self._linked = Linked(program, arrays, arena, prepared.buffers, updated, sums)
         self._ctx = ctx
         self._stages: dict[str, list[Operation]] = {}
         self.is_random = SEED in arrays_read(program)
 
     def push(self, stage: str, engine: Engine) -> None:
-        if stage == FORWARD and PREPARE in self._linked.stages:
-            self._prepared.refresh(lambda: self.push(PREPARE, engine))
+        if stage == FORWARD and self._prepared:
+            self._prepared.refresh(engine)
         for operation in self._operations(stage):
             engine.push_operator(operation)
 
     def _operations(self, stage: str) -> list[Operation]:
-        """Built on demand: PREPARE never runs if another program has filled the shared block."""
         if stage not in self._stages:
             steps = self._linked.steps(stage) if stage in self._linked.stages else []
             self._stages[stage] = reusable(steps, stage, self._ctx)
@@ -191,8 +192,11 @@ class Runner:
             for name in map(output_array, range(len(self.plan.graph.outputs))):
                 arrays[name] = Buffer.allocate(arrays[name].type, self.ctx)
         sums = {gradient_array(name) for name, req in self.plan.grad_req.items() if req == "add"}
+        prepared = Prepared.of(program, arrays, self.ctx)
+        if prepared.buffers:
+            self.workspace.prepared = prepared
         arena = self.workspace.arena(program.arena_bytes, self.ctx)
-        instance = Instance(program, arrays, arena, sums, self.ctx)
+        instance = Instance(program, arrays, arena, prepared, sums, self.ctx)
         self.instances[mode, is_replay] = instance
         return instance
 

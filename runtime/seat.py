@@ -3,11 +3,12 @@
 from collections.abc import Hashable
 
 from symbind.base.recent import Recent
+from symbind.compiler.program import with_headroom
 from symbind.graph import TensorType
 from symbind.runtime.buffer import Buffer, Storage
 from symbind.runtime.context import Context
 from symbind.runtime.runner import Runner, Workspace
-from symbind.runtime.steps import block, with_headroom
+from symbind.runtime.steps import block
 
 
 class Seat:

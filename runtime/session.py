@@ -10,13 +10,14 @@ from symbind.base.errors import BadValue, listed
 from symbind.base.recent import Recent
 from symbind.compiler import Program, Target
 from symbind.compiler.build import BACKWARD, UPDATE, gradient_array, output_array
+from symbind.compiler.families import Declared
 from symbind.graph import DType, Port, Shape, TensorType
 from symbind.graph.types import Array
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context, usable
 from symbind.runtime.plan import Mode, Plan, target_for
-from symbind.runtime.planner import Declared, Planner
+from symbind.runtime.planner import Planner
 from symbind.runtime.runner import Runner
 from symbind.runtime.seat import Seat
 from symbind.runtime.steps import arrays_read
@@ -71,13 +72,18 @@ class Session:
         """How many programs are kept."""
         return sum(map(len, self._planners.values()))
 
+    def explain(self) -> str:
+        """The symbolic shapes of each program that is kept, and the guard that caused it."""
+        return "\n".join(planner.explain() for planner in self._planners.values())
+
     def run(self, inputs: Inputs, constants: Mapping[str, Array] = {}) -> list[Array]:
         """The outputs of inference, as NumPy arrays that the caller owns."""
         seat = self._take_seat()
-        runner = self._forward(seat, inputs, constants, False, ())
-        results = [y.to_numpy() for y in runner.outputs]
-        self._idle_seats.append(seat)
-        return results
+        try:
+            runner = self._forward(seat, inputs, constants, False, ())
+            return [y.to_numpy() for y in runner.outputs]
+        finally:
+            self._idle_seats.append(seat)
 
     def program(self, inputs: Mapping[str, TensorType]) -> Program:
         """What `run` would run on inputs of these types."""
@@ -103,7 +109,6 @@ class Session:
         return Call(runner, lambda: self._idle_seats.append(seat))
 
     def _take_seat(self) -> Seat:
-        """One that is not given back, after an error or Ctrl-C, is freed when its work is done."""
         try:
             return self._idle_seats.pop()
         except IndexError:
@@ -148,10 +153,11 @@ class Session:
         return Planner(
             self._specialise(constants) if constants and self._specialise else self.outputs,
             {name: type_.shape for name, type_ in weights.items()},
-            self._declared,
             {**self._dtypes, **{name: type_.dtype for name, type_ in weights.items()}, **inputs},
             dict.fromkeys(signature.differentiated, "write"),
             self.target,
+            self._declared,
+            frozenset(weights),
             self._max_plans,
         )
 
@@ -180,7 +186,8 @@ class Session:
         arrays |= {name: seat.array(name, graph.type_of(port)) for name, port in results.items()}
         runner = Runner(plan, arrays, self.ctx, seat.workspace, self._engine)
         if absent := [name for name in absent if not name.endswith("label")]:
-            read = arrays_read(runner.program(plan.forward_mode(is_train)))
+            program = runner.program(plan.forward_mode(is_train))
+            read = arrays_read(program).union(program.steady_reads)
             if needed := [name for name in absent if variable_array(name) in read]:
                 raise BadValue(f"Neither the parameters nor the inputs give {listed(needed)}")
         return runner

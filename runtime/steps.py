@@ -1,20 +1,22 @@
 """Turns a program and its buffers into steps for the engine."""
 
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from symbind.compiler.program import PREPARE, Kernels, Program, Segment
+from symbind.compiler.program import PREPARE, Kernels, Program, Segment, TaskOrder
 from symbind.engine import Operation, TaskGraph, Variable
 from symbind.runtime.buffer import Buffer, Storage, aligned_bytes, effects
 from symbind.runtime.context import Context, gpu_device
 
 NO_BYTES = aligned_bytes(0)
 _add_quietly = np.errstate(all="ignore")(np.add)
+# These are never run, but copied for each shape and each executor.
+_graphs: weakref.WeakKeyDictionary[TaskOrder, TaskGraph] = weakref.WeakKeyDictionary()
 
 
 class Step(NamedTuple):
@@ -31,11 +33,6 @@ def block(nbytes: int, ctx: Context) -> Buffer:
     if device := gpu_device(ctx):
         return Buffer.adopt(device.allocate(nbytes), ctx)
     return Buffer.adopt(aligned_bytes(nbytes) if nbytes else NO_BYTES, ctx)
-
-
-def with_headroom(nbytes: int) -> int:
-    """The size for memory that has had to grow. Pages that nothing touches cost nothing."""
-    return nbytes + nbytes // 2
 
 
 def arrays_read(program: Program) -> frozenset[str]:
@@ -57,7 +54,7 @@ class Linked:
         program: Program,
         arrays: Mapping[str, Buffer],
         arena: Buffer,
-        prepared: Buffer,
+        prepared: Sequence[Buffer],
         updated: Collection[str],
         sums: Collection[str] = (),
     ) -> None:
@@ -71,7 +68,7 @@ class Linked:
         }
         self._used = bound | self._stand_ins
         self._values = {name: buffer.values for name, buffer in self._used.items()}
-        self.stages = program.instantiate(self._values, arena.values, prepared.values)
+        self.stages = program.instantiate(self._values, arena.values, [x.values for x in prepared])
 
     def steps(self, stage: str) -> list[Step]:
         writes = self._program.writes.get(stage, frozenset())
@@ -102,13 +99,13 @@ class Linked:
         self, stage: str, reads: Iterable[str], writes: Iterable[str]
     ) -> Iterator[Step]:
         inputs, results = [self._used[n] for n in reads], [self._used[n] for n in writes]
-        (results if stage == PREPARE else inputs).append(self._prepared)
+        (results if stage == PREPARE else inputs).extend(self._prepared)
         read, written, updated = effects(inputs, results)
         arena, memory = self._arena.storage.variable, (self._values, self._arena, self._prepared)
-        first = next((name for name in self._program.reads if name != PREPARE), None)
+        first = next(iter(self._program.reads))
         for position, segment in enumerate(self.stages[stage]):
             # The arena carries a failure on to the later steps of a run, until the next run starts.
-            carried = [arena] * (position > 0 or stage not in (PREPARE, first))
+            carried = [arena] * (position > 0 or stage != first)
             yield Step(_body(segment, memory), [*read, *carried], [*written, arena], updated)
 
 
@@ -116,9 +113,14 @@ def all_steps(
     program: Program, arrays: Mapping[str, Buffer], updated: Collection[str], ctx: Context
 ) -> list[Step]:
     """The steps of every stage in turn, on scratch memory of their own."""
-    arena, prepared = block(program.arena_bytes, ctx), block(program.prepared_bytes, ctx)
-    linked = Linked(program, arrays, arena, prepared, updated)
-    return [step for stage in linked.stages for step in linked.steps(stage)]
+    steps, prepared = [], [block(recipe.nbytes, ctx) for recipe in program.preparations]
+    parts = [
+        (recipe.program, [x]) for recipe, x in zip(program.preparations, prepared, strict=True)
+    ]
+    for part, blocks in (*parts, (program, prepared)):
+        linked = Linked(part, arrays, block(part.arena_bytes, ctx), blocks, updated)
+        steps += [step for stage in linked.stages for step in linked.steps(stage)]
+    return steps
 
 
 def reusable(steps: Sequence[Step], name: str, ctx: Context) -> list[Operation]:
@@ -128,7 +130,19 @@ def reusable(steps: Sequence[Step], name: str, ctx: Context) -> list[Operation]:
 def _body(segment: Segment, memory: object) -> Callable[[], object] | TaskGraph:
     if not isinstance(segment, Kernels):
         return segment
-    return TaskGraph(**vars(replace(segment, keep_alive=(segment.keep_alive, memory))))
+    order, arguments, sizes, costs, owners, threads = segment
+    if (graph := _graphs.get(order)) is None:
+        graph = _graphs[order] = TaskGraph(
+            order.functions,
+            arguments.tolist(),
+            sizes.tolist(),
+            order.dependencies,
+            costs.tolist(),
+            order.labels,
+            order.failures,
+            threads=threads,
+        )
+    return graph.resized(arguments, sizes, costs, (owners, memory))
 
 
 def _overlapping(arrays: Mapping[str, Buffer]) -> set[str]:

@@ -4,7 +4,7 @@ import functools
 
 from symbind.compiler import passes
 from symbind.compiler.cpu.machine import Machine
-from symbind.compiler.cpu.program import CpuProgram
+from symbind.compiler.cpu.program import cpu_program
 from symbind.compiler.cpu.routines import use_routines
 from symbind.compiler.target import Target
 
@@ -26,4 +26,6 @@ def cpu_target(machine: Machine | None = None) -> Target:
         passes.merge_common_subexpressions,
         use_routines,
     ]
-    return Target("cpu", pipeline, functools.partial(CpuProgram, machine=machine))
+    return Target(
+        "cpu", pipeline, functools.partial(cpu_program, machine=machine), takes_extents=True
+    )

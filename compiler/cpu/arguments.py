@@ -1,12 +1,13 @@
-"""Lays the arguments of kernels out as words, leaving addresses to be filled in at bind."""
+"""Lays the arguments of kernels out as words. Addresses and extents are filled in at bind."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from symbind.compiler.cpu.tasks import Kernel
+from symbind.compiler.cpu.tasks import Either, Kernel, Task
 from symbind.compiler.schedule.buffers import Buffer, View
+from symbind.graph.extents import Extent, choose
 from symbind.graph.types import Array
 
 # What a word of a record may stand for. A record is a tuple of these.
@@ -14,38 +15,49 @@ Field: TypeAlias = "int | View | Kernel | list[int] | tuple[Field, ...] | None"
 
 
 class ArgumentTable:
-    """Nested tuples and lists of integers, flattened into one array.
+    """The records of some tasks, flattened into one array.
 
-    `positions` has the byte offset of each record.
+    It ends with three columns: each task's argument, its items and its cost. `buffers` are those
+    that it points into. `number_of` gives each extent its place in the values that `link` gets.
     """
 
-    def __init__(self, records: Iterable[object]) -> None:
-        self._words: list[int] = []
+    def __init__(self, tasks: Sequence[Task], number_of: Callable[[Extent], int]) -> None:
+        self._words: list[object] = []
         self._bases: dict[Buffer | None, int] = {None: 0}  # None is the table itself.
         self._relocations: list[tuple[int, int]] = []  # (word, base)
-        self.positions = np.array([self._append(record) for record in records], np.int64)
-        self._template = np.array(self._words, np.int64)
-        self._relocated, self._base_of = np.array(self._relocations, np.intp).reshape(-1, 2).T
-        del self._words, self._relocations
+        records = [self._append(task.arguments) for task in tasks]
+        self._columns = len(self._words)
+        self._words += [*records, *(task.items for task in tasks), *(task.cost for task in tasks)]
+        self._relocations += [(self._columns + at, 0) for at in range(len(tasks))]
 
-    def link(self, address_of: Callable[[Buffer], int]) -> Array:
-        """A copy of the table that points to real memory."""
+        patches = [(at, number_of(x)) for at, x in enumerate(self._words) if type(x) is Extent]
+        self._template = np.array([0 if type(x) is Extent else x for x in self._words], np.int64)
+        self._patched, self._extent_of = _columns_of(patches)
+        self._relocated, self._base_of = _columns_of(self._relocations)
+        self.buffers = [buffer for buffer in self._bases if buffer is not None]
+        del self._words, self._bases, self._relocations
+
+    def link(self, values: Array, addresses: Array) -> tuple[Array, Array]:
+        """A copy for one shape and the `addresses` of `buffers`, and the three columns in it."""
         words = self._template.copy()
-        bases = [words.ctypes.data if base is None else address_of(base) for base in self._bases]
-        words[self._relocated] += np.array(bases, np.int64)[self._base_of]
-        return words
+        words[self._patched] = values[self._extent_of]
+        words[self._relocated] += np.append(words.ctypes.data, addresses)[self._base_of]
+        return words, words[self._columns :].reshape(3, -1)
 
     def fingerprint(self, describe: Callable[[Buffer], Hashable]) -> Hashable:
         """Equal for tables that do the same to buffers that are described alike."""
         arrays = (self._template, self._relocated, self._base_of)
-        return *(a.tobytes() for a in arrays), *(describe(base) for base in self._bases if base)
+        return *(a.tobytes() for a in arrays), *map(describe, self.buffers)
 
     def _append(self, record: object) -> int:
+        """Returns the record's offset in bytes."""
+        if isinstance(record, Either):
+            return choose(record.condition, self._append(record.one), self._append(record.zero))
         assert isinstance(record, list | tuple)
         start = len(self._words)
         self._words += record
         for position, field in enumerate(record if isinstance(record, tuple) else (), start):
-            if isinstance(field, int):
+            if isinstance(field, int | Extent):
                 continue
             if field is None:
                 self._words[position] = 0
@@ -60,3 +72,7 @@ class ArgumentTable:
     def _point(self, position: int, base: Buffer | None, offset: int) -> None:
         self._words[position] = offset
         self._relocations.append((position, self._bases.setdefault(base, len(self._bases))))
+
+
+def _columns_of(pairs: Sequence[tuple[int, int]]) -> Array:
+    return np.array(pairs, np.intp).reshape(-1, 2).T.copy()

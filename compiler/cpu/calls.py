@@ -15,9 +15,10 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.compiler.cpu.arguments import Field
-from symbind.compiler.cpu.tasks import Kernel, Task, units_per_item
-from symbind.compiler.schedule.buffers import View, ceil_div
+from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds, share_out
+from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Call
+from symbind.graph.extents import as_extent, maximum
 from symbind.ops import primitives as P
 
 _ELEMENT_COST = 0.5  # nanoseconds
@@ -54,8 +55,8 @@ def call_task(call: Call) -> Task:
         return Task(f"{call.name}, on host", call.layers, None, call, call.reads, call.writes)
 
     batch = call.outputs[0].shape[0] if attrs["batched"] else 1
-    cost = _ELEMENT_COST * sum(view.size for view in call.outputs) + 50
-    per_item = max(units_per_item(batch, cost), 1)
+    cost = nanoseconds(sum(view.size for view in call.outputs), _ELEMENT_COST) + 50
+    per_item, items = share_out(batch, cost)
     words: list[Field] = [per_item, batch]
     operands = [_array(view, attrs["batched"], words) for view in (*call.inputs, *call.outputs)]
     operands += [_scalar(scalar, words) for scalar in attrs["scalars"]]
@@ -71,8 +72,8 @@ def call_task(call: Call) -> Task:
         arguments=tuple(words),
         reads=call.reads,
         writes=call.writes,
-        items=max(ceil_div(batch, per_item), 1),
-        cost=int(cost),
+        items=maximum(items, 1),
+        cost=cost,
         failure=attrs["failure"],
     )
 
@@ -95,7 +96,7 @@ def _array(view: View, batched: bool, words: list[Field]) -> str:
 
 def _scalar(value: float, words: list[Field]) -> str:
     if not isinstance(value, float):
-        return _word(int(value), words)
+        return _word(as_extent(value), words)
     return _word(int(np.float64(value).view(np.int64)), words).replace("words", "reals")
 
 

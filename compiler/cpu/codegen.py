@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from symbind.compiler.cpu.tasks import KERNELS, Kernel
-from symbind.compiler.schedule.buffers import View
+from symbind.compiler.schedule.buffers import View, is_long
 from symbind.compiler.schedule.formulas import Apply
 from symbind.compiler.schedule.steps import Loop
 from symbind.graph import DType
@@ -68,9 +68,9 @@ def _written(
 
 
 def _along_row(view: View) -> str:
-    if view.buffer.is_scalar or (view.shape[-1] > 1 and view.strides[-1] == 0):
+    if view.buffer.is_scalar or (is_long(view.shape[-1]) and view.strides[-1] == 0):
         return "repeated"
-    return "adjacent" if view.strides[-1] in (0, 1) else "strided"
+    return "adjacent" if view.strides[-1] in {0, 1} else "strided"
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

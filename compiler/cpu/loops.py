@@ -2,18 +2,19 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 
 from symbind.compiler.cpu.codegen import block_kernel
 from symbind.compiler.cpu.kernels.records import Grid
 from symbind.compiler.cpu.machine import Machine
-from symbind.compiler.cpu.tasks import Kernel, Task, units_per_item
-from symbind.compiler.schedule.buffers import View, ceil_div
+from symbind.compiler.cpu.tasks import Kernel, Task, either, nanoseconds, only_if, share_out
+from symbind.compiler.schedule.buffers import View, is_long
 from symbind.compiler.schedule.formulas import Apply
 from symbind.compiler.schedule.nests import Axis, axes_of, merged, on_axes
 from symbind.compiler.schedule.steps import Loop, Store
 from symbind.graph import Shape, TensorType
+from symbind.graph.extents import ceil_div, indicator, is_symbolic, maximum, minimum, same, typical
 
 _RUN_GRID = Kernel.imported("grid", "run_grid")
 
@@ -22,6 +23,7 @@ _MOST_SUMMED_ROWS = 512
 _MOST_SUMMED_COLUMNS = 256
 _STRIDED_BLOCK_COLUMNS = 64  # The cache lines that one row touches are still there for the next.
 _SHORT_AXIS = 4
+_MOST_ROUNDS = 2
 
 # Nanoseconds per element.
 _OPERAND_COST, _PLAIN_COST, _LIBRARY_COST = 0.06, 0.02, 8.0
@@ -32,20 +34,35 @@ _COSTS = {
 }
 
 
-def loop_tasks(loop: Loop, machine: Machine) -> Iterator[Task]:
-    """One task, and then more for a reduction that leaves partial results."""
-    pending = [loop]
-    while pending:
-        loop = pending.pop()
-        views = _with_rows_and_columns(loop)
-        block = _block_shape(loop, views)
-        counts = list(map(ceil_div, views[0].shape[-2:], block))
-        blocked = [_blocked(view, block, counts) for view in views]
-        for index, store in enumerate(loop.stores, len(loop.loads)):
-            if store.combine and (staged := _partial_results(views[index], block, counts)):
-                blocked[index], shares, total = staged
-                pending.append(Loop((shares,), (Store(total, 0, store.combine),), loop.layers))
-        yield _task(loop, views[0].shape, blocked, machine)
+def loop_tasks(loop: Loop, machine: Machine, rounds: int = _MOST_ROUNDS) -> Iterator[Task]:
+    """One task, and then more for a reduction that leaves partial results.
+
+    A sum over a symbolic extent goes through at most `rounds` of those.
+    """
+    views = _with_rows_and_columns(loop)
+    shape, block = views[0].shape, _block_shape(loop, views, rounds)
+    counts = [
+        1 if same(n, most) else ceil_div(n, most) for n, most in zip(shape[-2:], block, strict=True)
+    ]
+    blocked = [_blocked(view, block, counts) for view in views]
+    staged, sums = blocked.copy(), []
+    for index, store in enumerate(loop.stores, len(loop.loads)):
+        if store.combine and (found := _partial_results(views[index], block, counts)):
+            staged[index], shares, total = found
+            sums.append(Loop((shares,), (Store(total, 0, store.combine),), loop.layers))
+    task = _task(loop, shape, staged, machine)
+    if not sums:
+        yield task
+        return
+    summed = [n for n, stride in sums[0].stores[0].view.axes if not stride and is_long(n)]
+    if len(summed) == 1 and is_symbolic(summed[0]) and summed[0] in set(counts):
+        # At the shapes at which one block has all of each sum, it stores the totals itself.
+        is_staged = indicator(summed[0], operator.gt, 1)
+        yield either(is_staged, task, _task(loop, shape, blocked, machine))
+        yield from only_if(is_staged, (t for each in sums for t in loop_tasks(each, machine, 0)))
+    else:
+        yield task
+        yield from (t for each in sums for t in loop_tasks(each, machine, rounds - 1))
 
 
 def _totals_index(loop: Loop) -> int | None:
@@ -59,12 +76,12 @@ def _totals_index(loop: Loop) -> int | None:
 def _with_rows_and_columns(loop: Loop) -> list[View]:
     """The loop's views, in the memory order of its result, but with the best two axes last."""
     plain = [store.view for store in loop.stores if not store.combine]
-    leader = max([*plain, *loop.loads], key=attrgetter("distinct_size"))
+    leader = max([*plain, *loop.loads], key=operator.attrgetter("distinct_size"))
     axes = merged(axes_of(loop.views, leader.order()))
     if len(axes) < 2:
         return on_axes(loop.views, axes)
     *others, columns = axes
-    if columns.extent <= min(_SHORT_AXIS, others[-1].extent):
+    if typical(columns.extent) <= min(_SHORT_AXIS, typical(others[-1].extent)):
         others[-1], columns = columns, others[-1]
 
     totals = _totals_index(loop)
@@ -72,13 +89,13 @@ def _with_rows_and_columns(loop: Loop) -> list[View]:
     crossing = [
         at
         for operand, stride in enumerate(columns.strides)
-        if abs(stride) > 1
+        if abs(typical(stride)) > 1
         for at, axis in enumerate(others)
-        if axis.strides[operand] == 1
+        if same(axis.strides[operand], 1)
     ]
     if totals is not None and columns.strides[totals]:
         rows = _innermost_long(others, [at for at, a in enumerate(others) if not a.strides[totals]])
-    elif crossing and others[crossing[0]].extent > _SHORT_AXIS:
+    elif crossing and typical(others[crossing[0]].extent) > _SHORT_AXIS:
         rows = crossing[0]
     else:
         rows = _innermost_long(others, range(len(others)))
@@ -87,24 +104,33 @@ def _with_rows_and_columns(loop: Loop) -> list[View]:
 
 
 def _innermost_long(axes: Sequence[Axis], candidates: Sequence[int]) -> int:
-    return max(reversed(candidates), key=lambda at: min(axes[at].extent, 2 * _SHORT_AXIS))
+    def assured_length(at: int) -> int:
+        extent = axes[at].extent  # A symbolic one may well be a batch of one.
+        return _SHORT_AXIS + 1 if is_symbolic(extent) else min(extent, 2 * _SHORT_AXIS)
+
+    return max(reversed(candidates), key=assured_length)
 
 
 def _sums_down(view: View) -> bool:
-    return view.strides[-1] != 0 or view.shape[-1] == 1
+    return view.strides[-1] != 0 or same(view.shape[-1], 1)
 
 
-def _block_shape(loop: Loop, views: Sequence[View]) -> tuple[int, int]:
-    rows, columns = views[0].shape[-2:]
+def _block_shape(loop: Loop, views: Sequence[View], rounds: int) -> tuple[int, int]:
+    rows, columns = (maximum(extent, 1) for extent in views[0].shape[-2:])
     totals = _totals_index(loop)
     elements = most_columns = _BLOCK_ELEMENTS // (4 if _element_cost(loop) > 1 else 1)
     if totals is not None and _sums_down(views[totals]):
-        columns = min(columns, _MOST_SUMMED_COLUMNS)
-        return min(rows, _MOST_SUMMED_ROWS, 4 * _BLOCK_ELEMENTS // columns), columns
-    if totals is None and rows > _SHORT_AXIS and any(abs(v.strides[-1]) > 1 for v in views):
+        columns = minimum(columns, _MOST_SUMMED_COLUMNS)
+        if rounds <= 0 and is_symbolic(rows):
+            return views[0].shape[-2], columns
+        return minimum(rows, minimum(_MOST_SUMMED_ROWS, 4 * _BLOCK_ELEMENTS // columns)), columns
+    if totals is not None and rounds <= 0 and is_symbolic(columns):
+        return minimum(rows, maximum(elements // columns, 1)), views[0].shape[-1]
+    is_strided = any(abs(typical(view.strides[-1])) > 1 for view in views)
+    if totals is None and typical(rows) > _SHORT_AXIS and is_strided:
         most_columns = _STRIDED_BLOCK_COLUMNS
-    columns = min(columns, most_columns)
-    return min(rows, elements // columns), columns
+    columns = minimum(columns, most_columns)
+    return minimum(rows, elements // columns), columns
 
 
 def _blocked(view: View, block: Sequence[int], counts: Sequence[int]) -> View:
@@ -135,7 +161,7 @@ def _partial_results(
 
 
 def make_grid(
-    kernel: Kernel | None, blocked: Sequence[View], shape: Sequence[int], cost: float = 0
+    kernel: Kernel | None, blocked: Sequence[View], shape: Sequence[int], cost: int = 0
 ) -> Grid:
     """For a loop of `shape`, whose views have the axes that `_blocked` gives them."""
     *extents, block_rows, block_columns = blocked[0].shape
@@ -154,7 +180,7 @@ def make_grid(
         block_rows=block_rows,
         block_columns=block_columns,
         blocks=blocks,
-        blocks_per_item=units_per_item(blocks, cost),
+        blocks_per_item=share_out(blocks, cost)[0],
     )
 
 
@@ -169,8 +195,8 @@ def _task(loop: Loop, shape: Shape, blocked: Sequence[View], machine: Machine) -
         arguments=grid,
         reads=loop.reads,
         writes=[view.buffer for view in blocked[len(loop.loads) :]],
-        items=ceil_div(grid.blocks, grid.blocks_per_item),
-        cost=int(cost),
+        items=share_out(grid.blocks, cost)[1],
+        cost=cost,
         in_place=loop.in_place_pairs(),
     )
 
@@ -188,5 +214,5 @@ def _element_cost(loop: Loop) -> float:
     return len(loop.views) * _OPERAND_COST + sum(_COSTS.get(name, _PLAIN_COST) for name in names)
 
 
-def loop_cost(loop: Loop) -> float:
-    return 30 + math.prod(loop.shape) * _element_cost(loop)
+def loop_cost(loop: Loop) -> int:
+    return 30 + nanoseconds(math.prod(loop.shape), _element_cost(loop))

@@ -2,18 +2,28 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from symbind.compiler.cpu.kernels.records import MAX_BLOCK_DEPTH, Axes, Matrices, Packing
 from symbind.compiler.cpu.machine import Machine
-from symbind.compiler.cpu.tasks import Kernel, Task, units_per_item
-from symbind.compiler.schedule.buffers import View, ceil_div, coalesce
+from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds, only_if, share_out
+from symbind.compiler.schedule.buffers import View, coalesce
 from symbind.compiler.schedule.steps import Contraction
 from symbind.graph import DType, TensorType
+from symbind.graph.extents import ceil_div, deferred, is_symbolic, same
 
 _PACK_ALL = Kernel.imported("packing", "pack_all")
 _ELEMENT_COST = 0.3  # nanoseconds
 _ROW_MAJOR_PIECE_DEPTH = 32  # So few rows are read at once that each is still read in order.
+
+
+class Rights(NamedTuple):
+    """A right operand as it can `always` be read, and a `packed` copy that only some shapes make."""
+
+    always: Matrices
+    packed: Matrices | None = None
+    is_packed: int = 0
 
 
 class Panels:
@@ -23,14 +33,27 @@ class Panels:
         self._machine = machine
         self._packed: dict[tuple[View, int], Matrices] = {}
 
-    def of(self, product: Contraction) -> Matrices:
-        """The packed operand if there is one. If not, each block packs what it needs."""
-        return self._packed.get((product.right, product.batch_rank)) or self._unpacked(product)
+    def pack(
+        self, product: Contraction, layers: tuple[str, ...], is_wanted: int
+    ) -> tuple[Rights, list[Task]]:
+        """A product's right operand, and any task that packs it at the shapes where `is_wanted` is 1.
 
-    def pack(self, product: Contraction, layers: tuple[str, ...]) -> Iterator[Task]:
-        """Pack the right operand into a buffer, unless that has been done."""
-        if not (source := self.of(product)).pack:
-            return
+        Where it is not packed ahead, each block packs what it needs.
+        """
+        key = product.right, product.batch_rank
+        source = self._packed.get(key) or self._unpacked(product)
+        if not source.pack or same(is_wanted, 0):
+            return Rights(source), []
+        packed, task = self._packing(product, source, layers)
+        if is_symbolic(is_wanted):
+            packed.start.buffer.size *= is_wanted
+            return Rights(source, packed, is_wanted), list(only_if(is_wanted, [task]))
+        self._packed[key] = packed
+        return Rights(packed), [task]
+
+    def _packing(
+        self, product: Contraction, source: Matrices, layers: tuple[str, ...]
+    ) -> tuple[Matrices, Task]:
         right = product.right
         batch = right.axes[: product.batch_rank]
         # A matrix that the batch repeats is packed once.
@@ -39,31 +62,30 @@ class Panels:
         shape = (*(extent for extent, _ in distinct), panels * source.depth * source.panel_width)
         packed = View.temporary(TensorType(shape, product.left.dtype))
         repeated = list(zip(right.shape[: product.batch_rank], packed.strides, strict=False))
-        self._packed[right, product.batch_rank] = source._replace(
-            start=packed, batch_axes=flat_axes(packed, repeated), pack=None
-        )
+        matrices = source._replace(start=packed, batch_axes=flat_axes(packed, repeated), pack=None)
 
-        depth = _ROW_MAJOR_PIECE_DEPTH if right.strides[-1] == 1 else MAX_BLOCK_DEPTH
+        depth = _ROW_MAJOR_PIECE_DEPTH if same(right.strides[-1], 1) else MAX_BLOCK_DEPTH
         pieces = math.prod(shape[:-1]) * panels * ceil_div(source.depth, depth)
-        cost = packed.size * _ELEMENT_COST
+        cost = nanoseconds(packed.size, _ELEMENT_COST)
+        per_item, items = share_out(pieces, cost)
         source = source._replace(batch_axes=flat_axes(right, distinct))
-        packing = Packing(source, packed, depth, pieces, units_per_item(pieces, cost))
-        yield Task(
+        packing = Packing(source, packed, depth, pieces, per_item)
+        return matrices, Task(
             summary=f"pack [{source.depth}, {source.columns}]",
             layers=layers,
             kernel=_PACK_ALL,
             arguments=packing,
             reads=[right.buffer],
             writes=[packed.buffer],
-            items=ceil_div(pieces, packing.pieces_per_item),
-            cost=int(cost),
+            items=items,
+            cost=cost,
         )
 
     def _unpacked(self, product: Contraction) -> Matrices:
         right, heights = product.right, self._machine.tile_heights
         dtype = product.left.dtype
         lanes = self._machine.lanes_of(dtype)
-        vectors = _best_tile_width(ceil_div(right.shape[-1], lanes), heights)
+        vectors, height = _best_tile(ceil_div(right.shape[-1], lanes), heights)
         return Matrices(
             start=right,
             batch_axes=flat_axes(right, right.axes[: product.batch_rank]),
@@ -76,7 +98,7 @@ class Panels:
             panel_width=vectors * lanes,
             pack=_packing_kernel(right.dtype, dtype, lanes),
             multiply=tile_kernel(dtype, self._machine),
-            tile_height=heights[vectors - 1],
+            tile_height=height,
         )
 
 
@@ -99,9 +121,10 @@ def flat_axes(view: View, axes: Sequence[tuple[int, int]]) -> Axes:
     return Axes(len(extents), extents, strides)
 
 
+@deferred
 @functools.lru_cache(1024)
-def _best_tile_width(vectors: int, heights: tuple[int, ...]) -> int:
-    """In vectors: the width at which a row of `vectors` takes the fewest cycles."""
+def _best_tile(vectors: int, heights: tuple[int, ...]) -> tuple[int, int]:
+    """The width in vectors, and the height, at which a row of `vectors` takes the fewest cycles."""
 
     def cycles_per_row(width: int) -> float:
         # Two multiply-adds and two loads issue in a cycle, and a multiply-add takes four.
@@ -112,4 +135,5 @@ def _best_tile_width(vectors: int, heights: tuple[int, ...]) -> int:
         cycles = vectors // width * cycles_per_row(width) + cycles_per_row(vectors % width)
         return cycles, vectors % width  # At a tie, the panels that waste least, and the narrowest.
 
-    return min(range(1, min(len(heights), vectors) + 1), key=rank)
+    width = min(range(1, min(len(heights), vectors) + 1), key=rank)
+    return width, heights[width - 1]

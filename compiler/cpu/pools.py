@@ -1,6 +1,6 @@
 """Keeps the reuse of memory from ordering branches that could run at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.schedule.buffers import Buffer
@@ -11,7 +11,7 @@ _LEAST_POOL_SHARE = 0.1  # of a program's time
 _MOST_POOLED_BYTES = 256 * 1024
 
 
-def assign_pools(tasks: Sequence[Task]) -> dict[Buffer, int]:
+def assign_pools(tasks: Sequence[Task], sizes: Mapping[Buffer, int]) -> dict[Buffer, int]:
     """Give long chains of small tasks memory of their own, so that they can run side by side."""
     load = [0] * _POOLS
     pool_of: list[int] = []
@@ -30,6 +30,6 @@ def assign_pools(tasks: Sequence[Task]) -> dict[Buffer, int]:
     pools: dict[Buffer, int] = {}
     for task, pool in zip(tasks, pool_of, strict=True):
         for buffer in task.writes:
-            is_small = task.items == 1 and buffer.nbytes <= _MOST_POOLED_BYTES
+            is_small = task.items == 1 and sizes.get(buffer, 0) <= _MOST_POOLED_BYTES
             pools.setdefault(buffer, pool if is_small and load[pool] > least_load else 0)
     return pools

@@ -1,5 +1,7 @@
 """Cuts a contraction into blocks that suit the caches and keep the cores busy."""
 
+import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,12 +22,13 @@ from symbind.compiler.cpu.kernels.records import (
     Product,
 )
 from symbind.compiler.cpu.machine import Machine
-from symbind.compiler.cpu.panels import flat_axes
-from symbind.compiler.cpu.tasks import SPLIT_COST, Kernel, Task
+from symbind.compiler.cpu.panels import Rights, flat_axes
+from symbind.compiler.cpu.tasks import SPLIT_COST, Kernel, Task, either, only_if
 from symbind.compiler.cpu.winograd import convolution_task
-from symbind.compiler.schedule.buffers import CACHE_LINE, View, ceil_div
+from symbind.compiler.schedule.buffers import CACHE_LINE, View, is_long
 from symbind.compiler.schedule.steps import Contraction, Loop, Store
 from symbind.graph import TensorType
+from symbind.graph.extents import ceil_div, deferred, indicator, is_symbolic, same, typical
 from symbind.graph.types import FLOAT32
 
 _MULTIPLY = Kernel.imported("product", "multiply")
@@ -36,40 +39,68 @@ _READING_COST, _GATHERING_COST = 0.05, 0.35  # nanoseconds for an element of the
 _LEAST_SLICE_DEPTH = 1024
 
 
-def packs_ahead(product: Contraction) -> bool:
-    """Whether several blocks would otherwise each pack the same panels."""
+def packs_ahead(product: Contraction) -> int:
+    """1 at the shapes at which several blocks would otherwise each pack the same panels."""
     if product.tiling:
-        return True
-    return product.extents[1] > 2 * MAX_BLOCK_ROWS and _slice_count(product) == 1
+        return 1
+    is_tall = indicator(product.extents[1], operator.gt, 2 * MAX_BLOCK_ROWS)
+    return is_tall * indicator(_slice_count(product), operator.eq, 1)
 
 
-def product_tasks(loop: Loop, right: Matrices, machine: Machine) -> Iterator[Task]:
+def product_tasks(loop: Loop, rights: Rights, machine: Machine) -> Iterator[Task]:
     product, sums = loop.contraction, loop.sums
     assert product is not None and sums is not None
     if product.tiling:
-        yield convolution_task(loop, product.left, product.tiling, right, machine)
-    elif (slices := _slice_count(product)) == 1:
-        yield _multiply(loop, product, right, 1, machine)
-    else:  # Few, long sums: each slice of the depth gives a share, and those are added up.
-        batch, rows, _, columns = product.extents
-        shape = (batch, slices, rows, columns)
-        block, shares = (View.temporary(TensorType(shape, sums.dtype)) for _ in range(2))
-        sliced = replace(product, sums=block.buffer)
-        total = View.dense(product.sums, (batch, 1, rows, columns)).broadcast(shape)
-        keep = Loop((block,), (Store(shares, 0),), loop.layers, sliced)
-        yield _multiply(keep, sliced, right, slices, machine)
-        yield from loops.loop_tasks(
-            Loop((shares,), (Store(total, 0, "add"),), loop.layers), machine
-        )
-        yield from loops.loop_tasks(replace(loop, contraction=None), machine)
+        yield convolution_task(loop, product.left, product.tiling, rights.always, machine)
+        return
+    if same(slices := _slice_count(product), 1):
+        yield _multiply_either(loop, product, rights, machine)
+        return
+
+    # Few, long sums: each slice of the depth gives a share, and those are added up.
+    batch, rows, _, columns = product.extents
+    shape, is_sliced = (batch, slices, rows, columns), indicator(slices, operator.gt, 1)
+    block, shares = (View.temporary(TensorType(shape, sums.dtype)) for _ in range(2))
+    shares.buffer.size *= is_sliced
+    product.sums.size *= is_sliced
+    sliced = replace(product, sums=block.buffer)
+    total = View.dense(product.sums, (batch, 1, rows, columns)).broadcast(shape)
+    keep = Loop((block,), (Store(shares, 0),), loop.layers, sliced)
+    task = _multiply(keep, sliced, rights.always, slices, machine)
+    if is_symbolic(is_sliced):
+        task = either(is_sliced, task, _multiply_either(loop, product, rights, machine))
+    yield task
+    add = Loop((shares,), (Store(total, 0, "add"),), loop.layers)
+    yield from only_if(is_sliced, loops.loop_tasks(add, machine, rounds=0))
+    yield from only_if(is_sliced, loops.loop_tasks(replace(loop, contraction=None), machine))
 
 
 def _slice_count(product: Contraction) -> int:
     batch, rows, depth, columns = product.extents
+    is_shallow = not is_symbolic(depth) and depth < 2 * _LEAST_SLICE_DEPTH
+    return 1 if is_shallow else _slices(batch, rows, depth, columns)
+
+
+@functools.partial(deferred, least=1)
+def _slices(batch: int, rows: int, depth: int, columns: int) -> int:
     if rows * columns > 4 * depth:
         return 1
     slices = max(min(depth // _LEAST_SLICE_DEPTH, ceil_div(_MOST_SLICES, batch)), 1)
     return ceil_div(depth, ceil_div(depth, slices))
+
+
+def _multiply_either(loop: Loop, product: Contraction, rights: Rights, machine: Machine) -> Task:
+    def multiply(right: Matrices) -> Task:
+        return _multiply(loop, product, right, 1, machine)
+
+    if rights.packed:
+        return either(rights.is_packed, multiply(rights.packed), multiply(rights.always))
+    return multiply(rights.always)
+
+
+@deferred
+def _blocks_wanted(cost: int, threads: int, matrices: int) -> int:
+    return 1 if cost < SPLIT_COST else ceil_div(BLOCKS_PER_THREAD * threads, matrices)
 
 
 def _multiply(
@@ -81,17 +112,13 @@ def _multiply(
     first_depth_axis = len(left.shape) - product.depth_rank
     row_axes = flat_axes(left, left.axes[product.batch_rank : first_depth_axis])
     depth_axes = flat_axes(left, left.axes[first_depth_axis:])
-    gathers_left = (
-        left.dtype == FLOAT32
-        and row_axes.strides == [FLOAT32.itemsize]
-        and abs(depth_axes.strides[-1]) >= 8 * CACHE_LINE
-        and columns >= _LEAST_GATHERING_PANELS * right.panel_width
-    )
-    wanted = (
-        1 if cost < SPLIT_COST else ceil_div(BLOCKS_PER_THREAD * machine.threads, batch * slices)
-    )
+    gathers_left = 0
+    if left.dtype == FLOAT32 and same(tuple(row_axes.strides), (FLOAT32.itemsize,)):
+        is_wide = indicator(columns, operator.ge, _LEAST_GATHERING_PANELS * right.panel_width)
+        gathers_left = is_wide * indicator(abs(depth_axes.strides[-1]), operator.ge, 8 * CACHE_LINE)
+    wanted = _blocks_wanted(cost, machine.threads, batch * slices)
     most_sums = (SUMS_BYTES - MAX_BLOCK_ROWS * CACHE_LINE) // right.item_bytes
-    left_cost = _GATHERING_COST if gathers_left else _READING_COST
+    left_cost = _GATHERING_COST if typical(gathers_left) else _READING_COST
     slice_depth = ceil_div(depth, slices)
     shape = (
         *block_shape(rows, right, MAX_BLOCK_ROWS, most_sums, wanted, left_cost),
@@ -109,5 +136,5 @@ def _multiply(
         slice_depth=slice_depth,
         blocks=cut(loop, batch * slices, rows, right, shape, cost, machine),
     )
-    summary = f"product {f'{batch} x ' * (batch > 1)}[{rows}, {depth}] x [{depth}, {columns}]"
+    summary = f"product {f'{batch} x ' * is_long(batch)}[{rows}, {depth}] x [{depth}, {columns}]"
     return product_task(summary, loop, _MULTIPLY, arguments, right, cost)

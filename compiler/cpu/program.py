@@ -1,147 +1,125 @@
-"""A computation as native tasks, with its memory plan and their dependencies."""
+"""A computation as native tasks, at one shape of its family."""
 
+from __future__ import annotations
+
+import copy
 import functools
-import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from symbind import native
 from symbind.compiler.computation import Computation
-from symbind.compiler.cpu.arguments import ArgumentTable
 from symbind.compiler.cpu.machine import Machine
-from symbind.compiler.cpu.pools import assign_pools
+from symbind.compiler.cpu.report import report
+from symbind.compiler.cpu.schedule import NativeRun, Owner, Schedule
 from symbind.compiler.cpu.selection import select_tasks
 from symbind.compiler.cpu.tasks import Task
-from symbind.compiler.program import PREPARE, Kernels, Program, Segment
+from symbind.compiler.program import PREPARE, Kernels, Preparation, Program, Segment
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.fusion import fuse
 from symbind.compiler.schedule.lowering import lower
-from symbind.compiler.schedule.memory import MemoryPlan, plan_memory
-from symbind.compiler.schedule.steps import Call, arrays_touched
+from symbind.compiler.schedule.memory import MemoryPlan
+from symbind.compiler.schedule.preparing import Part, independent_parts, places_in
+from symbind.compiler.schedule.steps import Call
+from symbind.graph.extents import substituted
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
 
-Locate = Callable[[Buffer], tuple[Array, int]]
+
+def cpu_program(computation: Computation, machine: Machine) -> CpuProgram:
+    stages = select_tasks(fuse(lower(computation)), computation, machine)
+    native.load_all(k for tasks in stages.values() for task in tasks for k in task.kernels())
+    later = {stage: tasks for stage, tasks in stages.items() if stage != PREPARE}
+    parts = independent_parts(stages.get(PREPARE, ()), (t for ts in later.values() for t in ts))
+    program = CpuProgram(Schedule(later, places_in(parts)), machine)
+    program.stages = stages
+    program.prepare_by([_preparation(part, machine) for part in parts])
+    return program
+
+
+def _preparation(part: Part[Task], machine: Machine) -> Preparation:
+    schedule = Schedule({PREPARE: part.steps}, places_in([part]))
+    program = CpuProgram(schedule, machine)
+    return Preparation(program, part.nbytes, schedule.fingerprint(program.plan))
 
 
 class CpuProgram(Program):
-    def __init__(self, computation: Computation, machine: Machine) -> None:
-        self.machine = machine
-        self.stages = select_tasks(fuse(lower(computation)), computation, machine)
-        self.reads, self.writes = arrays_touched(self.stages)
-        native.load_all(k for tasks in self.stages.values() for t in tasks for k in t.kernels())
+    """It is made at the example of its family."""
 
-        preparing = self.stages.get(PREPARE, [])
-        self.tasks = [t for stage, tasks in self.stages.items() if stage != PREPARE for t in tasks]
-        read = {buffer for task in self.tasks for buffer in task.reads}
-        kept = [buffer for task in preparing for buffer in task.writes if buffer in read]
-        self._prepared = plan_memory(preparing, kept=kept)
-        self.prepared_bytes = self._prepared.nbytes
-        pools = assign_pools(self.tasks)
-        self.plan = plan_memory(self.tasks, elsewhere=self._prepared.placements, pools=pools)
-        self.arena_bytes = self.plan.nbytes
+    def __init__(self, schedule: Schedule, machine: Machine) -> None:
+        self.machine, self.stages = machine, schedule.stages
+        self.reads, self.writes = schedule.reads, schedule.writes
+        self.extents = list(schedule.extents)
+        self._schedule = schedule
+        self._resize([extent.value for extent in self.extents])
 
-        self._segments: dict[str, list[_NativeSegment | Call]] = {}
-        first = 0
-        for stage, tasks in self.stages.items():
-            if stage == PREPARE:
-                self._segments[stage] = list(_cut_at_host_calls(tasks, self._prepared, 0))
-            else:
-                self._segments[stage] = list(_cut_at_host_calls(tasks, self.plan, first))
-                first += len(tasks)
-        self.prepared_key = self._fingerprint() if preparing else None
+    @property
+    def tasks(self) -> list[Task]:
+        return self._schedule.tasks_at(self._values)
+
+    @property
+    def plan(self) -> MemoryPlan:
+        return self._layout.plan
+
+    def at(self, values: Sequence[int]) -> CpuProgram:
+        sized = copy.copy(self)
+        sized._resize(values)
+        return sized
 
     def instantiate(
-        self, arrays: Mapping[str, Array], arena: Array, prepared: Array
+        self, arrays: Mapping[str, Array], arena: Array, prepared: Sequence[Array]
     ) -> dict[str, list[Segment]]:
-        def locate(buffer: Buffer) -> tuple[Array, int]:
-            if buffer.name is not None:
-                return arrays[buffer.name], 0
-            if buffer.value is not None:
-                return buffer.value, 0
-            if buffer in self._prepared.placements:
-                return prepared, self._prepared.placements[buffer].offset
-            return arena, self.plan.placements[buffer].offset
+        def memory_of(owner: Owner) -> Array:
+            if isinstance(owner, str):
+                return arrays[owner]
+            if isinstance(owner, int):
+                return prepared[owner]
+            return arena if owner is None else self._constant(owner)
 
-        threads = self.machine.threads
         return {
             stage: [
-                _host_segment(s, locate) if isinstance(s, Call) else s.link(locate, threads)
+                self._on_host(s, memory_of) if isinstance(s, Call) else self._linked(s, memory_of)
                 for s in segments
             ]
-            for stage, segments in self._segments.items()
+            for stage, segments in self._schedule.segments.items()
         }
 
     def describe(self) -> str:
-        from symbind.compiler.cpu.report import report
-
         return report(self.stages, self.plan, self.machine.lanes, self.prepared_bytes)
 
-    def _fingerprint(self) -> Hashable:
-        def describe(buffer: Buffer) -> Hashable:
-            value = None if buffer.value is None else buffer.value.tobytes()
-            return buffer.name, value, self._prepared.placements.get(buffer)
+    def _resize(self, values: Sequence[int]) -> None:
+        self._values = np.array(values, np.int64)
+        self._layout = self._schedule.layout(self._values)
+        self.arena_bytes = self._layout.plan.nbytes
 
-        (segment,) = self._segments[PREPARE]
-        assert isinstance(segment, _NativeSegment)
-        return tuple(segment.functions), segment.table.fingerprint(describe)
+    def _constant(self, buffer: Buffer) -> Array:
+        if not isinstance(table := buffer.value, P.Node):
+            assert table is not None
+            return table
+        arguments = substituted(table.attrs["arguments"], self._schedule.reader(self._values))
+        return P.convert(np.ravel(table.attrs["function"](*arguments)), buffer.dtype)
 
-
-class _NativeSegment:
-    def __init__(self, tasks: Sequence[Task], waits: Sequence[Sequence[int]]) -> None:
-        self._tasks, self._waits = tasks, waits
-        self.functions = [task.kernel.address() for task in tasks if task.kernel]
-        self.table = ArgumentTable(task.arguments for task in tasks)
-
-    def link(self, locate: Locate, threads: int) -> Kernels:
-        addresses: dict[int, int] = {}
-        owners: list[Array] = []
-
-        def address_of(buffer: Buffer) -> int:
-            owner, offset = locate(buffer)
-            if id(owner) not in addresses:
-                addresses[id(owner)] = owner.ctypes.data
-                owners.append(owner)
-            return addresses[id(owner)] + offset
-
-        words = self.table.link(address_of)
+    def _linked(self, run: NativeRun, memory_of: Callable[[Owner], Array]) -> Kernels:
+        owners = list(map(memory_of, run.owners))
+        starts = np.array([owner.ctypes.data for owner in owners], np.int64)
+        addresses = starts[run.owner_numbers] + self._layout.offsets[run]
+        words, (arguments, sizes, costs) = run.table.link(self._values, addresses)
         return Kernels(
-            functions=self.functions,
-            arguments=(self.table.positions + words.ctypes.data).tolist(),
-            sizes=[task.items for task in self._tasks],
-            dependencies=self._waits,
-            costs=[task.cost for task in self._tasks],
-            labels=[task.label for task in self._tasks],
-            failures=[task.failure for task in self._tasks],
-            keep_alive=(words, owners),
-            threads=threads,
+            self._layout.orders[run], arguments, sizes, costs, (words, owners), self.machine.threads
         )
 
+    def _on_host(self, call: Call, memory_of: Callable[[Owner], Array]) -> Segment:
+        """Its shapes were pinned, so they are those of the example."""
 
-def _cut_at_host_calls(
-    tasks: Sequence[Task], plan: MemoryPlan, first: int
-) -> Iterator[_NativeSegment | Call]:
-    """`first` is the place of the first task in the plan."""
-    for on_host, group in itertools.groupby(tasks, lambda task: task.kernel is None):
-        members = list(group)
-        if on_host:
-            yield from (task.arguments for task in members if isinstance(task.arguments, Call))
-        else:
-            own = plan.waits_for[first : first + len(members)]
-            yield _NativeSegment(members, [sorted(i - first for i in w if i >= first) for w in own])
-        first += len(members)
+        def as_array(view: View) -> Array:
+            shape, offset = substituted((view.shape, view.offset), lambda extent: extent.value)
+            memory = memory_of(self._schedule.owner_of(view.buffer)).reshape(-1).view(np.uint8)
+            start = self._schedule.offset_of(view.buffer, self.plan) + offset * view.dtype.itemsize
+            return np.ndarray(shape, view.dtype, memory, start)
 
-
-def _host_segment(call: Call, locate: Locate) -> Segment:
-    def as_array(view: View) -> Array:
-        owner, offset = locate(view.buffer)
-        start = offset + view.offset * view.dtype.itemsize
-        raw = owner.reshape(-1).view(np.uint8)[start : start + view.size * view.dtype.itemsize]
-        return raw.view(view.dtype).reshape(view.shape)
-
-    inputs, outputs = list(map(as_array, call.inputs)), list(map(as_array, call.outputs))
-    return functools.partial(_run_on_host, call.node, inputs, outputs)
+        inputs, outputs = list(map(as_array, call.inputs)), list(map(as_array, call.outputs))
+        return functools.partial(_run_on_host, call.node, inputs, outputs)
 
 
 def _run_on_host(node: P.Node, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:

@@ -34,7 +34,7 @@ def report(
             lines.append(f"         {names(task.writes)} <- {names(task.reads) or 'constants'}")
     lines.append("Memory plan:")
     for buffer, (offset, first, last) in placements.items():
-        place = f"{buffer.nbytes} bytes at {offset}"
+        place = f"{plan.sizes[buffer]} bytes at {offset}"
         lines.append(f"  t{numbers[buffer]}: {place}, kernels {first} to {last}")
 
     order: nx.DiGraph[int] = nx.DiGraph()

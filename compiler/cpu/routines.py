@@ -4,21 +4,28 @@ import math
 from collections.abc import Callable, Sequence
 
 from symbind.compiler.computation import Computation
-from symbind.graph import TensorType
+from symbind.graph import DType, TensorType
+from symbind.graph.extents import is_symbolic
 from symbind.graph.types import FLOAT32, FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
 
 COMBINES = ("replace", "add", "multiply", "maximum", "minimum")
+_LONGEST_KEPT_COUNT = 2**14
 
 
 def use_routines(computation: Computation) -> Computation:
-    """Replace gather, scatter, cumsum and argsort."""
+    """Replace gather, scatter, cumsum, argsort and long counts."""
 
-    def restate(node: Node) -> Sequence[Tensor]:
+    def restate(node: Node) -> Sequence[Tensor] | None:
         return _RESTATEMENTS[node.primitive](node.outputs[0], *node.inputs, **node.attrs)
 
     return computation.rewrite(restate, only=_RESTATEMENTS)
+
+
+def count_up(result: Array) -> None:
+    for i in range(result.shape[0]):
+        result[i] = i
 
 
 def gather_rows(x: Array, indices: Array, result: Array) -> None:
@@ -147,6 +154,13 @@ def select_least(keys: Array, order: Array) -> None:
             _sift(line, heap, last, 0, displaced)
 
 
+def _iota(y: Tensor, count: int, dtype: DType) -> Sequence[Tensor] | None:
+    """A short one is a constant. A long one would stay in memory for as long as its program."""
+    if not is_symbolic(count) and count <= _LONGEST_KEPT_COUNT:
+        return None
+    return [P.routine(count_up, [], [TensorType(y.shape, INT64)])[0].astype(dtype)]
+
+
 def _gather(y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
     return P.routine(gather_rows, [x, indices], [y.type], batched=True, only_moves=True)
 
@@ -172,7 +186,8 @@ def _argsort(y: Tensor, x: Tensor, count: int | None) -> Sequence[Tensor]:
     return [P.routine(function, [keys], results, batched=True)[0].reshape(*y.shape)]
 
 
-_RESTATEMENTS: dict[Primitive, Callable[..., Sequence[Tensor]]] = {
+_RESTATEMENTS: dict[Primitive, Callable[..., Sequence[Tensor] | None]] = {
+    P.IOTA: _iota,
     P.GATHER: _gather,
     P.SCATTER: _scatter,
     P.CUMSUM: _cumsum,

@@ -14,6 +14,7 @@ from symbind.compiler.cpu.winograd import correlation_task
 from symbind.compiler.passes.winograd import TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule.steps import Call, Loop, Step
+from symbind.graph.extents import is_symbolic
 from symbind.graph.types import FLOAT16
 
 
@@ -36,11 +37,13 @@ def select_tasks(
             elif (product := step.contraction) is None:
                 tasks[stage] += loop_tasks(step, machine)
             else:
-                right = product.right.buffer
+                right = product.right
+                is_steady = right.buffer.name in steady or right.buffer in prepared
+                is_steady &= not is_symbolic((right.shape, right.offset))
                 # Float16 weights are widened a panel at a time, or they would save no memory.
-                if (right.name in steady or right in prepared) and right.dtype != FLOAT16:
-                    tasks[PREPARE] += panels.pack(product, step.layers)
-                elif uses[product.right] > 1 or packs_ahead(product):
-                    tasks[stage] += panels.pack(product, step.layers)
-                tasks[stage] += product_tasks(step, panels.of(product), machine)
+                is_kept = is_steady and right.dtype != FLOAT16
+                is_wanted = 1 if is_kept or uses[right] > 1 else packs_ahead(product)
+                rights, packing = panels.pack(product, step.layers, is_wanted)
+                tasks[PREPARE if is_kept else stage] += packing
+                tasks[stage] += product_tasks(step, rights, machine)
     return {s: found for s, found in tasks.items() if found or computation.stages.get(s)}

@@ -1,11 +1,12 @@
 """Tasks: a kernel, its arguments, and the memory that it touches."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from symbind import native
 from symbind.compiler.schedule.buffers import Buffer, View
+from symbind.graph.extents import choose, deferred
 
 KERNELS = "symbind.compiler.cpu.kernels"
 
@@ -37,6 +38,14 @@ class Kernel(NamedTuple):
         return native.load(*self)
 
 
+class Either(NamedTuple):
+    """The record `one` at the shapes at which `condition` is 1, and `zero` at the others."""
+
+    condition: int
+    one: object
+    zero: object
+
+
 class Task(NamedTuple):
     """`kernel(arguments, begin, end)` does a range of its `items`; None is a call to Python."""
 
@@ -66,8 +75,29 @@ class Task(NamedTuple):
         return ", ".join(filter(None, self.layers)) or self.summary.partition(" ")[0]
 
 
-def units_per_item(units: int, cost: float) -> int:
-    """How many equal units of work make one item, when all of them cost `cost`."""
-    if cost < SPLIT_COST:
-        return units
-    return min(units, max(int(units * _ITEM_COST / cost), 1))
+def either(condition: int, one: Task, zero: Task) -> Task:
+    """One of two tasks of the same kernel, as `condition` is 1 or 0 at the shape."""
+    return zero._replace(
+        arguments=Either(condition, one.arguments, zero.arguments),
+        reads=[*zero.reads, *(buffer for buffer in one.reads if buffer not in zero.reads)],
+        writes=[*zero.writes, *(buffer for buffer in one.writes if buffer not in zero.writes)],
+        items=choose(condition, one.items, zero.items),
+        cost=choose(condition, one.cost, zero.cost),
+    )
+
+
+def only_if(condition: int, tasks: Iterable[Task]) -> Iterator[Task]:
+    """Tasks that have nothing to do at the shapes at which `condition` is 0."""
+    return (t._replace(items=t.items * condition, cost=t.cost * condition) for t in tasks)
+
+
+@deferred
+def nanoseconds(count: int, each: float) -> int:
+    return int(count * each)
+
+
+@deferred
+def share_out(units: int, cost: int) -> tuple[int, int]:
+    """How many equal units of work make one item, and the items, when all of them cost `cost`."""
+    per_item = max(units if cost < SPLIT_COST else min(units, units * _ITEM_COST // cost), 1)
+    return per_item, -(-units // per_item)

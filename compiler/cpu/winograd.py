@@ -14,8 +14,9 @@ from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import tile_kernel
 from symbind.compiler.cpu.tasks import Kernel, Task
 from symbind.compiler.passes.winograd import POINT_PAIRS
-from symbind.compiler.schedule.buffers import View, ceil_div
+from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Call, Loop, Tiling
+from symbind.graph.extents import ceil_div
 from symbind.graph.types import FLOAT32
 
 _CONVOLVE = Kernel.imported("winograd", "convolve")

@@ -5,7 +5,7 @@ import functools
 from symbind.compiler import passes
 from symbind.compiler.gpu.drivers import is_simulated
 from symbind.compiler.gpu.launches import FOR_HARDWARE, FOR_SIMULATOR, Geometry
-from symbind.compiler.gpu.program import GpuProgram
+from symbind.compiler.gpu.program import gpu_program
 from symbind.compiler.gpu.routines import use_routines
 from symbind.compiler.target import Target
 
@@ -26,4 +26,4 @@ def gpu_target(geometry: Geometry | None = None) -> Target:
         passes.merge_common_subexpressions,
         use_routines,
     ]
-    return Target("gpu", pipeline, functools.partial(GpuProgram, geometry=geometry))
+    return Target("gpu", pipeline, functools.partial(gpu_program, geometry=geometry))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from symbind.compiler.computation import Computation
 from symbind.compiler.cpu import Machine
-from symbind.compiler.cpu.program import CpuProgram
+from symbind.compiler.cpu.program import cpu_program
 from symbind.compiler.program import Segment
 from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.steps import Call
@@ -24,7 +24,7 @@ class HostCall:
         inputs = tuple(P.placeholder(str(at), x.type) for at, x in enumerate(node.inputs))
         outputs = enumerate(node.with_inputs(inputs).outputs, len(inputs))
         computation = Computation({_STAGE: {str(at): y for at, y in outputs}})
-        self._program = CpuProgram(computation, Machine.host())
+        self._program = cpu_program(computation, Machine.host())
         self._arena = Buffer(self._program.arena_bytes, UINT8)
         self.reads, self.writes = call.reads, [*call.writes, self._arena]
 
@@ -34,4 +34,4 @@ class HostCall:
             for name, view in self._views.items()
         }
         arena = locate(self._arena)
-        return self._program.instantiate(arrays, arena, arena[:0]).get(_STAGE, [])
+        return self._program.instantiate(arrays, arena, []).get(_STAGE, [])

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symbind.compiler.gpu.expressions import stored_as, with_helpers
-from symbind.compiler.schedule.buffers import Buffer, View, ceil_div
+from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.nests import axes_of, merged
 from symbind.graph import DType
+from symbind.graph.extents import ceil_div
 from symbind.graph.types import INT64
 
 

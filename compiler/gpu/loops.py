@@ -15,9 +15,10 @@ from symbind.compiler.gpu.launches import (
     indented,
     power_of_two_within,
 )
-from symbind.compiler.schedule.buffers import Buffer, View, ceil_div
+from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply
 from symbind.compiler.schedule.steps import Loop, Store
+from symbind.graph.extents import ceil_div
 from symbind.ops.primitives.reductions import identity_of
 
 _WARP = 32

@@ -19,8 +19,9 @@ from symbind.compiler.gpu.launches import (
     indented,
 )
 from symbind.compiler.gpu.loops import Body, copy_loop, gathering_loop, loop_launches
-from symbind.compiler.schedule.buffers import Buffer, View, ceil_div
+from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.steps import Contraction, Loop
+from symbind.graph.extents import ceil_div
 from symbind.graph.types import FLOAT16, FLOAT32
 
 _FEWEST_SLABS_PER_PART = 16

@@ -15,39 +15,50 @@ from symbind.compiler.gpu.loops import loop_launches
 from symbind.compiler.gpu.products import product_launches
 from symbind.compiler.gpu.routines import routine_launches
 from symbind.compiler.gpu.streams import deal
-from symbind.compiler.program import PREPARE, Program, Segment
+from symbind.compiler.program import PREPARE, Preparation, Program, Segment
 from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.fusion import fuse
 from symbind.compiler.schedule.lowering import lower
-from symbind.compiler.schedule.memory import aligned, plan_memory
+from symbind.compiler.schedule.memory import plan_memory
+from symbind.compiler.schedule.preparing import Places, independent_parts, laid_out, places_in
 from symbind.compiler.schedule.steps import Call, Step, arrays_touched
 from symbind.graph.types import Array
 
 Task: TypeAlias = Launch | HostCall
 
 
+def gpu_program(computation: Computation, geometry: Geometry) -> Program:
+    """Making one needs no device."""
+    stages = {
+        stage: [task for step in steps for task in _tasks(step, geometry)]
+        for stage, steps in fuse(lower(computation)).items()
+        if steps or computation.stages.get(stage)
+    }
+    parts = independent_parts(stages.pop(PREPARE, ()), (t for ts in stages.values() for t in ts))
+    program = GpuProgram(stages, places_in(parts))
+    program.prepare_by(
+        [Preparation(GpuProgram({PREPARE: p.steps}, places_in([p])), p.nbytes) for p in parts]
+    )
+    return program
+
+
 class GpuProgram(Program):
-    """Making one needs no device. It runs on the device that holds its memory, or the first."""
+    """It runs on the device that holds its memory, or the first."""
 
-    def __init__(self, computation: Computation, geometry: Geometry) -> None:
-        self.stages: dict[str, list[Task]] = {}
-        for stage, steps in fuse(lower(computation)).items():
-            if steps or computation.stages.get(stage):
-                self.stages[stage] = [task for step in steps for task in _tasks(step, geometry)]
-        self.tasks = tasks = [task for members in self.stages.values() for task in members]
-        self.reads, self.writes = arrays_touched(self.stages)
-
-        preparing = len(self.stages.get(PREPARE, ()))
-        needed = {buffer for task in tasks[preparing:] for buffer in task.reads}
-        made = (buffer for task in tasks[:preparing] for buffer in task.writes)
-        self._prepared, self.prepared_bytes = _laid_out(b for b in made if b in needed)
+    def __init__(self, stages: Mapping[str, Sequence[Task]], prepared: Places) -> None:
+        self.stages, self._prepared = stages, prepared
+        self.tasks = tasks = [task for members in stages.values() for task in members]
+        self.reads, self.writes = arrays_touched(stages)
         used = (b for t in tasks for b in (t.arguments if isinstance(t, Launch) else t.reads))
-        self._constants, self._constant_bytes = _laid_out(b for b in used if b.value is not None)
-        self.plan = plan_memory(tasks, self._prepared)
+        self._constants, self._constant_bytes = laid_out(b for b in used if b.value is not None)
+        touched = (b for task in tasks for b in (*task.writes, *task.reads))
+        self.plan = plan_memory(
+            tasks, {b: b.nbytes for b in touched if b.is_temporary and b not in prepared}
+        )
         self.arena_bytes = self.plan.nbytes
 
     def instantiate(
-        self, arrays: Mapping[str, Array], arena: Array, prepared: Array
+        self, arrays: Mapping[str, Array], arena: Array, prepared: Sequence[Array]
     ) -> dict[str, list[Segment]]:
         """Memory of the host's gets a twin on the device, and is copied around each stage."""
         stored = sorted(frozenset[str]().union(*self.writes.values()))
@@ -57,7 +68,7 @@ class GpuProgram(Program):
             return as_bytes(array) if device_of(array) else device.allocate(array.nbytes)
 
         bound = {name: on_device(arrays[name]) for name in set(stored).union(*self.reads.values())}
-        arena, prepared = on_device(arena), on_device(prepared)
+        arena, blocks = on_device(arena), list(map(on_device, prepared))
         constants = device.allocate(self._constant_bytes)
 
         def locate(buffer: Buffer) -> Array:
@@ -66,7 +77,8 @@ class GpuProgram(Program):
             elif buffer.value is not None:
                 block, start = constants, self._constants[buffer]
             elif buffer in self._prepared:
-                block, start = prepared, self._prepared[buffer]
+                number, start = self._prepared[buffer]
+                block = blocks[number]
             else:
                 block, start = arena, self.plan.placements[buffer].offset
             return block[start : start + buffer.nbytes].view(buffer.dtype)
@@ -79,6 +91,11 @@ class GpuProgram(Program):
         for stage, members in self.stages.items():
             loads = [(arrays[n], bound[n]) for n in self.reads[stage] if not device_of(arrays[n])]
             stores = [(bound[n], arrays[n]) for n in self.writes[stage] if not device_of(arrays[n])]
+            twins = [pair for pair in zip(prepared, blocks, strict=True) if not device_of(pair[0])]
+            if stage == PREPARE:
+                stores += [pair[::-1] for pair in twins]
+            else:
+                loads += twins
             work = self._segments(itertools.islice(numbered, len(members)), device, locate)
             stages[stage] = [*_copying(loads), *work, *_copying(stores)]
         return stages
@@ -155,13 +172,6 @@ def _tasks(step: Step, geometry: Geometry) -> Sequence[Task]:
     if step.contraction is None:
         return loop_launches(step, geometry)
     return product_launches(step, step.contraction, geometry)
-
-
-def _laid_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """An offset for each buffer in one block, and the size of that block."""
-    distinct = list(dict.fromkeys(buffers))
-    *starts, nbytes = itertools.accumulate((aligned(b.nbytes) for b in distinct), initial=0)
-    return dict(zip(distinct, starts, strict=True)), nbytes
 
 
 def _device_for(arrays: Iterable[Array]) -> Device:

@@ -20,7 +20,7 @@ def _fold(node: Node) -> list[Tensor] | None:
     inputs = [x.node.inputs[0] if x.node.primitive is P.BROADCAST else x for x in node.inputs]
     if any(x.node.primitive is not P.CONSTANT for x in inputs):
         return None
-    if sum(x.size for x in (*node.inputs, *node.outputs)) > _MOST_FOLDED_ELEMENTS:
+    if P.varies(node) or sum(x.size for x in (*node.inputs, *node.outputs)) > _MOST_FOLDED_ELEMENTS:
         return None
     try:
         return [P.constant(value) for value in P.constant_values(node.outputs)]

@@ -1,5 +1,6 @@
 """Restates a transposed convolution as ordinary ones, which multiply by no inserted zeros."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import group_first, group_last
 from symbind.graph import Shape
+from symbind.graph.extents import between, length, maximum, minimum, span
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor, Window
 
@@ -32,7 +34,7 @@ class _Phase:
 
     @property
     def stop(self) -> int:
-        return self.first + len(self.results) + (len(self.taps) - 1) * self.dilation
+        return self.first + length(self.results) + (len(self.taps) - 1) * self.dilation
 
 
 def _phases(extent: int, kernel: int, stride: int, dilation: int, before: int) -> list[_Phase]:
@@ -40,8 +42,8 @@ def _phases(extent: int, kernel: int, stride: int, dilation: int, before: int) -
     phases = []
     for tap in range(min(stride // common, kernel)):
         taps = range(tap, kernel, stride // common)[::-1]
-        if results := range((tap * dilation - before) % stride, extent, stride):
-            first = (results[0] + before - taps[0] * dilation) // stride
+        if results := between((tap * dilation - before) % stride, extent, stride):
+            first = (results.start + before - taps[0] * dilation) // stride
             phases.append(_Phase(results, taps, first, dilation // common))
     return phases
 
@@ -55,10 +57,12 @@ def _by_phase(x: Tensor, filters: Tensor, *, window: Window, groups: int, shape:
         return P.full(shape, 0, x.dtype)
     origins = [0] * window.rank
     if math.prod(map(len, by_axis)) > 1:  # One padded copy serves all the phases.
-        origins = [min(0, *(phase.first for phase in phases)) for phases in by_axis]
-        ends = [max(phase.stop for phase in phases) for phases in by_axis]
+        origins = [
+            functools.reduce(minimum, (phase.first for phase in phases), 0) for phases in by_axis
+        ]
+        ends = [functools.reduce(maximum, (phase.stop for phase in phases)) for phases in by_axis]
         axes = zip(origins, ends, x.shape[1:-1], strict=True)
-        x = P.pad(x, [(0, 0), *((-origin, max(end - n, 0)) for origin, end, n in axes), (0, 0)])
+        x = P.pad(x, [(0, 0), *((-origin, maximum(end - n, 0)) for origin, end, n in axes), (0, 0)])
     swapped = group_last(group_first(filters, groups).mT)
 
     pieces, regions = [], []
@@ -70,5 +74,7 @@ def _by_phase(x: Tensor, filters: Tensor, *, window: Window, groups: int, shape:
             taps.shape[:-2], (1,) * window.rank, tuple(p.dilation for p in phases), padding
         )
         pieces.append(P.convolution(x, taps, plain, groups))
-        regions.append((range(shape[0]), *(phase.results for phase in phases), range(shape[-1])))
+        regions.append(
+            (span(0, shape[0]), *(phase.results for phase in phases), span(0, shape[-1]))
+        )
     return P.assemble(pieces, regions, shape)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from symbind.compiler.computation import Computation
 from symbind.graph import TensorType
+from symbind.graph.extents import same
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
 
@@ -44,14 +45,14 @@ def _before_broadcast(node: Node) -> Tensor | None:
             return None
     sources = [source.inputs[0] for source in node.sources]
     shape, (y,) = P.broadcast_shapes(*(x.shape for x in sources)), node.outputs
-    if shape == y.shape:
+    if same(shape, y.shape):
         return None
     inputs = [P.broadcast_to(x, shape) for x in sources]
     return P.broadcast_to(node.primitive(inputs, TensorType(shape, y.dtype), **node.attrs), y.shape)
 
 
 def _reshape(x: Tensor, shape: tuple[int, ...]) -> Tensor | None:
-    if (source := _made_by(x, P.BROADCAST)) and source.size == 1:
+    if (source := _made_by(x, P.BROADCAST)) and same(source.size, 1):
         return P.broadcast_to(source.reshape(), shape)
     return P.reshape(source, shape) if (source := _made_by(x, P.RESHAPE)) else None
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from symbind.graph import DType, Shape, TensorType
+from symbind.graph.extents import exact_quotient, is_symbolic, length, same, typical
 from symbind.graph.types import Array
-from symbind.ops.primitives import Region, Window, whole, with_extent
+from symbind.ops.primitives import Node, Region, Window, whole, with_extent
 
 CACHE_LINE = 64
 _CONFLICTING_BYTES = 2048
@@ -18,12 +19,15 @@ _CONFLICTING_BYTES = 2048
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Memory: a bound array if it has a `name`, a constant if a `value`, or else a temporary."""
+    """Memory: a bound array if it has a `name`, a constant if a `value`, or else a temporary.
+
+    The value of a table, which differs between shapes, is its node.
+    """
 
     size: int
     dtype: DType
     name: str | None = None
-    value: Array | None = None
+    value: Array | Node | None = None
 
     @property
     def nbytes(self) -> int:
@@ -32,7 +36,7 @@ class Buffer:
     @property
     def is_scalar(self) -> bool:
         """Whether it is a single constant."""
-        return self.size == 1 and self.value is not None
+        return self.value is not None and same(self.size, 1)
 
     @property
     def is_temporary(self) -> bool:
@@ -52,7 +56,7 @@ class View(NamedTuple):
         """All of a buffer. `order` lists the axes from outermost to innermost."""
         strides, stride = [0] * len(shape), 1
         for axis in reversed(range(len(shape)) if order is None else order):
-            strides[axis] = stride if shape[axis] > 1 else 0
+            strides[axis] = stride if is_long(shape[axis]) else 0
             stride *= shape[axis]
         return View(buffer, shape, tuple(strides), 0)
 
@@ -63,9 +67,10 @@ class View(NamedTuple):
     @staticmethod
     def spaced(type_: TensorType, order: Sequence[int]) -> View:
         """A temporary with a gap after each row, if its rows would all fall in a few cache sets."""
-        inner = next((axis for axis in reversed(order) if type_.shape[axis] > 1), None)
+        inner = next((axis for axis in reversed(order) if is_long(type_.shape[axis])), None)
         row_bytes = 0 if inner is None else type_.shape[inner] * type_.dtype.itemsize
-        if inner is None or row_bytes % _CONFLICTING_BYTES or type_.nbytes < 8 * row_bytes:
+        conflicts = not is_symbolic(row_bytes) and not row_bytes % _CONFLICTING_BYTES
+        if inner is None or not conflicts or typical(type_.nbytes) < 8 * row_bytes:
             return View.temporary(type_, order)
         extent = (row_bytes + CACHE_LINE) // type_.dtype.itemsize
         padded = TensorType(with_extent(type_.shape, inner, extent), type_.dtype)
@@ -91,21 +96,23 @@ class View(NamedTuple):
 
     @property
     def distinct_size(self) -> int:
-        """The size, without the repeats along axes of stride 0."""
-        return math.prod(itertools.compress(self.shape, self.strides))
+        """The typical size, without the repeats along axes of stride 0."""
+        return math.prod(map(typical, itertools.compress(self.shape, self.strides)))
 
     @property
     def repeats(self) -> bool:
-        return self.strides.count(0) > self.shape.count(1)
+        return any(is_long(self.shape[at]) for at, stride in enumerate(self.strides) if not stride)
 
     @property
     def is_row_major(self) -> bool:
-        return self.strides == View.dense(self.buffer, self.shape).strides
+        return same(self.strides, View.dense(self.buffer, self.shape).strides)
 
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Those of stride 0 keep their place."""
         order = list(range(len(self.strides)))
-        ranked = [(-abs(stride), axis) for axis, stride in enumerate(self.strides) if stride]
+        ranked = [
+            (-abs(typical(stride)), axis) for axis, stride in enumerate(self.strides) if stride
+        ]
         for (_, place), (_, axis) in zip(ranked, sorted(ranked), strict=True):
             order[place] = axis
         return order
@@ -115,7 +122,7 @@ class View(NamedTuple):
         shape, strides = [], []
         for extent, stride in axes:
             shape.append(extent)
-            strides.append(stride if extent > 1 else 0)
+            strides.append(stride if is_long(extent) else 0)
         return View(self.buffer, tuple(shape), tuple(strides), self.offset + shift)
 
     def transposed(self, axes: Sequence[int]) -> View:
@@ -128,7 +135,7 @@ class View(NamedTuple):
     def sliced(self, region: Region) -> View:
         axes, shift = [], 0
         for indices, stride in zip(region, self.strides, strict=True):
-            axes.append((len(indices), indices.step * stride))
+            axes.append((length(indices), indices.step * stride))
             shift += indices.start * stride
         return self.restrided(axes, shift)
 
@@ -141,15 +148,17 @@ class View(NamedTuple):
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in row-major order, if strides can express that."""
-        runs = coalesce(zip(self.shape, self.strides, strict=True))
-        strides, room, stride = [], 1, 0
+        runs = coalesce(zip(self.shape, self.strides, strict=True)) or [(1, 1)]
+        strides, (room, stride) = [], runs.pop()
         for extent in reversed(shape):
-            if room == 1 and extent != 1:
+            if runs and same(room, 1) and not same(extent, 1):
                 room, stride = runs.pop()
-            if room % extent:
-                return None
-            strides.append(stride if extent > 1 else 0)
-            room, stride = room // extent, stride * extent
+            if runs:  # All that is left fits the last run, even if only a guard says so.
+                if (rest := exact_quotient(room, extent)) is None:
+                    return None
+                room = rest
+            strides.append(stride if is_long(extent) else 0)
+            stride *= extent
         return View(self.buffer, shape, tuple(reversed(strides)), self.offset)
 
 
@@ -157,12 +166,13 @@ def coalesce(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     """The fewest (extent, stride) pairs that visit the same elements in the same order."""
     runs: list[tuple[int, int]] = []
     for extent, stride in axes:
-        if runs and runs[-1][1] == extent * stride:
+        if runs and same(runs[-1][1], extent * stride):
             runs[-1] = (runs[-1][0] * extent, stride)
-        elif extent != 1:
+        elif not same(extent, 1):
             runs.append((extent, stride))
     return runs
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+def is_long(extent: int) -> bool:
+    """Whether an axis may have several elements."""
+    return type(extent) is not int or extent > 1

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.formulas import FormulaBuilder, Term, pruned
 from symbind.compiler.schedule.steps import Loop, Step, Store, dependencies
+from symbind.graph.extents import same
 
 # Compiling takes time in proportion to the terms, and each operand takes registers.
 MOST_TERMS = 80
@@ -116,10 +117,10 @@ def _alignments(first: Loop, second: Loop) -> Iterator[tuple[Loop, Loop]]:
         for view in offered:
             if view.buffer is not wanted.buffer or view.repeats or wanted.repeats:
                 continue
-            if view == wanted:
+            if same(view, wanted):
                 yield first, second
                 return
-            if view.offset == wanted.offset and view.size == wanted.size:
+            if same((view.offset, view.size), (wanted.offset, wanted.size)):
                 a, b = first.transposed(view.order()), second.transposed(wanted.order())
                 if reshaped := b.reshaped(a.shape):
                     yield a, reshaped
@@ -137,7 +138,7 @@ def _may_interleave(first: Loop, second: Loop) -> bool:
             if product and buffer in (product.left.buffer, product.right.buffer):
                 return False
             for view in other.views:
-                if view.buffer is buffer and (store.combine or view != store.view):
+                if view.buffer is buffer and (store.combine or not same(view, store.view)):
                     return False
     return True
 
@@ -162,7 +163,7 @@ def _fits_a_kernel(loop: Loop) -> bool:
         return len(kept_axes) <= 1
     # An epilogue gets blocks of a matrix, so the matrix's columns must be one of its axes.
     columns = loop.contraction.right.shape[-1]
-    return not kept_axes and (columns == 1 or (columns, 1) in sums.axes)
+    return not kept_axes and (same(columns, 1) or (columns, 1) in set(sums.axes))
 
 
 def _without_dead_stores(step: Step, read: set[Buffer]) -> Step | None:

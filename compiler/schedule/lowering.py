@@ -7,6 +7,7 @@ computed from, so a layout carries through a graph, and transposes cost nothing.
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ from symbind.compiler.schedule.formulas import Apply, Formula, loads, with_views
 from symbind.compiler.schedule.steps import Call, Contraction, Loop, Step, Store, Tiling
 from symbind.compiler.schedule.usage import analyse, gaps_are_borders
 from symbind.graph import Shape
+from symbind.graph.extents import indicator, same, span, typical
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Region, Tensor, Window
@@ -108,7 +110,7 @@ class _Lowering:
             self._layers[y] = self._pending_layers
 
     def _write(self, formula: Formula, view: View, combine: str | None = None) -> None:
-        if view.size:
+        if not same(view.size, 0):  # A border may be empty at some shapes only.
             store = Store(view, len(formula) - 1, combine)
             self._steps[self._stage].append(Loop(formula, (store,), self._pending_layers))
 
@@ -168,6 +170,9 @@ class _Lowering:
     def _constant(self, y: Tensor, **attrs: object) -> Formula:
         return (_constant_view(y.node.primitive.reference(**attrs)),)
 
+    def _table(self, y: Tensor, **attrs: object) -> Formula:
+        return (View.dense(Buffer(y.size, y.dtype, value=y.node), y.shape),)
+
     def _viewed(self, x: Tensor, change: Callable[[View], View | None]) -> Formula:
         """A formula that cannot be viewed so, as it lies, is first copied to row-major order."""
         formula = with_views(self._values[x], change)
@@ -183,8 +188,8 @@ class _Lowering:
 
     def _broadcast(self, y: Tensor, x: Tensor, shape: Shape) -> Formula:
         view = self._in_memory(x)
-        if any(view.strides) and 1 not in view.strides:  # Gather it once, not at each repeat.
-            view = self._copy((view,), x)
+        if any(view.strides) and 1 not in set(view.strides):
+            view = self._copy((view,), x)  # Gather it once, not at each repeat.
         return (view.broadcast(shape),)
 
     def _slice(self, y: Tensor, x: Tensor, region: Region) -> Formula:
@@ -219,14 +224,14 @@ class _Lowering:
     def _assemble(
         self, y: Tensor, *pieces: Tensor, regions: Sequence[Region], shape: Shape, fill: float
     ) -> Formula:
-        largest = max(pieces, key=lambda piece: piece.size)
+        largest = max(pieces, key=lambda piece: typical(piece.size))
         whole = self._allocate(y, _natural_order(self._values[largest]))
         if not gaps_are_borders(y.node):
             self._fill(whole, fill)
         for piece, region in zip(pieces, regions, strict=True):
-            if self._values[piece] != (place := whole.sliced(region),):
+            if piece.size and not same(self._values[piece], (place := whole.sliced(region),)):
                 self._write(self._values[piece], place)
-        if gaps_are_borders(y.node) and len(pieces) == 1 and largest.size < y.size:
+        if gaps_are_borders(y.node) and len(pieces) == 1 and not same(largest.size, y.size):
             for border in _borders(regions[0], shape):
                 self._fill(whole.sliced(border), fill)
         return (whole,)
@@ -240,8 +245,8 @@ class _Lowering:
         whole = View.temporary(y.type)
         places = whole.windows(window)
         first, *others = _separate_taps(window, x.shape)
-        if places.sliced(first).size < whole.size:
-            self._fill(whole, 0)
+        is_missed = indicator(places.sliced(first).size, operator.lt, whole.size)
+        self._fill(View.dense(whole.buffer, (is_missed * whole.size,)), 0)
         for region in (first, *others):
             place = places.sliced(region)
             share = self._slice(y, x, region)
@@ -254,6 +259,7 @@ _RULES: dict[Primitive, Callable[..., Formula]] = {
     P.PLACEHOLDER: _Lowering._placeholder,
     P.CONSTANT: _Lowering._constant,
     P.IOTA: _Lowering._constant,
+    P.TABLE: _Lowering._table,
     P.RESHAPE: _Lowering._reshape,
     P.TRANSPOSE: _Lowering._transpose,
     P.BROADCAST: _Lowering._broadcast,
@@ -289,8 +295,8 @@ def _is_cheap(formula: Formula) -> bool:
 def _borders(inside: Region, shape: Shape) -> Iterator[Region]:
     """Slabs that together cover all of `shape` but `inside`."""
     for axis, (kept, extent) in enumerate(zip(inside, shape, strict=True)):
-        for side in (range(kept.start), range(kept.stop, extent)):
-            if side:
+        for side in (span(0, kept.start), span(kept.stop, extent - kept.stop)):
+            if not same(side, range(0)):
                 yield (*inside[:axis], side, *P.whole(shape[axis + 1 :]))
 
 
@@ -301,7 +307,7 @@ def _separate_taps(window: Window, seen: Shape) -> Iterator[Region]:
     for count, taps, stride, gap in zip(
         places, window.kernel, window.stride, window.dilation, strict=True
     ):
-        apart = taps if count == 1 else stride // math.gcd(stride, gap)
+        apart = taps if same(count, 1) else stride // math.gcd(stride, gap)
         by_axis.append([range(taps)[start : start + apart] for start in range(0, taps, apart)])
     for group in itertools.product(*by_axis):
-        yield (*P.whole(seen[: 1 + window.rank]), *group, range(seen[-1]))
+        yield (*P.whole(seen[: 1 + window.rank]), *group, span(0, seen[-1]))

@@ -2,7 +2,7 @@
 
 import bisect
 import heapq
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import add
 from typing import NamedTuple, Protocol
@@ -32,13 +32,14 @@ class Placement(NamedTuple):
 @dataclass(frozen=True)
 class MemoryPlan:
     placements: Mapping[Buffer, Placement]
+    sizes: Mapping[Buffer, int]  # the bytes that each has room for
     nbytes: int
     # For each step, the earlier ones whose results it needs, or whose memory it takes over.
     waits_for: Sequence[set[int]]
 
     @property
     def unshared_bytes(self) -> int:
-        return sum(aligned(buffer.nbytes) for buffer in self.placements)
+        return sum(map(aligned, self.sizes.values()))
 
 
 def aligned(nbytes: int) -> int:
@@ -46,22 +47,18 @@ def aligned(nbytes: int) -> int:
 
 
 def plan_memory(
-    steps: Sequence[Planned],
-    elsewhere: Collection[Buffer] = (),
-    pools: Mapping[Buffer, int] = {},
-    kept: Collection[Buffer] = (),
+    steps: Sequence[Planned], sizes: Mapping[Buffer, int], pools: Mapping[Buffer, int] = {}
 ) -> MemoryPlan:
-    """Place every temporary that does not lie `elsewhere`. Those that are `kept` never die.
+    """Place the buffers that have `sizes`, in bytes.
 
     Reuse orders steps that could have run at once, so buffers in different `pools` never share.
     """
     users: dict[Buffer, list[int]] = {}
     for index, step in enumerate(steps):
         for buffer in (*step.writes, *step.reads):
-            if buffer.is_temporary and buffer not in elsewhere:
+            if buffer in sizes:
                 users.setdefault(buffer, []).append(index)
     ends = {buffer: indices[-1] for buffer, indices in users.items()}
-    ends |= dict.fromkeys(kept, len(steps))
 
     # A result that takes the place of a dying operand continues that operand's tenancy.
     tenancies: dict[Buffer, _Tenancy] = {}
@@ -72,7 +69,7 @@ def plan_memory(
             for x in operands
             if x in tenancies and tenancies[x].last == ends[x] == first
         )
-        fresh = _Tenancy(aligned(buffer.nbytes), first, first, pools.get(buffer, 0))
+        fresh = _Tenancy(aligned(sizes[buffer]), first, first, pools.get(buffer, 0))
         tenancies[buffer] = tenancy = next((t for t in dying if t.renewed < first), fresh)
         tenancy.last, tenancy.renewed = ends[buffer], first
 
@@ -83,9 +80,9 @@ def plan_memory(
             tenancy.offset = nbytes + offset
         nbytes = max(tenancy.offset + tenancy.size for tenancy in members)
     placements = {b: Placement(t.offset, users[b][0], ends[b]) for b, t in tenancies.items()}
-    reuse = _reuse_order(placements, users, len(steps))
+    reuse = _reuse_order(placements, sizes, users, len(steps))
     return MemoryPlan(
-        placements, nbytes, [a | b for a, b in zip(dependencies(steps), reuse, strict=True)]
+        placements, sizes, nbytes, [a | b for a, b in zip(dependencies(steps), reuse, strict=True)]
     )
 
 
@@ -173,16 +170,19 @@ class _Heap:
 
 
 def _reuse_order(
-    placements: Mapping[Buffer, Placement], users: Mapping[Buffer, Sequence[int]], count: int
+    placements: Mapping[Buffer, Placement],
+    sizes: Mapping[Buffer, int],
+    users: Mapping[Buffer, Sequence[int]],
+    count: int,
 ) -> list[set[int]]:
     waits_for: list[set[int]] = [set() for _ in range(count)]
     # From each edge to the next, the arena was last used by these steps.
     edges: list[int] = [0]
     tenants: list[Sequence[int]] = [()]
     for buffer, (offset, first, _) in placements.items():
-        if not buffer.nbytes:
+        if not sizes[buffer]:
             continue
-        end = offset + aligned(buffer.nbytes)
+        end = offset + aligned(sizes[buffer])
         low, high = bisect.bisect_right(edges, offset) - 1, bisect.bisect_left(edges, end)
         waits_for[first].update(
             step for steps in tenants[low:high] for step in steps if step < first

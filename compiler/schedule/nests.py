@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symbind.compiler.schedule.buffers import View
+from symbind.graph.extents import same
 
 
 class Axis(NamedTuple):
@@ -26,9 +27,9 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
     runs: list[Axis] = []
     for axis in axes:
         extent, strides = axis
-        if extent == 1:
+        if same(extent, 1):
             continue
-        if runs and runs[-1].strides == tuple([extent * stride for stride in strides]):
+        if runs and same(runs[-1].strides, tuple([extent * stride for stride in strides])):
             runs[-1] = Axis(runs[-1].extent * extent, strides)
         else:
             runs.append(axis)

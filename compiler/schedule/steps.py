@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, FormulaBuilder, loads, with_views
 from symbind.graph import Shape
+from symbind.graph.extents import same
 from symbind.ops.primitives import Node, Window
 
 
@@ -48,7 +49,8 @@ class Contraction:
         """The number of matrices, rows, terms of each sum, and columns."""
         batch = math.prod(self.right.shape[: self.batch_rank])
         depth = math.prod(self.right.shape[self.batch_rank : -1])
-        return batch, self.left.size // (batch * depth), depth, self.right.shape[-1]
+        rows = math.prod(self.left.shape[self.batch_rank : len(self.left.shape) - self.depth_rank])
+        return batch, rows, depth, self.right.shape[-1]
 
 
 @dataclass(eq=False, slots=True)
@@ -100,10 +102,7 @@ class Loop:
             (result.buffer, operand.buffer)
             for result, _, combine in self.stores
             for operand in self.loads
-            if operand.strides == result.strides
-            and operand.offset == result.offset
-            and operand.buffer.size == result.buffer.size
-            and operand.buffer.nbytes == result.buffer.nbytes
+            if same(_placing(operand), _placing(result))
             and not combine
             and self.reads.count(operand.buffer) == self.writes.count(result.buffer) == 1
         ]
@@ -121,7 +120,7 @@ class Loop:
         )
 
     def with_first_load(self, view: View) -> Loop:
-        if self.formula[0] == view:
+        if same(self.formula[0], view):
             return self
         builder = FormulaBuilder((view,))
         moved = builder.include(self.formula)
@@ -134,7 +133,13 @@ class Loop:
         return self.with_views(lambda view: view.transposed(axes)) or self
 
     def reshaped(self, shape: Shape) -> Loop | None:
-        return self if shape == self.shape else self.with_views(lambda view: view.reshaped(shape))
+        return (
+            self if same(shape, self.shape) else self.with_views(lambda view: view.reshaped(shape))
+        )
+
+
+def _placing(view: View) -> Hashable:
+    return view.strides, view.offset, view.buffer.size, view.dtype.itemsize
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symbind.compiler.computation import Computation
+from symbind.graph.extents import typical
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Region, Tensor
 
@@ -37,7 +38,7 @@ class Usage:
     overwritten_early: set[str] = field(default_factory=set)
 
     def is_shared(self, x: Tensor) -> bool:
-        return self.elements_read[x] > x.size
+        return self.elements_read[x] > typical(x.size)
 
 
 def analyse(computation: Computation) -> Usage:
@@ -48,7 +49,7 @@ def analyse(computation: Computation) -> Usage:
         if updated:
             usage.overwritten_early |= updated & _array_names(P.nodes_of(stores.values()))
         for name, value in stores.items():
-            usage.elements_read[value] += value.size
+            usage.elements_read[value] += typical(value.size)
             if name in usage.arrays_read:  # It is stored last, and its operands need not wait.
                 usage.needed_in_memory.add(value)
                 updated.add(name)
@@ -62,7 +63,7 @@ def analyse(computation: Computation) -> Usage:
                 usage.needed_in_memory.add(node.inputs[0])
             continue
         for x in set(node.inputs):
-            usage.elements_read[x] += x.size
+            usage.elements_read[x] += typical(x.size)
         if not (primitive.elementwise or primitive in (P.REDUCE, P.ASSEMBLE, P.FOLD)):
             usage.needed_in_memory.update(node.inputs)
         if primitive is P.ASSEMBLE and nesting[y] < _MOST_NESTED_HOMES and gaps_are_borders(node):
@@ -82,10 +83,10 @@ def _array_names(nodes: Sequence[Node]) -> set[str]:
 
 def gaps_are_borders(assembly: Node) -> bool:
     """Whether what the pieces leave can be filled afterwards: it is nothing, or a frame."""
-    if sum(piece.size for piece in assembly.inputs) == assembly.outputs[0].size:
-        return True
     first, *others = assembly.attrs["regions"]
-    return not others and all(indices.step == 1 and indices for indices in first)
+    if not others and all(indices.step == 1 and indices for indices in first):
+        return True
+    return sum(piece.size for piece in assembly.inputs) == assembly.outputs[0].size
 
 
 def _steady_nodes(computation: Computation, nodes: Sequence[Node]) -> set[Node]:
@@ -95,7 +96,7 @@ def _steady_nodes(computation: Computation, nodes: Sequence[Node]) -> set[Node]:
         if node.primitive is P.PLACEHOLDER:
             if node.attrs["name"] in names:
                 unchanging.add(node)
-        elif node.primitive.pure and unchanging.issuperset(node.sources):
+        elif node.primitive.pure and unchanging.issuperset(node.sources) and not P.varies(node):
             unchanging.add(node)
     # Of the constants, only those that feed such a node.
     found = {node for node in unchanging if not node.is_constant}

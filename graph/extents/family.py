@@ -24,7 +24,7 @@ class Undecided(MXNetError):
 
 
 class Atom(NamedTuple):
-    """`function(*arguments)`, or entry `part` of that. A symbol has only a name, as its argument."""
+    """`function(*arguments)`, or entry `part` of that. A symbol's argument is its name."""
 
     function: Callable[..., Any] | None
     arguments: tuple[Any, ...]
@@ -133,6 +133,14 @@ class Family:
         elif extent.least == 0:
             extent.least = 1
 
+    def pin_symbols_of(self, extent: Extent) -> None:
+        """For a product that must equal a number: the few shapes left are best planned exactly."""
+        for number in dict.fromkeys(atom for monomial, _ in extent.terms for atom in monomial):
+            if (atom := self.atoms[number]).function is None:
+                int(self.extent((((number,), 1),)))
+            for argument in extents_in(atom.arguments):
+                self.pin_symbols_of(argument)
+
     def typical(self, terms: Polynomial) -> int:
         def of_atom(number: int) -> int:
             if number not in self._typical:
@@ -237,7 +245,7 @@ class Extent:
     It is no subclass of `int`, or C code would read the example's value without a guard.
     """
 
-    __slots__ = ("_products", "_sums", "family", "is_open", "least", "terms", "value")
+    __slots__ = ("_products", "_sums", "_text", "family", "is_open", "least", "terms", "value")
 
     def __init__(
         self, family: Family, terms: Polynomial, value: int, least: int | None, is_open: bool
@@ -245,13 +253,15 @@ class Extent:
         self.family, self.terms, self.is_open = family, terms, is_open
         self.value = value  # in the example
         self.least = least  # if it is known never to be negative
+        self._text = ""
         self._sums: dict[Any, int] = {}
         self._products: dict[Any, int] = {}
 
     __hash__ = object.__hash__  # A family has one object for each polynomial.
 
     def __repr__(self) -> str:
-        return self.family.spelt(self.terms)
+        self._text = self._text or self.family.spelt(self.terms)
+        return self._text
 
     def __add__(self, other: Any) -> Any:
         if not _is_whole(other):
@@ -315,7 +325,10 @@ class Extent:
             return isinstance(other, float) and other.is_integer() and self == int(other)
         if type(other) is Extent and other.family is not self.family:
             return False
-        return at_least(self) <= at_most(other) and not self - other
+        is_equal = at_least(self) <= at_most(other) and not self - other
+        if is_equal and type(other) is int and len(self.terms[0][0]) > 1:
+            self.family.pin_symbols_of(self)
+        return is_equal
 
     def __bool__(self) -> bool:
         if at_least(self) > 0 or at_least(-self) > 0:

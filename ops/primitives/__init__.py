@@ -151,6 +151,7 @@ from symbind.ops.primitives.tensor import (
     Subscript,
     Tensor,
     common_dtype,
+    current_layer,
     in_layer,
     nodes_of,
 )

@@ -37,6 +37,10 @@ _NO_LAYER = in_layer("")
 _scope: ContextVar[in_layer] = ContextVar("scope", default=_NO_LAYER)
 
 
+def current_layer() -> str:
+    return _scope.get().name
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Primitive:
     """One kind of node.

@@ -79,7 +79,7 @@ def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
         wanted = with_extent(wanted, wanted.index(-1), x.size // rest)
     if same(wanted, x.shape):
         return x
-    if math.prod(wanted) != x.size or any([extent < 0 for extent in wanted]):
+    if math.prod(wanted) != x.size or any(extent < 0 for extent in wanted):
         raise MXNetError(f"cannot reshape {x.shape} to {given}")
     return RESHAPE((x,), TensorType(wanted, x.dtype), shape=wanted)
 

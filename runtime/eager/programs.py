@@ -85,7 +85,7 @@ def _steps(
         return all_steps(program, arrays, list(arrays)[:input_count], ctx)
     # The common case, in short: NumPy needs no arena, and allows for overlap in a single store.
     values = {name: buffer.values for name, buffer in arrays.items()}
-    (body,) = program.instantiate(values, NO_BYTES, NO_BYTES)[FORWARD]
+    (body,) = program.instantiate(values, NO_BYTES, [])[FORWARD]
     assert callable(body)
     reads, stores = program.reads[FORWARD], program.writes[FORWARD]
     return [Step(body, *effects(map(arrays.__getitem__, reads), map(arrays.__getitem__, stores)))]

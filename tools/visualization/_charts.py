@@ -44,7 +44,7 @@ def memory_plan(executor: GraphExecutor, is_train: bool | None = None) -> Pictur
             x += width
 
     placements = program.plan.placements
-    largest = sorted(placements, key=lambda buffer: -buffer.nbytes)[:_MOST_BARS]
+    largest = sorted(placements, key=lambda buffer: -program.plan.sizes[buffer])[:_MOST_BARS]
     # A result that overwrites its operand starts where that ends, in the middle of their kernel.
     ends = {(offset, last) for offset, first, last in placements.values() if first < last}
     starts = {(offset, first) for offset, first, _ in placements.values()}
@@ -55,12 +55,20 @@ def memory_plan(executor: GraphExecutor, is_train: bool | None = None) -> Pictur
         stop = last + 1 - 0.5 * ((offset, last) in shared and first < last)
         task = program.tasks[first]
         name = task.layers[-1] if task.layers else ""
-        tooltip = (
-            f"{task.label}\n{in_bytes(buffer.nbytes)} at {offset:,}, kernels {first} to {last}"
-        )
-        x, y = left + start * across, bottom - (offset + buffer.nbytes) * up
+        tooltip = f"{task.label}\n{in_bytes(program.plan.sizes[buffer])} at {offset:,}, kernels {first} to {last}"
+        x, y = left + start * across, bottom - (offset + program.plan.sizes[buffer]) * up
         colour = markup.PALETTE[first % len(markup.PALETTE)]
-        parts.append(_bar(x, y, (stop - start) * across, buffer.nbytes * up, colour, name, tooltip))
+        parts.append(
+            _bar(
+                x,
+                y,
+                (stop - start) * across,
+                program.plan.sizes[buffer] * up,
+                colour,
+                name,
+                tooltip,
+            )
+        )
 
     notes = [memory_use(program), *_omitted(len(placements), "largest")]
     title = f"Memory plan of {counted(len(placements), 'buffer')}"

@@ -1,0 +1,131 @@
+"""Plans that each serve a family of shapes, and the search for the one that serves a shape."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+from symbind.graph import Shape
+from symbind.graph.extents import Evaluator, Extent, Family, Guard, pinned
+from symbind.ops import primitives as P
+
+Made = TypeVar("Made")
+
+# An input's extents: a number is fixed, None is free, and free ones of one name are mostly equal.
+Declared: TypeAlias = tuple[int | str | None, ...]
+Shapes: TypeAlias = Mapping[str, Shape]
+
+_MOST_ROUNDS = 4
+_ticks = itertools.count()
+
+
+class Request(NamedTuple):
+    """The shapes of inputs: a `pattern` of numbers and the names of symbols, and their `sizes`."""
+
+    pattern: tuple[tuple[str, tuple[int | str, ...]], ...]
+    sizes: dict[Hashable, int]
+
+    @staticmethod
+    def of(shapes: Shapes, declared: Mapping[str, Declared] = {}) -> Request:
+        """An empty axis is no symbol: such inputs have programs of their own."""
+        pattern, sizes = [], dict[Hashable, int]()
+        for name, shape in shapes.items():
+            labels: list[int | str] = []
+            for axis, (extent, label) in enumerate(
+                zip(shape, _labels(declared, name), strict=False)
+            ):
+                if not extent or isinstance(label, int):
+                    labels.append(extent)
+                    continue
+                if label is None or label in labels or sizes.get(label, extent) != extent:
+                    label = f"{name}[{axis}]"
+                    while label in sizes:
+                        label += "'"
+                sizes[label] = extent
+                labels.append(label)
+            pattern.append((name, tuple(labels)))
+        return Request(tuple(pattern), sizes)
+
+    def shapes(self, sizes: Mapping[Hashable, int]) -> dict[str, Shape]:
+        return {
+            name: tuple([sizes[x] if isinstance(x, str) else x for x in labels])
+            for name, labels in self.pattern
+        }
+
+
+def _labels(declared: Mapping[str, Declared], name: str) -> Iterator[int | str | None]:
+    return itertools.chain(declared.get(name, ()), itertools.repeat(None))
+
+
+def traced(request: Request, trace: Callable[[Shapes], Made], pin: str = "") -> tuple[Family, Made]:
+    """What `trace` makes of symbolic shapes. With a reason to `pin` them, it gets plain numbers.
+
+    It runs again once it has shown extents to be equal, so that they are then the very same.
+    """
+    family = Family(lambda: pin or f"layer {P.current_layer()!r}")
+    for _ in range(_MOST_ROUNDS):
+        symbols = {name: family.symbol(name, size) for name, size in request.sizes.items()}
+        shapes = request.shapes(symbols)
+        made = trace({name: pinned(shape) for name, shape in shapes.items()} if pin else shapes)
+        if pin or not family.refine():
+            break
+    return family, made
+
+
+def symbolic_or_pinned(plan: Callable[[str], Made], refusal: str = "") -> Made:
+    """`plan("")`, or failing that `plan(reason)`, which is to `pin` the sizes.
+
+    So an operator that cannot take extents still runs, and a real fault is reported in numbers.
+    """
+    if not refusal:
+        try:
+            return plan("")
+        except Exception as error:
+            refusal = f"{type(error).__name__} with symbolic sizes: {error}".splitlines()[0]
+    return plan(refusal)
+
+
+@dataclass(eq=False)
+class Member(Generic[Made]):
+    """Something `made` for one request, which serves every other that passes its guards."""
+
+    made: Made
+    request: Request
+    evaluate: Evaluator
+    cause: Guard | None  # which kept the member before it from serving
+    used_at: int = field(default_factory=_ticks.__next__)
+
+
+class Families(Generic[Made]):
+    """The `most` members that were used last. Any thread may search while one adds."""
+
+    def __init__(self, most: int) -> None:
+        self.members: tuple[Member[Made], ...] = ()
+        self._most = most
+
+    def find(self, request: Request) -> tuple[Member[Made], list[int]] | None:
+        """The member that serves a request, with the values of its extents there."""
+        for member, values in self._answers(request):
+            if isinstance(values, list):
+                member.used_at = next(_ticks)
+                return member, values
+        return None
+
+    def add(
+        self, request: Request, family: Family, made: Made, extents: Iterable[Extent]
+    ) -> tuple[Member[Made], list[int]]:
+        """As `find` would answer from now on."""
+        failed = (answer for _, answer in self._answers(request) if isinstance(answer, Guard))
+        member = Member(made, request, Evaluator(family, extents), next(failed, None))
+        kept = sorted(self.members, key=lambda old: -old.used_at)[: self._most - 1]
+        self.members = (*filter(kept.__contains__, self.members), member)
+        return member, [extent.value for extent in member.evaluate.positions]
+
+    def _answers(self, request: Request) -> Iterator[tuple[Member[Made], list[int] | Guard]]:
+        for member in reversed(self.members):
+            if member.request.pattern == request.pattern:
+                with suppress(ArithmeticError):  # A choice of tiles may have no answer out there.
+                    yield member, member.evaluate(request.sizes)
