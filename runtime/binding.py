@@ -24,7 +24,7 @@ from symbind.runtime.arguments import (
 from symbind.runtime.context import Context, usable
 from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
-from symbind.runtime.plan import plan_for, target_for
+from symbind.runtime.plan import Plan, plan_for, target_for
 
 
 def bind(
@@ -79,9 +79,21 @@ def simple_bind(
     place = _checked_placement(ctx, None, shared_exec)
     dtypes = {name: as_dtype(dtype) for name, dtype in (type_dict or {}).items()}
     given = {name: as_partial_shape(name, s) for name, s in shapes.items() if s is not None}
-    arg_names, aux_names = variable_names(outputs)
-    requests = gradient_requests(grad_req, arg_names)
+    requests = gradient_requests(grad_req, variable_names(outputs)[0])
     plan = plan_for(tuple(outputs), given, dtypes, requests, target_for(place, target))
+    return on_new_arrays(plan, place, shared_arg_names, shared_exec, shared_buffer, engine)
+
+
+def on_new_arrays(
+    plan: Plan,
+    place: Context,
+    shared_arg_names: Sequence[str] | None,
+    shared_exec: GraphExecutor | None,
+    shared_buffer: MutableMapping[str, NDArray] | None,
+    engine: Engine | str | None = None,
+) -> GraphExecutor:
+    """An executor for a plan. The other arguments are those of `simple_bind`."""
+    arg_names, aux_names = plan.graph.names
     types = {name: plan.graph.type_of(port) for name, port in plan.graph.variables.items()}
     shared = {*(shared_arg_names or ()), *aux_names}
 

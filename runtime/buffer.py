@@ -87,6 +87,11 @@ class Buffer:
     def type(self) -> TensorType:
         return TensorType(self.values.shape, self.values.dtype)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its storage."""
+        return self.values.nbytes == self.storage.nbytes
+
     def view(self, values: Array) -> Buffer:
         """`values` must be a NumPy view of this buffer's."""
         return Buffer(values, self.storage)

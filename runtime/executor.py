@@ -12,8 +12,9 @@ from symbind.base.errors import BadType, BadValue, listed
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import Buckets, gradient_array, output_array
 from symbind.compiler.inference import conflict_hint
+from symbind.compiler.inference.unknowns import is_known
 from symbind.engine import Engine
-from symbind.graph import PartialShape
+from symbind.graph import PartialShape, Shape
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.tracing import variable_array
@@ -23,6 +24,7 @@ from symbind.runtime.context import Context
 from symbind.runtime.eager.ndarray import NDArray, as_source
 from symbind.runtime.monitor import Monitor
 from symbind.runtime.plan import Mode, Plan, plan_for
+from symbind.runtime.planner import planner_for
 from symbind.runtime.runner import Runner, Workspace
 
 
@@ -104,14 +106,14 @@ class GraphExecutor:
         self._runner.forward(bool(is_train), self._monitor)
         return self.outputs
 
-    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
-        """Compute the gradients of the last `forward`, in the mode that it ran in.
+    def backward(self, out_grads: Any = None, is_train: bool | None = None) -> None:
+        """Compute the gradients of the last `forward`: in the mode that it ran in, or `is_train`.
 
         `out_grads` is one array, or a list or dict of them, with a gradient for each output that is
-        no loss. `is_train` has no effect.
+        no loss.
         """
         if out_grads is None:
-            self._runner.backward({})
+            self._runner.backward({}, is_train)
             return
         graph = self._runner.plan.graph
         if isinstance(out_grads, Mapping):
@@ -121,7 +123,7 @@ class GraphExecutor:
         if len(out_grads) > len(graph.outputs):
             raise BadValue(f"Got {len(out_grads)} head gradients for {len(graph.outputs)} outputs")
         self._runner.backward(
-            {i: as_source(grad) for i, grad in enumerate(out_grads) if grad is not None}
+            {i: as_source(grad) for i, grad in enumerate(out_grads) if grad is not None}, is_train
         )
 
     def copy_params_from(
@@ -204,6 +206,10 @@ class GraphExecutor:
         """What the target makes of `computation(is_train)`."""
         return self._runner.program(self._mode(is_train))
 
+    def explain(self) -> str:
+        """The symbolic shapes of the programs that it shares, and the guard that caused each."""
+        return self._runner.plan.explain()
+
     def debug_str(self) -> str:
         """The kernels and the memory plan, and then the working memory in MXNet's words."""
         program = self.program()
@@ -237,10 +243,16 @@ class GraphExecutor:
             raise BadValue(f"{name!r} is not an argument.{did_you_mean(name, arrays)}")
         old = self._runner.plan
         dtypes = {name: array.handle.values.dtype for name, array in arrays.items()}
-        graph = plan_for(old.graph.outputs, shapes, dtypes, old.grad_req, old.target).graph
+
+        def plan(kept: dict[str, Shape]) -> Plan:
+            outputs, grad_req = old.graph.outputs, old.grad_req
+            if not (known := {n: s for n, s in shapes.items() if is_known(s)}) or known != shapes:
+                return plan_for(outputs, kept | shapes, dtypes, grad_req, old.target)
+            return planner_for(outputs, kept, dtypes, grad_req, old.target).plan(known)
+
+        graph = (first := plan({})).graph
         open_ = [name for name, port in graph.variables.items() if graph.known_shape(port) is None]
-        kept = {name: arrays[name].shape for name in open_}
-        return plan_for(old.graph.outputs, kept | shapes, dtypes, old.grad_req, old.target)
+        return plan({name: arrays[name].shape for name in open_}) if open_ else first
 
 
 def _checked_copy(

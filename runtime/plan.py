@@ -1,8 +1,8 @@
 """A graph of known shapes, and the programs that are compiled for it as they are needed."""
 
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from symbind.compiler import Computation, Program, Target, make_target
 from symbind.compiler.build import Buckets, backward_stages, build_computation, trace_graph
@@ -13,6 +13,8 @@ from symbind.ops.calls import call_of
 from symbind.ops.tracing import Trace
 from symbind.runtime.context import Context, gpu_device
 from symbind.runtime.locks import new_lock
+
+Made = TypeVar("Made")
 
 _MOST_PLANS, _MOST_LAYERS = 64, 8192  # of all the plans that are kept, variables included
 _PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "parameters", "_mean", "_var")
@@ -90,7 +92,7 @@ def calls_python(computation: Computation) -> bool:
     return any(node.primitive is P.HOST for node in computation.nodes())
 
 
-_recent: dict[Hashable, tuple[Plan, int]] = {}  # with their numbers of layers, the newest last
+_recent: dict[Hashable, tuple[Any, int]] = {}  # with their numbers of layers, the newest last
 _recent_lock = new_lock()
 
 
@@ -101,21 +103,32 @@ def plan_for(
     grad_req: Mapping[str, str],
     target: Target,
 ) -> Plan:
-    """A plan for a graph with these variables. Recent ones are kept: scripts often bind anew."""
-    meanings = tuple(_meanings(outputs))
-    key = outputs, meanings, target, *(tuple(each.items()) for each in (shapes, dtypes, grad_req))
-    if kept := _recent.get(key):
-        plan, _ = kept
-    else:
+    """A plan for a graph with just these variables."""
+
+    def make() -> Plan:
         graph, trace = infer_and_trace(outputs, shapes, dtypes)
-        plan = Plan(graph, grad_req, target, trace=trace)
+        return Plan(graph, grad_req, target, trace=trace)
+
+    return recent(outputs, (Plan, outputs, target), (shapes, dtypes, grad_req), make)
+
+
+def recent(
+    outputs: Sequence[Port],
+    key: Hashable,
+    settings: Iterable[Mapping[str, Hashable]],
+    make: Callable[[], Made],
+) -> Made:
+    """What was made for this graph lately, or else `make()`. Scripts often bind anew."""
+    meanings = tuple(_meanings(outputs))
+    key = key, meanings, *(tuple(each.items()) for each in settings)
+    made: Made = kept[0] if (kept := _recent.get(key)) else make()
     if len(meanings) <= _MOST_LAYERS:
         with _recent_lock:
             _recent.pop(key, None)
-            _recent[key] = plan, len(meanings)
+            _recent[key] = made, len(meanings)
             while len(_recent) > _MOST_PLANS or sum(n for _, n in _recent.values()) > _MOST_LAYERS:
                 del _recent[next(iter(_recent))]
-    return plan
+    return made
 
 
 def _meanings(outputs: Sequence[Port]) -> Iterator[Hashable]:

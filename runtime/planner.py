@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,12 +19,12 @@ from symbind.compiler.families import (
     traced,
 )
 from symbind.compiler.inference import Inferred, infer_and_trace
-from symbind.graph import DType, PartialShape, Port
+from symbind.graph import DType, PartialShape, Port, layers_of
 from symbind.graph.extents import Extent, Family, extents_in, pinned, substituted
 from symbind.ops.calls import output_name
 from symbind.ops.tracing import Trace
 from symbind.runtime.locks import new_lock
-from symbind.runtime.plan import Mode, Plan, calls_python, evident_parameters
+from symbind.runtime.plan import Mode, Plan, calls_python, evident_parameters, recent
 
 
 class _Sketch(NamedTuple):
@@ -99,9 +99,7 @@ class Planner:
         lines: list[str] = []
         for (mode, _), families in list(self._programs.items()):
             for number, member in enumerate(families.members, 1):
-                lines += _explained(
-                    member, f"{'Training' if mode.is_train else 'Inference'}", number
-                )
+                lines += _explained(member, "Training" if mode.is_train else "Inference", number)
         return "\n".join(lines) or "No program has been planned yet."
 
     def _add_graph(self, request: Request) -> tuple[Member[Inferred], list[int]]:
@@ -140,6 +138,34 @@ class Planner:
             families.add(request, family, _Compiled(program, graph), program.extents)
         family.is_sealed = True
         return program
+
+
+def planner_for(
+    outputs: tuple[Port, ...],
+    fixed: Shapes,
+    dtypes: Mapping[str, DType],
+    grad_req: Mapping[str, str],
+    target: Target,
+) -> Planner:
+    """One that is shared by all graphs that read alike, as those of a model's buckets often do."""
+    return recent(
+        outputs,
+        (Planner, _text_of(outputs), target),
+        (fixed, dtypes, grad_req),
+        lambda: Planner(outputs, fixed, dtypes, grad_req, target),
+    )
+
+
+def _text_of(outputs: Sequence[Port]) -> Hashable:
+    numbers = {layer: number for number, layer in enumerate(layers_of(outputs))}
+
+    def numbered(ports: Sequence[Port]) -> Hashable:
+        return tuple([(numbers[layer], output) for layer, output in ports])
+
+    return numbered(outputs), *(
+        (x.op, x.name, *x.attrs.items(), numbered(x.inputs), *map(_text_of, x.subgraphs))
+        for x in numbers
+    )
 
 
 class _SharedPlan(Plan):

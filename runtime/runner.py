@@ -17,11 +17,11 @@ from symbind.compiler.build import (
     output_gradient_array,
 )
 from symbind.compiler.program import Program
-from symbind.engine import Engine, Operation
+from symbind.engine import Engine, Operation, Watch
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.primitives import SEED_TYPE
-from symbind.ops.tracing import SEED
+from symbind.ops.tracing import SEED, variable_array
 from symbind.runtime import finite
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
@@ -108,6 +108,7 @@ class Runner:
         self.engine = None if engine is None else engines.get(engine)
         self.instances: dict[tuple[Mode, bool], Instance] = {}
         self._last_is_train: bool | None = None
+        self._watch: Watch | None = None
         self._programs: dict[Mode, Program] = {}
         self._heads: dict[Mode, list[int]] = {}  # the outputs whose gradients each program reads
         with workspace.lock:
@@ -124,6 +125,7 @@ class Runner:
     def rebind(self, name: str, buffer: Buffer) -> None:
         with self.workspace.lock:
             self.arrays[name] = buffer
+            self._watch = None
             self.instances.clear()
 
     def set_buckets(self, buckets: Buckets) -> None:
@@ -143,6 +145,8 @@ class Runner:
             if instance.is_random:
                 self.arrays[SEED].assign(next_seed(self.ctx))
             self._last_is_train = is_train
+            if self.plan.grad_req:
+                self._arguments().changed()
             self._push_forward(instance, engine)
             if inspect is not None:
                 inspect(self, is_train)
@@ -157,18 +161,25 @@ class Runner:
             instance = self._instance(self.plan.forward_mode(is_train), False)
             self._push_forward(instance, self.engine or engines.get())
 
-    def backward(self, head_gradients: Mapping[int, Buffer | Array]) -> None:
-        """Push the backward pass of the last forward pass, given gradients by output."""
+    def backward(
+        self, head_gradients: Mapping[int, Buffer | Array], is_train: bool | None = None
+    ) -> None:
+        """Push the backward pass of the last forward pass, given gradients by output.
+
+        With `is_train`, it is that of the same arguments in this mode.
+        """
         if not self.plan.grad_req:
             return
         engine, workspace = self.engine or engines.get(), self.workspace
         with workspace.lock:
             if self._last_is_train is None:
                 raise MXNetError("backward needs a forward pass before it")
-            mode = Mode(self._last_is_train, with_gradients=True)
+            mode = Mode(self._last_is_train if is_train is None else bool(is_train), True)
             self._load_heads(mode, head_gradients)
             instance = self.instances.get((mode, False))
-            if instance is None or workspace.holder is not instance:
+            is_replay = instance is None or workspace.holder is not instance
+            self._require_same_arguments(mode, is_replay)
+            if instance is None or is_replay:
                 instance = self._instance(mode, True)
                 self._push_forward(instance, engine)
             workspace.holder = None  # A backward pass overwrites what it no longer needs.
@@ -176,6 +187,37 @@ class Runner:
                 instance.push(stage, engine)
             if finite.switch.stops_at:
                 finite.require_finite(self.plan, mode, self.arrays, self.ctx, engine)
+
+    def _arguments(self) -> Watch:
+        """Watches the variables. Of one that is part of an array, a write may have missed it."""
+        if self._watch is None:
+            names = map(variable_array, self.plan.graph.variables)
+            whole = (x for x in map(self.arrays.get, names) if x and x.is_whole)
+            self._watch = Watch(x.storage.variable for x in whole)
+        return self._watch
+
+    def _require_same_arguments(self, mode: Mode, is_replay: bool) -> None:
+        """Once a value that forward used is overwritten, its gradient can no longer be had."""
+        if self._watch is None or self._watch.is_quiet:
+            return
+        program = self.program(mode)
+        used = program.reads.get(FORWARD, frozenset()).union(program.steady_reads)
+        if not is_replay:
+            used &= frozenset().union(
+                *(program.reads.get(s, ()) for s in self.plan.backward_stages)
+            )
+        own = {self.arrays[name].storage for names in program.writes.values() for name in names}
+        for name in self.plan.graph.variables:
+            storage = self.arrays[array := variable_array(name)].storage
+            if (
+                array in used
+                and storage not in own
+                and self._watch.has_seen_write(storage.variable)
+            ):
+                raise MXNetError(
+                    f"{name} has been written since forward, and backward needs what it held then. "
+                    "Call backward before changing it, or call forward again."
+                )
 
     def _push_forward(self, instance: Instance, engine: Engine) -> None:
         self.workspace.holder = None  # in case Ctrl-C ends the pushes half way

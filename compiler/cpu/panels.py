@@ -19,7 +19,7 @@ _ROW_MAJOR_PIECE_DEPTH = 32  # So few rows are read at once that each is still r
 
 
 class Rights(NamedTuple):
-    """A right operand as it can `always` be read, and a `packed` copy that only some shapes make."""
+    """A right operand as it can `always` be read, and a `packed` copy that some shapes make."""
 
     always: Matrices
     packed: Matrices | None = None
@@ -36,7 +36,7 @@ class Panels:
     def pack(
         self, product: Contraction, layers: tuple[str, ...], is_wanted: int
     ) -> tuple[Rights, list[Task]]:
-        """A product's right operand, and any task that packs it at the shapes where `is_wanted` is 1.
+        """A product's right operand, and any task that packs it wherever `is_wanted` is 1.
 
         Where it is not packed ahead, each block packs what it needs.
         """

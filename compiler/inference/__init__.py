@@ -12,6 +12,7 @@ from symbind.compiler.inference.shapes import ShapeSolver
 from symbind.compiler.inference.unknowns import is_known
 from symbind.graph import DType, PartialShape, Port, Shape, TensorType, layers_of
 from symbind.graph.readings import other_readings
+from symbind.ops.calls import variable_names
 from symbind.ops.tracing import Trace
 
 __all__ = ["Inferred", "conflict_hint", "infer", "infer_and_trace", "infer_dtypes"]
@@ -25,6 +26,7 @@ class Inferred:
     variables: Mapping[str, Port]
     shapes: Mapping[Port, PartialShape | None]
     dtypes: Mapping[Port, DType]
+    names: tuple[list[str], list[str]]  # of the arguments, and of the auxiliary states
 
     def known_shape(self, port: Port) -> Shape | None:
         return shape if is_known(shape := self.shapes[port]) else None
@@ -82,5 +84,7 @@ def _infer(
     solver = ShapeSolver(layers, shapes, infer_dtypes(outputs, dtypes, complete=True))
     solver.solve(outputs)
     variables = {layer.name: Port(layer) for layer in layers if layer.is_variable}
-    inferred = Inferred(tuple(outputs), variables, solver.shapes(), solver.dtypes)
+    inferred = Inferred(
+        tuple(outputs), variables, solver.shapes(), solver.dtypes, variable_names(outputs)
+    )
     return inferred, solver.trace(outputs)

@@ -9,6 +9,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
+from symbind.graph.extents import maximum
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
@@ -33,7 +34,7 @@ def _overhanging(window: Window, shape: Shape, convention: Convention) -> Window
     for (extent, taps, step), (before, after) in zip(axes, window.padding, strict=True):
         last_start = (extent - 1) // step * step
         extra = (taps - extent) % step if convention == "full" else last_start + taps - extent
-        padding.append((before, after + max(extra, 0)))
+        padding.append((before, after + maximum(extra, 0)))
     return replace(window, padding=tuple(padding))
 
 
@@ -41,7 +42,7 @@ def _max_pool(x: Tensor, window: Window) -> Tensor:
     """A window of padding alone takes the nearest elements. Repeating the edge moves no other."""
     padding = list(window.padding)
     for axis, (taps, (before, after)) in enumerate(zip(window.kernel, padding, strict=True), 1):
-        if max(before, after) >= taps:
+        if before >= taps or after >= taps:
             x = P.take(x, P.iota(window.padded(x.shape)[axis]) - before, axis)
             padding[axis - 1] = (0, 0)
     return P.max_pool(x, replace(window, padding=tuple(padding)))

@@ -5,8 +5,9 @@ from typing import Literal
 import numpy as np
 
 from symbind.base import MXNetError
-from symbind.graph.extents import maximum, minimum
-from symbind.graph.types import Array
+from symbind.graph import TensorType
+from symbind.graph.extents import maximum, minimum, same
+from symbind.graph.types import INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
@@ -24,11 +25,11 @@ def check_table_size(entries: float) -> None:
         raise MXNetError("it would need a table of more than 2**26 positions for one axis")
 
 
-def take_positions(x: Tensor, positions: Array, axis: int) -> Tensor:
+def take_positions(x: Tensor, positions: Tensor, axis: int) -> Tensor:
     """`take` at known positions. An image is read channels-last, as its neighbours lay it out."""
     if x.ndim < 4 or axis < 2:
-        return P.take(x, P.constant(positions), axis)
-    return P.move_axis(P.take(P.move_axis(x, 1, -1), P.constant(positions), axis - 1), -1, 1)
+        return P.take(x, positions, axis)
+    return P.move_axis(P.take(P.move_axis(x, 1, -1), positions, axis - 1), -1, 1)
 
 
 def pairs(pads: Ints, count: int) -> tuple[tuple[int, int], ...]:
@@ -131,13 +132,21 @@ def pad(
             return P.pad(x, widths, fill.item())
         inside = P.pad(P.full(x.shape, True, bool), widths)
         return P.where(inside, P.pad(x, widths), value.reshape().astype(x.dtype))
-    x = P.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+    x = P.pad(x, [(minimum(before, 0), minimum(after, 0)) for before, after in widths])
     for axis, (before, after) in enumerate(widths):
-        if before > 0 or after > 0:
-            grown = (max(before, 0), max(after, 0))
+        if not same(grown := (maximum(before, 0), maximum(after, 0)), (0, 0)):
             check_table_size(x.shape[axis] + sum(grown))
-            x = take_positions(x, np.pad(np.arange(x.shape[axis]), grown, mode), axis)
+            type_ = TensorType((x.shape[axis] + sum(grown),), INT64)
+            x = take_positions(
+                x, P.table(_padded_positions, (x.shape[axis], grown, mode), type_), axis
+            )
     return x
+
+
+def _padded_positions(
+    extent: int, widths: tuple[int, int], mode: Literal["edge", "reflect", "wrap"]
+) -> Array:
+    return np.pad(np.arange(extent), widths, mode)
 
 
 @onnx_operator("Trilu")

@@ -7,18 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
-
 from symbind.base import MXNetError
 from symbind.graph import Shape
-from symbind.graph.extents import indicator, maximum
+from symbind.graph.extents import indicator, maximum, same
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import KnownInts, onnx_operator
 from symbind.ops.onnx.indexing import checked
-from symbind.ops.onnx.layout import check_table_size, pairs
+from symbind.ops.onnx.layout import pairs
 from symbind.ops.primitives import Tensor, Window
 from symbind.ops.shared.arithmetic import root
 from symbind.ops.shared.convolution import columns_to_images, convolve, convolve_transposed
@@ -167,17 +165,19 @@ def max_pool(
 
 def _tap_counts(window: Window, shape: Shape, counted: Window) -> Tensor | int:
     """How many taps of each window lie in channels-last data that is padded as for `counted`."""
+    if same(window.padding, counted.padding):
+        return window.taps
     counts = []
     for axis, places in enumerate(window.positions(shape)):
-        check_table_size(places)
         before, after = counted.padding[axis]
-        first = np.arange(places) * window.stride[axis] - window.padding[axis][0]
-        bounds = np.array([[-before], [shape[1 + axis] + after]])
-        low, high = np.clip(-((first - bounds) // window.dilation[axis]), 0, window.kernel[axis])
+        first = P.iota(places) * window.stride[axis] - window.padding[axis][0]
+        gap, taps = window.dilation[axis], window.kernel[axis]
+        low, high = (
+            P.clip((bound - first + (gap - 1)) / gap, 0, taps)
+            for bound in (-before, shape[1 + axis] + after)
+        )
         counts.append((high - low).reshape(places, *[1] * (window.rank - axis)))
-    if all(np.all(count == taps) for count, taps in zip(counts, window.kernel, strict=True)):
-        return window.taps
-    return functools.reduce(P.multiply, map(P.constant, counts))
+    return functools.reduce(P.multiply, counts)
 
 
 @onnx_operator("AveragePool")
@@ -196,7 +196,7 @@ def average_pool(
     window = _rounded_up(stated, x.shape) if ceil_mode else stated
     # ONNX Runtime leaves the overhang out of the count, as is done here. ONNX's one test of an
     # overhang, whose window is dilated, counts it.
-    if count_include_pad and window != stated and window.span != window.kernel:
+    if count_include_pad and window.span != window.kernel and window != stated:
         raise MXNetError(
             "count_include_pad is not supported for a dilated window that ceil_mode lets overhang: "
             "runtimes disagree on what it means"

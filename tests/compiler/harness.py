@@ -38,7 +38,7 @@ class Memory:
 
 def run_kernels(kernels, rng):
     """In a random order that the dependencies allow, with each task's items cut in two."""
-    waiting = {task: set(earlier) for task, earlier in enumerate(kernels.dependencies)}
+    waiting = {task: set(earlier) for task, earlier in enumerate(kernels.order.dependencies)}
     while waiting:
         task = rng.choice([task for task, earlier in waiting.items() if not earlier])
         del waiting[task]
@@ -48,7 +48,9 @@ def run_kernels(kernels, rng):
         cut = int(rng.integers(size))
         for begin, end in ((cut, size), (0, cut)):
             if begin < end:
-                assert KERNEL(kernels.functions[task])(kernels.arguments[task], begin, end) == 0
+                assert (
+                    KERNEL(kernels.order.functions[task])(kernels.arguments[task], begin, end) == 0
+                )
 
 
 def execute(computation, arrays, target):
@@ -58,8 +60,13 @@ def execute(computation, arrays, target):
     stored = {name: x for stores in computation.stages.values() for name, x in stores.items()}
     bound = {name: memory.junk(x.shape, x.dtype) for name, x in stored.items()}
     bound |= {name: memory.copy(array) for name, array in arrays.items()}
-    blocks = [memory.junk((n,), np.uint8) for n in (program.arena_bytes, program.prepared_bytes)]
-    for segments in program.instantiate(bound, *blocks).values():
+    blocks = [memory.junk((recipe.nbytes,), np.uint8) for recipe in program.preparations]
+    parts = [(recipe.program, [x]) for recipe, x in zip(program.preparations, blocks, strict=True)]
+    linked = (
+        part.instantiate(bound, memory.junk((part.arena_bytes,), np.uint8), prepared)
+        for part, prepared in (*parts, (program, blocks))
+    )
+    for segments in (segments for stages in linked for segments in stages.values()):
         for segment in segments:
             if isinstance(segment, Kernels):
                 run_kernels(segment, rng)

@@ -5,86 +5,73 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import symbind as mx
-from symbind.compiler import Program, Target
 from symbind.compiler.inference import infer
+from symbind.runtime import prepared
 from symbind.runtime.plan import evident_parameters
 
 nd, sym = mx.nd, mx.sym
-scaled = sym.broadcast_mul(sym.var("data"), sym.var("scale_weight"))
-
-
-class Scaling(Program):
-    """A program for `scaled` that reads a prepared copy of the weight, and counts the copies."""
-
-    prepared_bytes = 4
-    prepared_key = "scale"
-
-    def __init__(self, computation, copies):
-        assert computation.steady == {"variable:scale_weight"}
-        self.reads = {"prepare": computation.steady, "forward": frozenset({"variable:data"})}
-        self.writes = {"prepare": frozenset(), "forward": frozenset({"output:0"})}
-        self._copies = copies
-
-    def instantiate(self, arrays, arena, prepared):
-        scale = prepared.view(np.float32)
-
-        def prepare():
-            scale[:] = arrays["variable:scale_weight"]
-            self._copies.append(scale[0])
-
-        def forward():
-            np.multiply(arrays["variable:data"], scale, arrays["output:0"])
-
-        return {"prepare": [prepare], "forward": [forward]}
-
-    def describe(self):
-        return "scaling"
+scaled = sym.FullyConnected(sym.var("data"), num_hidden=2, no_bias=True, name="fc")
 
 
 @pytest.fixture
-def copies():
-    return []
+def packs(monkeypatch):
+    """Counts how often a prepared value is filled."""
+    pushes, push = [], prepared._Value._push
+    monkeypatch.setattr(
+        prepared._Value, "_push", lambda value, engine: (pushes.append(value), push(value, engine))
+    )
+    return pushes
 
 
-@pytest.fixture
-def target(copies):
-    return Target("scaling", [], lambda computation: Scaling(computation, copies))
+def test_weights_are_prepared_again_only_after_a_write(any_engine, packs):
+    weight = nd.array([[2, 0], [0, 2]])
+    exe = scaled.bind(mx.cpu(), [nd.ones((1, 2)), weight], target="cpu")
+    results = [exe.forward(data=np.full((1, 2), value))[0][0, 0].asscalar() for value in (1, 2)]
+    weight[:] *= 1.5
+    results += [exe.forward()[0][0, 0].asscalar() for _ in range(2)]
+    assert results == [2, 4, 6, 6]
+    assert len(packs) == 2
 
 
-def test_weights_are_prepared_again_only_after_a_write(any_engine, target, copies):
-    weight = nd.array([2])
-    exe = scaled.bind(mx.cpu(), [nd.ones(1), weight], target=target)
-    results = [exe.forward(data=np.array([value]))[0].copy() for value in (1, 2)]
-    weight[:] += 1
-    results += [exe.forward()[0].copy() for _ in range(2)]
-    assert_array_equal(results, [[2], [4], [6], [6]])
-    assert copies == [2, 3]
-
-
-def test_executors_over_one_weight_share_what_is_prepared(target, copies):
-    exe = scaled.bind(mx.cpu(), [nd.ones(3), nd.array([2])], target=target)
-    other = scaled.bind(mx.cpu(), [nd.ones(1), nd.array([5])], target=target)
+def test_executors_over_one_weight_share_what_is_prepared(packs):
+    exe = scaled.bind(mx.cpu(), [nd.ones((3, 2)), 2 * nd.eye(2)], target="cpu")
+    other = scaled.bind(mx.cpu(), [nd.ones((1, 2)), 5 * nd.eye(2)], target="cpu")
     results = [
-        each.forward()[0].asnumpy().tolist() for each in (exe, exe.reshape(data=(2,)), other)
+        each.forward()[0].asnumpy()[:, 0].tolist()
+        for each in (exe, exe.reshape(data=(2, 2)), other)
     ]
     assert results == [[2, 2, 2], [2, 2], [5]]
-    assert copies == [2, 5]
+    assert len(packs) == 2
 
 
-def test_a_predictor_prepares_once_for_all_sizes(target, copies):
-    predictor = mx.Predictor(scaled, {"scale_weight": [2]}, target=target, max_plans=1)
-    assert [predictor(np.ones(size))[0].sum() for size in (1, 2, 3, 1)] == [2, 4, 6, 2]
-    assert copies == [2]
+def test_a_value_that_follows_the_length_does_not_repack_the_others(packs):
+    """Each of these bindings has a program of its own, which also prepares rows of the table."""
+    weights = {"fc_weight": nd.eye(2), "table_weight": nd.ones((9, 2))}
+    executors = []
+    for length in 3, 4, 5:
+        positions = sym.take(sym.var("table_weight"), sym.arange(length))
+        net = sym.FullyConnected(sym.var("data") + positions, num_hidden=2, no_bias=True, name="fc")
+        executors.append(
+            net.bind(mx.cpu(), {"data": nd.ones((length, 2)), **weights}, target="cpu")
+        )
+        assert_array_equal(executors[-1].forward()[0].asnumpy(), np.full((length, 2), 2))
+    assert len(packs) == 1 + 3
 
 
-def test_memory_that_was_handed_out_is_never_trusted_again(target):
-    weight = nd.array([2])
-    exe = scaled.bind(mx.cpu(), [nd.ones(1), weight], target=target)
+def test_a_predictor_prepares_once_for_all_sizes(packs):
+    predictor = mx.Predictor(scaled, {"fc_weight": 2 * np.eye(2)}, target="cpu", max_plans=1)
+    assert [predictor(np.ones((size, 2)))[0].sum() for size in (1, 2, 300, 1)] == [4, 8, 1200, 4]
+    assert len(packs) == 1
+
+
+def test_memory_that_was_handed_out_is_never_trusted_again():
+    weight = nd.zeros((2, 2))
+    exe = scaled.bind(mx.cpu(), [nd.ones((1, 2)), weight], target="cpu")
     exe.forward()
     shared = np.from_dlpack(weight)
     for value in 3, 4:
-        shared[0] = value
-        assert exe.forward()[0].asscalar() == value
+        shared[0, 0] = value
+        assert exe.forward()[0][0, 0].asscalar() == value
 
 
 def test_parameters_are_told_by_use_name_or_mark():

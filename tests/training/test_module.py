@@ -11,8 +11,8 @@ import pytest
 
 import symbind as mx
 from benchmarks.module import proposal_network
-from symbind.module import executor_group
 from symbind.native import compile_count
+from symbind.runtime import executors as executors_module
 from tests.training.programs import by_name, convnet, mlp, mlp_data, noise, weights
 
 Batch = namedtuple("Batch", "data")
@@ -68,7 +68,7 @@ def test_a_weight_may_be_named_like_a_label():
 
 def test_new_sizes_compile_no_kernel_copy_no_weight_and_keep_few_plans(monkeypatch):
     monkeypatch.setenv("SYMBIND_TARGET", "cpu")
-    monkeypatch.setattr(executor_group, "MAX_PLANS", 3)
+    monkeypatch.setattr(executors_module, "MAX_EXECUTORS", 3)
     module = ready(convnet(mx), (1, 2, 16, 16), labels=False, for_training=False)
     weight = module._exec_group.execs[0].arg_dict["conv_weight"]
     first = outputs(module, noise("x", 1, 2, 16, 16))
@@ -98,11 +98,13 @@ def test_a_detectors_pyramid_needs_only_the_kernels_of_its_first_image(monkeypat
 
 
 def test_plans_are_bounded_in_bytes_too(monkeypatch):
-    monkeypatch.setattr(executor_group, "MAX_PLAN_BYTES", 1000)
+    monkeypatch.setattr(executors_module, "MAX_SPARE_BYTES", 100)
     module = ready()
     for size in (20, 21, 50):
         outputs(module, noise("x", size, 4))
-    assert [plan.data for plan in module._exec_group._plans.values()] == [[("data", (50, 4))]]
+    kept = []
+    module._exec_group._sessions[0].with_each_executor(kept.append)
+    assert [executor.arg_dict["data"].shape for executor in kept] == [(50, 4)]
 
 
 def test_a_size_that_does_not_fit_the_weights_leaves_the_module_usable():

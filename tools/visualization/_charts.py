@@ -44,7 +44,8 @@ def memory_plan(executor: GraphExecutor, is_train: bool | None = None) -> Pictur
             x += width
 
     placements = program.plan.placements
-    largest = sorted(placements, key=lambda buffer: -program.plan.sizes[buffer])[:_MOST_BARS]
+    sizes = program.plan.sizes
+    largest = sorted(placements, key=lambda buffer: -sizes[buffer])[:_MOST_BARS]
     # A result that overwrites its operand starts where that ends, in the middle of their kernel.
     ends = {(offset, last) for offset, first, last in placements.values() if first < last}
     starts = {(offset, first) for offset, first, _ in placements.values()}
@@ -55,15 +56,17 @@ def memory_plan(executor: GraphExecutor, is_train: bool | None = None) -> Pictur
         stop = last + 1 - 0.5 * ((offset, last) in shared and first < last)
         task = program.tasks[first]
         name = task.layers[-1] if task.layers else ""
-        tooltip = f"{task.label}\n{in_bytes(program.plan.sizes[buffer])} at {offset:,}, kernels {first} to {last}"
-        x, y = left + start * across, bottom - (offset + program.plan.sizes[buffer]) * up
+        tooltip = (
+            f"{task.label}\n{in_bytes(sizes[buffer])} at {offset:,}, kernels {first} to {last}"
+        )
+        x, y = left + start * across, bottom - (offset + sizes[buffer]) * up
         colour = markup.PALETTE[first % len(markup.PALETTE)]
         parts.append(
             _bar(
                 x,
                 y,
                 (stop - start) * across,
-                program.plan.sizes[buffer] * up,
+                sizes[buffer] * up,
                 colour,
                 name,
                 tooltip,

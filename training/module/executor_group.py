@@ -1,9 +1,8 @@
-"""One symbol's executors: one for each context, at each input size that was seen lately."""
+"""One symbol's executors: one for each context, at the present input size."""
 
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,8 @@ from symbind import ndarray
 from symbind.base import MXNetError
 from symbind.compiler.build import Buckets
 from symbind.context import Context
-from symbind.graph import Shape
+from symbind.graph import Shape, TensorType
+from symbind.graph.types import as_dtype
 from symbind.io import DataDesc
 from symbind.metric import EvalMetric
 from symbind.metric.pairing import Labels
@@ -20,11 +20,8 @@ from symbind.module.feeding import Samples, arrays_of, batch_axis, names_for
 from symbind.module.roles import Roles
 from symbind.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
+from symbind.runtime.executors import ExecutorSession
 from symbind.symbol import Symbol
-
-# The plans for input sizes that are not in use are dropped, oldest first, past either bound.
-MAX_PLANS = 32
-MAX_PLAN_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,6 @@ class _Plan:
     labels: list[DataDesc]
     execs: list[GraphExecutor]
     slices: list[slice]
-    nbytes: int  # of the inputs and outputs; all else is shared between plans
 
 
 class ExecutorGroup:
@@ -69,32 +65,28 @@ class ExecutorGroup:
         self._bound_labels = labels
         self._provided_labels: Sequence[Any] | None = None  # as the last batch describes them
         self._samples = Samples.of(data)
-        self._monitors: list[Any] = []
         self._buckets: Buckets = ()
-        self._plans: OrderedDict[tuple[Any, ...], _Plan] = OrderedDict()
-        self._input_memory: list[dict[str, NDArray]] = [{} for _ in contexts]
-        self._owners: Sequence[GraphExecutor | None] = [None] * len(contexts)
         if shared is not None:
-            self._borrow_from(shared)
+            self._check_lender(shared)
+        lenders = [None] * len(contexts) if shared is None else shared._sessions
+        self._sessions: Sequence[ExecutorSession] = [
+            ExecutorSession(symbol.ports, ctx, roles.params, grad_req, lender, roles.states)
+            for ctx, lender in zip(contexts, lenders, strict=True)
+        ]
         if len(split_batch(self.batch_size, workload)) < len(contexts):
             raise MXNetError(f"A batch of {self.batch_size} leaves some of {contexts} no sample")
-        self._plan = self._plan_for(data, labels)
-        self._owners = owners = self.execs
+        self._plan = self._bind(data, labels)
+        owners = self.execs
         self.param_arrays = [[e.arg_dict[name] for e in owners] for name in roles.params]
         self.grad_arrays = [[e.grad_dict[name] for e in owners] for name in roles.params]
         self.aux_arrays = [[e.aux_dict[name] for e in owners] for name in roles.aux]
 
-    def _borrow_from(self, shared: ExecutorGroup) -> None:
+    def _check_lender(self, shared: ExecutorGroup) -> None:
         if list(shared.contexts) != list(self.contexts):
             raise MXNetError(f"The shared module is on {shared.contexts}, not on {self.contexts}")
         lent = {*shared.param_names, *shared.aux_names}
         if missing := [name for name in (*self.param_names, *self.aux_names) if name not in lent]:
             raise MXNetError(f"The shared module, or the default bucket, lacks {missing}")
-        self._owners = shared._owners
-        self._input_memory = [
-            {name: memory[name] for name in self._roles.states if name in memory}
-            for memory in shared._input_memory
-        ]
 
     @property
     def execs(self) -> list[GraphExecutor]:
@@ -142,7 +134,7 @@ class ExecutorGroup:
             for descs in (data, labels)
         )
         try:
-            self._plan = self._plan_for(data, labels)
+            self._plan = self._bind(data, labels)
         except MXNetError as error:
             shapes = ", ".join(f"{name} {shape}" for name, shape in (*data, *labels))
             raise MXNetError(f"The module's weights cannot run on {shapes}: {error}") from error
@@ -150,17 +142,14 @@ class ExecutorGroup:
         self.batch_size = _batch_size(data)
 
     def install_monitor(self, monitor: Any) -> None:
-        self._monitors.append(monitor)
-        for plan in self._plans.values():
-            for executor in plan.execs:
-                monitor.install(executor)
+        for session in self._sessions:
+            session.with_each_executor(monitor.install)
 
     def set_buckets(self, buckets: Buckets) -> None:
         """Let each group of weights have its gradients while `backward` works on the next."""
         self._buckets = buckets if len(buckets) > 1 else ()
-        for plan in self._plans.values():
-            for executor in plan.execs:
-                executor._set_buckets(self._buckets)
+        for executor in self.execs:
+            executor._set_buckets(self._buckets)
 
     def forward(self, batch: Any, is_train: bool) -> None:
         provided_labels = getattr(batch, "provide_label", None)
@@ -255,9 +244,9 @@ class ExecutorGroup:
         allow_extra: bool = False,
     ) -> None:
         weights = {name: x for name, x in arg_params.items() if name not in self._roles.inputs}
-        for executor in self._owners:
-            assert executor is not None
-            executor.copy_params_from(weights, aux_params, allow_extra)
+        for session in self._sessions:
+            assert session.owner is not None
+            session.owner.copy_params_from(weights, aux_params, allow_extra)
 
     def update_metric(self, metric: EvalMetric, labels: Any, pre_sliced: bool) -> None:
         """Score each context's outputs, without the samples that only pad the batch."""
@@ -296,18 +285,6 @@ class ExecutorGroup:
         extents = [e.outputs[output].shape[axis] for e in self.execs[: index + 1]]
         return self._part(array, axis, slice(sum(extents[:-1]), sum(extents)))
 
-    def _plan_for(self, data: list[DataDesc], labels: list[DataDesc]) -> _Plan:
-        key = (*data, *labels)
-        if key not in self._plans:
-            self._plans[key] = self._bind(data, labels)
-        self._plans.move_to_end(key)
-        while len(self._plans) > 1 and (
-            len(self._plans) > MAX_PLANS
-            or sum(plan.nbytes for plan in self._plans.values()) > MAX_PLAN_BYTES
-        ):
-            self._plans.popitem(last=False)
-        return self._plans[key]
-
     def _bind(self, data: list[DataDesc], labels: list[DataDesc]) -> _Plan:
         slices = split_batch(_batch_size(data), self._workload)
         try:
@@ -318,12 +295,9 @@ class ExecutorGroup:
             # Labels whose shapes do not follow from the data are taken to grow with the batch.
             guessed = [_with_batch(desc, _batch_size(data)) for desc in self._bound_labels]
             return self._bind(data, guessed)
-        for monitor, executor in itertools.product(self._monitors, execs):
-            monitor.install(executor)
         for executor in execs:
             executor._set_buckets(self._buckets)
-        own = [x for e in execs for x in (*e.outputs, *(e.arg_dict[d.name] for d in data))]
-        return _Plan(data, labels, execs, slices, sum(x.handle.type.nbytes for x in own))
+        return _Plan(data, labels, execs, slices)
 
     def _executor(self, index: int, inputs: list[DataDesc], slices: list[slice]) -> GraphExecutor:
         inputs = [desc for desc in inputs if desc.name in self.grad_req]
@@ -331,16 +305,8 @@ class ExecutorGroup:
             if len({d.shape[batch_axis(d)] for d in inputs if batch_axis(d) >= 0}) > 1:
                 raise MXNetError(f"To be split over contexts, {inputs} need one batch size")
             inputs = [_with_batch(d, slices[index].stop - slices[index].start) for d in inputs]
-        shapes: dict[str, Any] = {desc.name: desc.shape for desc in inputs}
-        return self.symbol.simple_bind(
-            self.contexts[index],
-            self.grad_req,
-            {desc.name: desc.dtype for desc in inputs},
-            shared_arg_names=self.param_names,
-            shared_exec=self._owners[index],
-            shared_buffer=self._input_memory[index],
-            **shapes,
-        )
+        types = {desc.name: TensorType(desc.shape, as_dtype(desc.dtype)) for desc in inputs}
+        return self._sessions[index].executor(types)
 
 
 def split_batch(batch_size: int, work_load_list: Sequence[float]) -> list[slice]:
