@@ -44,12 +44,12 @@ def run_kernels(kernels, rng):
         del waiting[task]
         for earlier in waiting.values():
             earlier.discard(task)
-        size = kernels.sizes[task]
-        cut = int(rng.integers(size))
+        size, argument = int(kernels.sizes[task]), int(kernels.arguments[task])
+        cut = int(rng.integers(size or 1))
         for begin, end in ((cut, size), (0, cut)):
             if begin < end:
                 assert (
-                    KERNEL(kernels.order.functions[task])(kernels.arguments[task], begin, end) == 0
+                    KERNEL(kernels.order.functions[task])(argument, begin, end) == 0
                 )
 
 
