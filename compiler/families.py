@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
+from symbind.base import MXNetError
 from symbind.graph import Shape
 from symbind.graph.extents import Evaluator, Extent, Family, Guard, pinned
 from symbind.ops import primitives as P
@@ -66,13 +67,21 @@ def traced(request: Request, trace: Callable[[Shapes], Made], pin: str = "") -> 
     It runs again once it has shown extents to be equal, so that they are then the very same.
     """
     family = Family(lambda: pin or f"layer {P.current_layer()!r}")
-    for _ in range(_MOST_ROUNDS):
-        symbols = {name: family.symbol(name, size) for name, size in request.sizes.items()}
-        shapes = request.shapes(symbols)
-        made = trace({name: pinned(shape) for name, shape in shapes.items()} if pin else shapes)
-        if pin or not family.refine():
-            break
-    return family, made
+
+    def attempt() -> Made:
+        shapes = request.shapes({n: family.symbol(n, size) for n, size in request.sizes.items()})
+        return trace({name: pinned(shape) for name, shape in shapes.items()} if pin else shapes)
+
+    for _ in range(0 if pin else _MOST_ROUNDS - 1):
+        try:
+            made = attempt()
+        except MXNetError:
+            if not family.refine():
+                raise
+        else:
+            if not family.refine():
+                return family, made
+    return family, attempt()
 
 
 def symbolic_or_pinned(plan: Callable[[str], Made], refusal: str = "") -> Made:

@@ -21,7 +21,8 @@ Sizes = TypeVar("Sizes", int, Array)
 
 def with_headroom(nbytes: Sizes) -> Sizes:
     """The size for memory that has had to grow. Pages that nothing touches cost nothing."""
-    return nbytes + nbytes // 2
+    roomy: Sizes = nbytes + nbytes // 2
+    return roomy
 
 
 @dataclass(frozen=True, eq=False)

@@ -140,7 +140,9 @@ def _filter_gradient(x: Tensor, grad: Tensor, window: P.Window, groups: int) -> 
 
 
 def _routine(*inputs: Tensor, results: Sequence[TensorType], **attrs: Any) -> list[Tensor]:
-    if attrs["batched"] and len({x.shape[0] for x in (*inputs, *_of_types(results))}) > 1:
+    if attrs["batched"] and any(
+        x.shape[0] != results[0].shape[0] for x in (*inputs, *_of_types(results))
+    ):
         raise ValueError("its arrays differ in their batch")
     return _of_types(results)
 
@@ -168,6 +170,7 @@ BUILDERS: dict[Primitive, Builder | None] = {
     P.ROUTINE: _routine,
     P.SCATTER: P.scatter,
     P.SLICE: P.take_region,
+    P.TABLE: P.table,
     P.TRANSPOSE: P.transpose,
     P.TRANSPOSED_CONVOLUTION: P.transposed_convolution,
     P.WHERE: P.where,

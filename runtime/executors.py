@@ -40,7 +40,7 @@ class ExecutorSession(Session):
         self._grad_req = {name: req for name, req in grad_req.items() if req != "null"}
         self._by_types: dict[Hashable, Planner] = {}
         self._executors: OrderedDict[Hashable, tuple[GraphExecutor, int]] = OrderedDict()
-        self.owner: GraphExecutor | None = lender and lender.owner
+        self.owner: GraphExecutor | None = lender.owner if lender else None
         lent = lender._input_memory if lender else {}
         self._input_memory: dict[str, NDArray] = {n: lent[n] for n in shared_inputs if n in lent}
 

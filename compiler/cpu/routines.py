@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from symbind.compiler.computation import Computation
 from symbind.graph import DType, TensorType
-from symbind.graph.extents import is_symbolic
+from symbind.graph.extents import is_symbolic, minimum
 from symbind.graph.types import FLOAT32, FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
@@ -170,7 +170,7 @@ def _scatter(y: Tensor, *inputs: Tensor, combine: str) -> Sequence[Tensor]:
         return P.routine(scatter_rows, inputs, [y.type], [COMBINES.index(combine)], batched=True)
     (batch, rows, width), count = y.shape, inputs[1].shape[1]
     slots = TensorType((batch, rows), INT64)
-    totals = TensorType((batch, min(rows, count), width), FLOAT64)
+    totals = TensorType((batch, minimum(rows, count), width), FLOAT64)
     return P.routine(add_rows, inputs, [y.type, slots, totals], batched=True)[:1]
 
 

@@ -86,7 +86,7 @@ class Schedule:
             return plan.placements[buffer].offset
         return self._places[buffer][1] if buffer in self._places else 0
 
-    def reader(self, values: Array) -> Callable[[object], int]:
+    def reader(self, values: Array) -> Callable[[int], int]:
         """Gives a number's value, where `extents` have these."""
         numbers = values.tolist()
         return lambda x: numbers[self.extents[x]] if type(x) is Extent else x

@@ -1,5 +1,7 @@
 """Tasks for tiled convolutions and for the gradients of their filters."""
 
+import math
+
 from symbind.compiler.cpu import blocks
 from symbind.compiler.cpu.blocks import even_share
 from symbind.compiler.cpu.kernels.records import (
@@ -12,11 +14,11 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import tile_kernel
-from symbind.compiler.cpu.tasks import Kernel, Task
+from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds
 from symbind.compiler.passes.winograd import POINT_PAIRS
 from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Call, Loop, Tiling
-from symbind.graph.extents import ceil_div
+from symbind.graph.extents import ceil_div, deferred, minimum
 from symbind.graph.types import FLOAT32
 
 _CONVOLVE = Kernel.imported("winograd", "convolve")
@@ -33,12 +35,12 @@ def convolution_task(
 ) -> Task:
     tiles = _tiles(images, tiling, machine, of_results=False)
     points = tiling.span**2
-    cost = _TRANSFORM_OVERHEAD * blocks.product_cost(loop, filters, points, tiles.total)
+    cost = nanoseconds(blocks.product_cost(loop, filters, points, tiles.total), _TRANSFORM_OVERHEAD)
     wanted = blocks.BLOCKS_PER_THREAD * machine.threads
     rows, columns = blocks.block_shape(
         tiles.total, filters, _BLOCK_TILES, _POINT_FLOATS, wanted, _SPREADING_COST
     )
-    room = min(_POINT_FLOATS // rows - machine.lanes, MAX_BLOCK_DEPTH)
+    room = minimum(_POINT_FLOATS // rows - machine.lanes, MAX_BLOCK_DEPTH)
     depth = even_share(filters.depth, room, machine.lanes)
     height, width = tiling.window.positions(images.shape)
     pairs = POINT_PAIRS[tiling.span]
@@ -69,14 +71,10 @@ def correlation_task(call: Call, machine: Machine) -> Task:
     inputs = _tiles(images, tiling, machine, of_results=False)
     shares, points, channels, padded_filters = sums.shape
     filters = gradients.shape[-1]
-    for most in (64, 32):
-        rows, columns = even_share(channels, most, lanes), even_share(filters, most, lanes)
-        if (
-            items := shares * ceil_div(channels, rows) * ceil_div(filters, columns)
-        ) >= blocks.BLOCKS_PER_THREAD * machine.threads:
-            break
+    rows, columns, items, most_tiles, vectors = _correlation_blocks(
+        shares, channels, filters, lanes, machine.threads
+    )
     share_tiles = ceil_div(inputs.total, shares)
-    vectors = 3 if columns == 3 * lanes else 2
     arguments = Correlation(
         inputs=inputs,
         gradients=_tiles(gradients, tiling, machine, of_results=True),
@@ -85,7 +83,7 @@ def correlation_task(call: Call, machine: Machine) -> Task:
         filters=filters,
         block_channels=rows,
         block_filters=columns,
-        block_tiles=even_share(share_tiles, _POINT_FLOATS // (max(rows, columns) + lanes), 1),
+        block_tiles=even_share(share_tiles, most_tiles, 1),
         share_tiles=share_tiles,
         lanes=lanes,
         panel_width=vectors * lanes,
@@ -95,10 +93,23 @@ def correlation_task(call: Call, machine: Machine) -> Task:
     )
     summary = f"winograd {inputs.step}x{inputs.step} [{channels}, {tiling.window.taps} x"
     summary += f" {gradients.size // filters}] x [{gradients.size // filters}, {filters}]: gradient"
-    cost = _TRANSFORM_OVERHEAD * blocks.VECTOR_COST * inputs.total * sums.size / (shares * lanes)
-    return Task(
-        summary, call.layers, _CORRELATE, arguments, call.reads, call.writes, items, int(cost)
-    )
+    each = _TRANSFORM_OVERHEAD * blocks.VECTOR_COST / lanes
+    cost = nanoseconds(inputs.total * math.prod(sums.shape[1:]), each)
+    return Task(summary, call.layers, _CORRELATE, arguments, call.reads, call.writes, items, cost)
+
+
+@deferred
+def _correlation_blocks(
+    shares: int, channels: int, filters: int, lanes: int, threads: int
+) -> tuple[int, ...]:
+    """A block's channels and filters, the blocks, its most tiles, and the vectors of a panel."""
+    for most in (64, 32):
+        rows, columns = even_share(channels, most, lanes), even_share(filters, most, lanes)
+        items = shares * ceil_div(channels, rows) * ceil_div(filters, columns)
+        if items >= blocks.BLOCKS_PER_THREAD * threads:
+            break
+    most_tiles = _POINT_FLOATS // (max(rows, columns) + lanes)
+    return rows, columns, items, most_tiles, 3 if columns == 3 * lanes else 2
 
 
 def _tiles(images: View, tiling: Tiling, machine: Machine, of_results: bool) -> Tiles:

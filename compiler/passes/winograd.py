@@ -14,6 +14,7 @@ import numpy as np
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import narrow_source
 from symbind.graph import Shape, TensorType
+from symbind.graph.extents import maximum, minimum, typical
 from symbind.graph.types import FLOAT32, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor, Window
@@ -83,8 +84,9 @@ def _tiled(node: Node, lanes: int) -> Tensor | None:
         return None
     taps, weights = window.kernel[0], math.prod(filters.shape[2:])
     span = max(POINT_PAIRS)
-    if weights > _MOST_SMALL_FILTERS or filters is y or math.prod(results.shape[1:3]) <= 2:
-        _, span = min(_costs(results.shape, taps, lanes))
+    usual = tuple(map(typical, results.shape))
+    if weights > _MOST_SMALL_FILTERS or filters is y or math.prod(usual[1:3]) <= 2:
+        _, span = min(_costs(usual, taps, lanes))
     if span == taps:
         return None
     evaluation = _evaluation(span, taps)
@@ -95,14 +97,13 @@ def _tiled(node: Node, lanes: int) -> Tensor | None:
 
     channels, outputs = filters.shape[2:]
     tiles = _tile_count(results.shape, span - taps + 1)
-    shares = min(max(tiles // (4 * max(channels, outputs)), 1), _MOST_SHARES)
+    shares = minimum(maximum(tiles // (4 * max(channels, outputs)), 1), _MOST_SHARES)
     shape = (shares, span * span, channels, outputs + -outputs % lanes)
     sums = TILED_CORRELATION(
         (x, other), TensorType(shape, FLOAT32), window=window, span=span, shape=shape
     )
-    by_tap = P.constant(np.tile(evaluation.T, shares), FLOAT32) @ sums.reshape(
-        shares * span * span, -1
-    )
+    recovery = P.broadcast_to(P.constant(evaluation.T[:, None], FLOAT32), (window.taps, *shape[:2]))
+    by_tap = recovery.reshape(window.taps, -1) @ sums.reshape(shares * span * span, -1)
     return by_tap.reshape(*window.kernel, *shape[2:])[..., :outputs]
 
 

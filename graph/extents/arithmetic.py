@@ -42,11 +42,12 @@ def pinned(value: Value) -> Value:
 
 def as_extent(number: Any) -> int:
     """`int(number)`, unless it is symbolic."""
-    return cast(int, number) if type(number) is Extent else int(number)
+    return number if type(number) is Extent else int(number)
 
 
 def ceil_div(a: int, b: int) -> int:
-    return (a + b - 1) // b if type(a) is Extent and type(b) is int else -(-a // b)
+    """For a positive divisor, it takes the form that the shapes of strided windows have."""
+    return (a + b - 1) // b if type(b) is int and b > 0 else -(-a // b)
 
 
 def exact_quotient(a: int, b: int) -> int | None:

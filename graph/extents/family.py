@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from numbers import Integral
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from symbind.graph.extents.polynomials import Polynomial
 # What choices that only affect speed take every symbol to be. It is not the size at hand, so that
 # a family gets the same program whichever of its shapes comes first.
 _TYPICAL = 4096
+
+if TYPE_CHECKING:
+    _Integer = int  # Annotations call an extent an `int`, as it stands wherever one does.
+else:
+    _Integer = object
 
 
 class Undecided(MXNetError):
@@ -113,7 +118,7 @@ class Family:
                 _evaluated(terms, lambda atom: leasts[atom] or 0) if grows else None,
                 any(fact.is_open for fact in facts.values()),
             )
-        return cast(int, found)
+        return found
 
     def assume(self, extent: Extent, relation: str) -> None:
         """Narrow the family to the shapes at which `extent` compares so with 0."""
@@ -213,13 +218,13 @@ def substituted(value: Any, value_of: Callable[[Extent], Any]) -> Any:
     return tuple.__new__(type(value), [substituted(item, value_of) for item in value])
 
 
-def terms_of(number: object) -> Polynomial:
+def terms_of(number: int) -> Polynomial:
     if type(number) is Extent:
         return number.terms
-    return (((), operator.index(cast(int, number))),) if number else ()
+    return (((), operator.index(number)),) if number else ()
 
 
-def _is_whole(number: object) -> bool:
+def _is_whole(number: object) -> TypeGuard[int]:
     return type(number) is int or type(number) is Extent or isinstance(number, Integral)
 
 
@@ -234,7 +239,7 @@ def _pinning(operation: Callable[[Any, Any], Any]) -> Callable[[Extent, Any], An
     return method
 
 
-class Extent:
+class Extent(_Integer):
     """A polynomial of a family's atoms, which stands wherever an `int` does.
 
     Integer arithmetic gives extents, or plain integers where the symbols cancel. A comparison
@@ -317,8 +322,8 @@ class Extent:
 
     __truediv__ = _pinning(operator.truediv)
     __rtruediv__ = _pinning(lambda a, b: b / a)
-    __pow__ = _pinning(operator.pow)
-    __rpow__ = _pinning(lambda a, b: b**a)
+    __pow__: Any = _pinning(operator.pow)
+    __rpow__: Any = _pinning(lambda a, b: b**a)
 
     def __eq__(self, other: object) -> bool:
         if not _is_whole(other):
@@ -366,7 +371,7 @@ class Extent:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(int(self), dtype)
 
-    def _terms_of(self, other: object) -> Polynomial:
+    def _terms_of(self, other: int) -> Polynomial:
         assert type(other) is not Extent or other.family is self.family
         return terms_of(other)
 
@@ -403,15 +408,15 @@ class Extent:
         return whole + family.applied(Atom(operator.floordiv, (dividend, divisor)), least)
 
 
-def at_least(number: Any) -> float:
+def at_least(number: int) -> float:
     """What `number` is sure to reach, at every shape."""
     if type(number) is not Extent:
-        return cast(int, number)
+        return number
     return -math.inf if number.least is None else number.least
 
 
-def at_most(number: Any) -> float:
-    return math.inf if type(number) is Extent else cast(int, number)
+def at_most(number: int) -> float:
+    return math.inf if type(number) is Extent else number
 
 
 def _is_natural(number: Any) -> bool:

@@ -22,7 +22,8 @@ Names = tuple[Sequence[str], Sequence[str], Sequence[str]]  # elementwise, broad
 
 
 def _check_same_shape(*tensors: Tensor) -> None:
-    if len(shapes := dict.fromkeys(x.shape for x in tensors)) > 1:
+    if any(x.shape != tensors[0].shape for x in tensors):
+        shapes = dict.fromkeys(x.shape for x in tensors)
         raise MXNetError(f"expected inputs of one shape, not {' and '.join(map(str, shapes))}")
 
 

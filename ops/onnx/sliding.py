@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
+
 from symbind.base import MXNetError
 from symbind.graph import Shape
 from symbind.graph.extents import indicator, maximum, same
@@ -16,7 +18,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import KnownInts, onnx_operator
 from symbind.ops.onnx.indexing import checked
-from symbind.ops.onnx.layout import pairs
+from symbind.ops.onnx.layout import check_table_size, pairs
 from symbind.ops.primitives import Tensor, Window
 from symbind.ops.shared.arithmetic import root
 from symbind.ops.shared.convolution import columns_to_images, convolve, convolve_transposed

@@ -96,5 +96,6 @@ def on_host(
 
     It must not keep or change its arguments. The call is never folded or merged with another.
     """
-    pinned(tuple(x.shape for x in (*inputs, *results)))  # The function may have kept an extent.
+    types = (*(x.type for x in inputs), *results)
+    pinned(tuple(type_.shape for type_ in types))  # The function may have kept an extent.
     return Node(HOST, inputs, results, {"function": function}).outputs

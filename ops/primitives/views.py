@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from symbind.base import MXNetError
 from symbind.graph import Shape, TensorType
 from symbind.graph.extents import (
+    Extent,
     Span,
     as_extent,
     between,
@@ -236,7 +237,7 @@ def subscript(x: Tensor, key: Sequence[Subscript]) -> Tensor:
         if isinstance(item, slice) and item.step != 0:
             region.append(sliced(extent, item))
             shape.append(length(region[-1]))
-        elif (isinstance(item, int) or is_symbolic(item)) and -extent <= item < extent:
+        elif isinstance(item, int | Extent) and -extent <= item < extent:
             region.append(span(item + extent if item < 0 else item, 1))
         else:
             raise MXNetError(f"{item} does not index axis {len(region)} of {x.shape}")

@@ -48,9 +48,7 @@ def run_kernels(kernels, rng):
         cut = int(rng.integers(size or 1))
         for begin, end in ((cut, size), (0, cut)):
             if begin < end:
-                assert (
-                    KERNEL(kernels.order.functions[task])(argument, begin, end) == 0
-                )
+                assert KERNEL(kernels.order.functions[task])(argument, begin, end) == 0
 
 
 def execute(computation, arrays, target):

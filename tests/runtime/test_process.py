@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import symbind as mx
-from symbind.runtime import runner
+from symbind.runtime import prepared, runner
 from tests.engine.support import output_of
 from tests.processes import run_script
 
@@ -128,7 +128,8 @@ def test_ctrl_c_while_a_stage_is_first_built_loses_nothing(monkeypatch, stage):
         exe.forward()
         exe.backward(mx.nd.ones((1, 2)))
 
-    monkeypatch.setattr(runner, "reusable", interrupt_once)
+    for module in runner, prepared:
+        monkeypatch.setattr(module, "reusable", interrupt_once)
     net = mx.sym.dot(mx.sym.var("x"), mx.sym.sqrt(mx.sym.var("weight")))
     args = [mx.nd.array([[1, 2]]), mx.nd.array([[9, 0], [0, 16]])]
     exe = net.bind(mx.cpu(), args, {"x": mx.nd.zeros((1, 2))}, "add", target="cpu")

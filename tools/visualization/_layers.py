@@ -58,7 +58,7 @@ class Survey:
         except MXNetError as error:
             if shapes or dtypes:
                 raise
-            self.graph, self.problem = Inferred(symbol.ports, {}, {}, {}), str(error)
+            self.graph, self.problem = Inferred(symbol.ports, {}, {}, {}, ([], [])), str(error)
         self._weights: frozenset[str] = frozenset()
         self._states: frozenset[str] = frozenset()
         with contextlib.suppress(MXNetError):  # It is the problem that was found above.

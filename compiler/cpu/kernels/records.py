@@ -104,7 +104,7 @@ class Product(NamedTuple):
     row_axes: Axes
     depth_axes: Axes
     rows: int
-    gathers_left: bool  # whether `left` is float32 columns, best copied into tiles before use
+    gathers_left: int  # whether `left` is float32 columns, best copied into tiles before use
     right: Matrices
     slices: int
     slice_depth: int

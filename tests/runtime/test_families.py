@@ -1,0 +1,141 @@
+"""One program serves many shapes, and gives at each what a plan for that shape alone would."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import symbind as mx
+from symbind.graph import layers_of
+from symbind.runtime.session import Session
+
+sym = mx.sym
+CHANNELS = 16
+
+
+def random_network(seed):
+    """It takes images of any batch and size, and keeps their channels."""
+    rng = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    def window():
+        kernel = pick([1, 3, 3])
+        pad, stride = (kernel // 2,) * 2, (pick([1, 2]), pick([1, 1, 2]))
+        return {"kernel": (kernel, kernel), "pad": pad, "stride": stride}
+
+    def attention(x):
+        rows = x.reshape((0, 0, -3))
+        scores = sym.softmax(sym.batch_dot(rows, rows, transpose_a=True) / CHANNELS)
+        return sym.reshape_like(sym.batch_dot(rows, scores), x)
+
+    steps = [
+        lambda x: sym.Convolution(x, num_filter=CHANNELS, **window()),
+        lambda x: x + sym.Convolution(x, num_filter=CHANNELS, kernel=(3, 3), pad=(1, 1)),
+        lambda x: sym.Convolution(x, num_filter=CHANNELS, num_group=CHANNELS, **window()),
+        lambda x: sym.Deconvolution(x, num_filter=CHANNELS, kernel=(2, 2), stride=(2, 1)),
+        lambda x: sym.Pooling(x, pool_type="avg", pooling_convention="full", **window()),
+        lambda x: sym.broadcast_mul(x, sym.sigmoid(sym.mean(x, axis=(2, 3), keepdims=True))),
+        lambda x: sym.BatchNorm(x, fix_gamma=False, eps=0.5),
+        lambda x: sym.softmax(x, axis=pick([0, 2, 3])),
+        lambda x: sym.concat(x, sym.tanh(x), dim=pick([0, 2, 3])),
+        lambda x: x.transpose((0, 1, 3, 2)),
+        attention,
+    ]
+    net = sym.var("data")
+    for _ in range(3):
+        net = pick(steps)(net)
+    return net
+
+
+def session_of(net, example, target):
+    shapes = net.infer_shape(data=example)
+    names = [*net.list_arguments(), *net.list_auxiliary_states()]
+    rng = np.random.default_rng(0)
+    weights = {
+        name: mx.nd.array(rng.uniform(0.1, 1, shape) / np.prod(shape[1:])).handle
+        for name, shape in zip(names, shapes[0] + shapes[2], strict=True)
+        if name != "data"
+    }
+    return Session(net.ports, weights, target=target)
+
+
+def results(session, shape):
+    """The output and all gradients, from an arena that is full of NaN."""
+    for seat in session._idle_seats:
+        seat.workspace._arena.update(lambda values: values.fill(255))
+    x = np.random.default_rng(1).standard_normal(shape, np.float32)
+    names = [layer.name for layer in layers_of(session.outputs) if layer.is_variable]
+    call = session.call({"data": x}, True, [name for name in names if "moving" not in name])
+    y = call.outputs[0].to_numpy()
+    head = np.random.default_rng(2).standard_normal(y.shape, np.float32)
+    return [y, *(grad.to_numpy() for grad in call.backward({0: head}).values())]
+
+
+SHAPES = [(3, 7, 9), (1, 1, 1), (1, 12, 5), (2, 2, 2), (0, 4, 4), (2, 29, 22), (5, 1, 8)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_networks_at_other_sizes_than_the_first(seed):
+    net, shapes = random_network(seed), [(n, CHANNELS, h, w) for n, h, w in SHAPES]
+    ours, reversed_, oracle = (session_of(net, shapes[0], t) for t in ("cpu", "cpu", "ref"))
+    found = [results(ours, shape) for shape in shapes]
+    for shape, values in zip(shapes[::-1], found[::-1], strict=True):
+        others = zip(results(oracle, shape), results(reversed_, shape), strict=True)
+        for value, (expected, later) in zip(values, others, strict=True):
+            scale = np.abs(np.nan_to_num(expected)).max(initial=1)
+            np.testing.assert_allclose(value, expected, atol=2e-4 * scale)
+            np.testing.assert_array_equal(value, later)  # History leaves no trace.
+    assert ours.plan_count <= 3, ours.explain()
+
+
+@pytest.mark.parametrize("rows", [[5, 3000, 9000], [9000, 300, 1]])
+def test_long_sums_are_cut_up_only_where_they_are_long(rows):
+    net = sym.sum(sym.FullyConnected(sym.var("data"), num_hidden=6), axis=0)
+    ours, oracle = (session_of(net, (1, 5), target) for target in ("cpu", "ref"))
+    for count in rows:
+        for value, expected in zip(*(results(s, (count, 5)) for s in (ours, oracle)), strict=True):
+            np.testing.assert_allclose(value, expected, rtol=1e-4, atol=1e-5 * count)
+    assert ours.plan_count == 1
+
+
+def test_explain_names_the_guard_that_caused_a_plan():
+    net = sym.broadcast_add(sym.var("a"), sym.var("b"), name="sum")
+    exe = net.simple_bind(mx.cpu(), "null", a=(4, 3), b=(4, 3), target="cpu")
+    for a, b in ((3, 3), (2, 2), (3, 1)):
+        (exe := exe.reshape(allow_up_sizing=True, a=(a, 3), b=(b, 3))).forward()
+    text = exe.explain()
+    assert text.count("Inference program") == 2
+    assert "because the one before needs b[0] == a[0] (layer 'sum')" in text
+    assert "sum_output: (a[0], a[1])" in text
+
+
+def test_memory_follows_the_largest_shape_and_not_their_number():
+    session = session_of(net := random_network(1), (1, CHANNELS, 8, 8), "cpu")
+    sides = np.random.default_rng(0).integers(4, 40, (60, 2))
+    for shape in (*sides, (40, 40)):
+        session.run({"data": np.ones((1, CHANNELS, *shape), np.float32)})
+    alone = net.simple_bind(mx.cpu(), "null", data=(1, CHANNELS, 40, 40), target="cpu").program()
+    (seat,) = session._idle_seats
+    assert seat.workspace._arena.values.nbytes <= 2 * alone.arena_bytes
+
+
+@pytest.mark.concurrent
+def test_planning_holds_up_no_request_that_has_a_plan():
+    started, served = threading.Event(), threading.Event()
+
+    def slow_pass(computation):
+        if any(y.shape == (2,) for y in computation.results()):
+            started.set()
+            assert served.wait(60)
+        return computation
+
+    target = mx.compiler.Target("slow", [slow_pass], mx.make_target("ref").lower)
+    predictor = mx.Predictor(sym.var("x") * 2, target=target)
+    predictor([1])
+    (thread := threading.Thread(target=predictor, args=([1, 2],))).start()
+    assert started.wait(60)
+    assert predictor([3])[0].tolist() == [6]
+    served.set()
+    thread.join()
