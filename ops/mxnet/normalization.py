@@ -63,7 +63,7 @@ def _normalize_batch(
     mean, variance = (P.stop_gradient(state).astype(x.dtype) for state in moving)
     if not measure:
         scale = gamma.astype(x.dtype) / P.sqrt(variance + eps)
-        result = _affine(x, scale, beta.astype(x.dtype) - mean * scale, axis)
+        result = _affine(x + along_axis(-mean, axis, x.ndim), scale, beta, axis)
         return result.astype(data.dtype), mean, variance, {}
     standard, *measured = P.standardize(x, [a for a in range(x.ndim) if a != axis], eps)
     new_mean, new_variance = (s.reshape(*mean.shape) for s in measured)

@@ -54,7 +54,7 @@ def batch_normalization(
     if not training_mode:
         average, variance = (_per_channel(statistic, wide) for statistic in stored)
         factor = _per_channel(scale, wide) / P.sqrt(variance + epsilon)
-        y = wide * factor + (_per_channel(bias, wide) - average * factor)
+        y = (wide + -average) * factor + _per_channel(bias, wide)
         return [y.astype(x.dtype), *stored]
     y, *found = P.standardize(x, (0, *range(2, x.ndim)), epsilon)
     running = (

@@ -119,6 +119,12 @@ class TestStatistics:
         assert_allclose(run("LayerNorm", x, [1] * 500, [0] * 500), expected, atol=1e-4)
         assert_allclose(run("moments", x, axes=1)[1], wide.var(1), rtol=1e-5)
 
+    def test_that_are_stored(self):
+        x = (1e6 + normal(50, 1)).astype("float32")
+        executor = S.BatchNorm(S.var("x"), eps=0).simple_bind(mx.cpu(), x=x.shape, target="ref")
+        executor.aux_arrays[0][:], executor.aux_arrays[1][:] = 1e6, 9
+        assert_allclose(executor.forward(x=x)[0].asnumpy(), (x.astype(float) - 1e6) / 3, atol=1e-6)
+
     def test_of_huge_data(self):
         assert_same(run("moments", [np.inf, 1])[0], [np.inf])
         assert_same(run("moments", [3e30, -1e30, 1e29])[1], [np.inf])

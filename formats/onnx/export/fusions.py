@@ -86,7 +86,11 @@ def _batch_norm(product: Value, operand: Value) -> Value | None:
     scale, bias = _per_channel(factor, x), _per_channel(operand, x)
     if scale is None or bias is None:
         return None
-    inputs = map(V.constant, (scale, bias, np.zeros_like(scale), np.ones_like(scale)))
+    mean = np.zeros_like(scale)
+    is_shifted = x.kind == "Add" and x.inputs[0].shape == x.shape
+    if is_shifted and (shift := _per_channel(x.inputs[1], x)) is not None:
+        x, mean = x.inputs[0], -shift
+    inputs = map(V.constant, (scale, bias, mean, np.ones_like(scale)))
     return V.restate("BatchNormalization", x, *inputs, shape=x.shape, epsilon=0.0)
 
 
