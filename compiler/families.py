@@ -66,7 +66,7 @@ def traced(request: Request, trace: Callable[[Shapes], Made], pin: str = "") -> 
 
     It runs again once it has shown extents to be equal, so that they are then the very same.
     """
-    family = Family(lambda: pin or f"layer {P.current_layer()!r}")
+    family = Family(lambda: pin or _asker())
 
     def attempt() -> Made:
         shapes = request.shapes({n: family.symbol(n, size) for n, size in request.sizes.items()})
@@ -82,6 +82,10 @@ def traced(request: Request, trace: Callable[[Shapes], Made], pin: str = "") -> 
             if not family.refine():
                 return family, made
     return family, attempt()
+
+
+def _asker() -> str:
+    return f"layer {name!r}" if (name := P.current_layer()) else "the compiler"
 
 
 def symbolic_or_pinned(plan: Callable[[str], Made], refusal: str = "") -> Made:

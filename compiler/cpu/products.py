@@ -37,6 +37,7 @@ _MOST_SLICES = 16  # Slices decide the order of a sum, so they do not depend on 
 _LEAST_GATHERING_PANELS = 6
 _READING_COST, _GATHERING_COST = 0.05, 0.35  # nanoseconds for an element of the left operand
 _LEAST_SLICE_DEPTH = 1024
+_MOST_SLICE_DEPTH = 16384  # A longer sum in one accumulator would drift.
 
 
 def packs_ahead(product: Contraction) -> int:
@@ -86,6 +87,7 @@ def _slices(batch: int, rows: int, depth: int, columns: int) -> int:
     if rows * columns > 4 * depth:
         return 1
     slices = max(min(depth // _LEAST_SLICE_DEPTH, ceil_div(_MOST_SLICES, batch)), 1)
+    slices = max(slices, ceil_div(depth, _MOST_SLICE_DEPTH))
     return ceil_div(depth, ceil_div(depth, slices))
 
 

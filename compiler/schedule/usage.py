@@ -84,8 +84,8 @@ def _array_names(nodes: Sequence[Node]) -> set[str]:
 def gaps_are_borders(assembly: Node) -> bool:
     """Whether what the pieces leave can be filled afterwards: it is nothing, or a frame."""
     first, *others = assembly.attrs["regions"]
-    if not others and all(indices.step == 1 and indices for indices in first):
-        return True
+    if not others:
+        return all(indices.step == 1 and indices for indices in first)
     return sum(piece.size for piece in assembly.inputs) == assembly.outputs[0].size
 
 

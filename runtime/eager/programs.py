@@ -120,7 +120,9 @@ def _trace(
         cause = None if isinstance(error, MXNetError) else error
         raise MXNetError(f"{definition.name}: {error}{details}") from cause
     stores = {x.node.attrs["name"]: new.astype(x.dtype) for x, new in updates.items()}
-    stores |= {str(dict(in_place).get(i, len(inputs) + i)): y for i, y in enumerate(outputs)}
+    # An `out` of another type is refused by the caller, who can name both types.
+    places = {at: x for at, x in in_place if at < len(outputs) and outputs[at].type == types[x]}
+    stores |= {str(places.get(i, len(inputs) + i)): y for i, y in enumerate(outputs)}
     computation = Computation({FORWARD: stores})
     nodes = computation.nodes()
     read = {node.attrs["name"] for node in nodes if node.primitive is P.PLACEHOLDER}

@@ -225,3 +225,31 @@ def test_weights_from_before_mxnet_0_8_get_a_hint():
     exe = sym.FullyConnected(pooled, w, num_hidden=1).simple_bind(mx.cpu(), x=(1, 1, 5, 5))
     with pytest.raises(mx.MXNetError, match="legacy_pooling"):
         exe.copy_params_from({"w": nd.ones((1, 9))})
+
+
+def test_backward_refuses_an_argument_that_has_changed_since_forward(any_target):
+    exe = mx.sym.square(mx.sym.var("x")).simple_bind(mx.cpu(), x=(2,))
+    for is_repeated in False, True:
+        exe.forward(is_train=True, x=np.array([1, 2]))
+        if is_repeated:
+            exe.backward(mx.nd.ones(2))
+        exe.arg_dict["x"][:] = 5
+        with pytest.raises(mx.MXNetError, match="x has been written since forward"):
+            exe.backward(mx.nd.ones(2))
+
+
+def test_labels_may_come_between_forward_and_backward(any_target):
+    exe = mx.sym.LinearRegressionOutput(mx.sym.var("x"), name="y").simple_bind(mx.cpu(), x=(1, 1))
+    exe.forward(is_train=True, x=np.array([[3]]))
+    exe.arg_dict["y_label"][:] = 1
+    exe.backward()
+    assert exe.grad_dict["x"].asscalar() == 2
+
+
+def test_backward_in_inference_mode_after_a_training_pass():
+    exe = mx.sym.Dropout(mx.sym.var("x"), p=0.5).simple_bind(mx.cpu(), x=(64,))
+    exe.forward(is_train=True)
+    exe.backward(mx.nd.ones(64), is_train=False)
+    assert set(exe.grad_dict["x"].asnumpy()) == {1}
+    exe.backward(mx.nd.ones(64))
+    assert set(exe.grad_dict["x"].asnumpy()) == {0, 2}

@@ -100,6 +100,12 @@ def test_long_sums_are_cut_up_only_where_they_are_long(rows):
     assert ours.plan_count == 1
 
 
+def test_a_very_long_product_does_not_drift():
+    x = mx.nd.full((20_000_000,), 0.1)
+    total = sym.dot(sym.var("x"), sym.var("y")).bind(mx.cpu(), [x, x], target="cpu").forward()[0]
+    np.testing.assert_allclose(total.asscalar(), 200_000, rtol=1e-3)
+
+
 def test_explain_names_the_guard_that_caused_a_plan():
     net = sym.broadcast_add(sym.var("a"), sym.var("b"), name="sum")
     exe = net.simple_bind(mx.cpu(), "null", a=(4, 3), b=(4, 3), target="cpu")
