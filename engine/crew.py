@@ -13,6 +13,9 @@ from symbind import native
 from symbind.base import settings
 from symbind.base.threads import start_thread
 from symbind.engine.kernels import layout as at
+from symbind.native.sources import Function
+
+ENTRIES = "drive", "serve"
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
@@ -24,22 +27,17 @@ def aligned_words(count: int) -> NDArray[np.int64]:
     return memory[start : start + count]
 
 
-def _function(name: str) -> tuple[str, str, int]:
+def function(name: str) -> Function:
     return f"from symbind.engine.kernels.scheduler import {name}", name, 2
 
 
-def _functions() -> list[tuple[str, str, int]]:
-    names = ("drive", "serve") if settings.thread_count() > 1 else ("drive",)
-    return [_function(name) for name in names]
-
-
-native.expect(_functions)
+native.expect(lambda: map(function, ENTRIES if settings.thread_count() > 1 else ["drive"]))
 
 
 @cache
 def entry(name: str) -> Callable[[int, int], int]:
     """A function of the native scheduler. Calling it releases the GIL."""
-    return _ENTRY(native.load(*_function(name)))
+    return _ENTRY(native.load(*function(name)))
 
 
 class Crew:

@@ -69,17 +69,20 @@ def _import_numba() -> None:
 
 def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
     gc.set_threshold(200_000)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "symbind"]:
+        del sys.modules[name]  # A site's customisation has imported it.
     sys.meta_path.insert(0, importer := _Importer())
     _import_numba()
     replies.write(READY)
     while True:
         replies.flush()
         (idle := threading.Timer(_IDLE_SECONDS, os._exit, [0])).start()
-        texts, arguments = pickle.load(requests)
+        texts, target, *arguments = pickle.load(requests)
         idle.cancel()
         importer.texts |= texts
         try:
-            reply = importlib.import_module("symbind.native.jit").compile_object(*arguments)
+            jit = importlib.import_module("symbind.native.jit")
+            reply = jit.compile_object(jit.target_machine(target), *arguments)
         except Exception as error:
             reply = "".join(traceback.format_exception_only(error)).strip()
         message = pickle.dumps(reply)

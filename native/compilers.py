@@ -29,14 +29,15 @@ _START = "import pickle, sys; sys.path[:], text = pickle.load(sys.stdin.buffer);
 
 
 class Request(NamedTuple):
-    """`texts` has what the function needs of symbind, and the rest is for `jit.compile_object`."""
+    """What the function needs of symbind, the processor, and arguments of `jit.compile_object`."""
 
     texts: sources.Texts
+    target: dict[str, Any]
     source: str
     name: str
     arity: int
     symbol: str
-    target: dict[str, Any]
+    bitcode: bytes | None
 
 
 class CannotStart(Exception):
@@ -70,7 +71,7 @@ class _Process:
 
     def compile(self, request: Request) -> bytes | str:
         """An object file, or the text of an error."""
-        self._send((request.texts, request[1:]))
+        self._send(tuple(request))
         reply: bytes | str = pickle.loads(self._receive(int.from_bytes(self._receive(8))))
         return reply
 
@@ -160,12 +161,12 @@ def compile_object(request: Request) -> bytes:
     raise MXNetError(f"The process that compiles {request.name} died, perhaps for lack of memory")
 
 
-def compile_here(request: Request) -> bytes:
+def compile_here(request: Request, machine: Any) -> bytes:
     """For a program that cannot start another. It compiles what symbind's files hold by now."""
     try:
         from symbind.native import jit
 
-        return jit.compile_object(*request[1:])
+        return jit.compile_object(machine, *request[2:])
     except Exception as error:
         raise MXNetError(f"The kernel {request.name} does not compile. {error}") from error
 

@@ -13,11 +13,8 @@ from typing import Any
 
 from symbind.base import MXNetError
 from symbind.base.interrupts import signals_held
-from symbind.native import cache, sources
-
-Function = tuple[str, str, int]  # source, name, arity
-
-_COMPILER = "import symbind.native.jit"
+from symbind.native import bitcode, cache, sources
+from symbind.native.sources import Function
 
 _addresses: dict[Function, int] = {}
 _expected: list[Callable[[], Iterable[Function]]] = []
@@ -56,6 +53,11 @@ def expect(listing: Callable[[], Iterable[Function]]) -> None:
     _expected.append(listing)
 
 
+def prebuild(functions: Iterable[Function]) -> None:
+    """Add their bitcode to the package. Their source must not ask what the processor can do."""
+    bitcode.build(functions, _triple())
+
+
 def compile_count() -> int:
     """How many functions this process has had compiled, rather than found in the cache."""
     return len(_compiled)
@@ -84,7 +86,7 @@ def _load_cached(function: Function) -> bool:
 def _keep(function: Function, key: str, code: bytes) -> None:
     with _using_llvm():
         if function not in _addresses:
-            _addresses[function] = _link(code, f"symbind_{key}")
+            _addresses[function] = _link(code, _symbol(key))
 
 
 def _compile_all(functions: list[Function]) -> None:
@@ -103,18 +105,23 @@ def _compile(function: Function) -> None:
 
     if function in _addresses or _load_cached(function):  # Another process was quicker.
         return
-    key, texts = _cache_key(*function), _texts(function[0])
-    request = compilers.Request(texts, *function, f"symbind_{key}", _target())
+    key, texts = _cache_key(*function), sources.compiled_with(function[0])
+    prebuilt = bitcode.read(function, _triple())
+    request = compilers.Request(texts, _target(), *function, _symbol(key), prebuilt)
     try:
         code = compilers.compile_object(request)
         cache.write(key, code)
     except compilers.CannotStart:
         with _using_llvm():
-            code = compilers.compile_here(request)
+            code = compilers.compile_here(request, _target_machine())
         if sources.are_on_disk(texts) and not any(name[:6] == "NUMBA_" for name in os.environ):
             cache.write(key, code)
     _compiled.append(function)
     _keep(function, key, code)
+
+
+def _symbol(key: str) -> str:
+    return f"symbind_{key}"
 
 
 @contextlib.contextmanager
@@ -133,29 +140,24 @@ def _progress_line(text: str) -> Iterator[None]:
         show(" " * len(text))
 
 
-def _texts(source: str) -> sources.Texts:
-    return sources.needed_by(_COMPILER) | sources.needed_by(source)
-
-
 def _cache_key(source: str, name: str, arity: int) -> str:
-    texts = [_digest(part, text) for part, text in sorted(_texts(source).items())]
-    parts = [_toolchain(), *texts, source, name, str(arity)]
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:40]
-
-
-@functools.cache
-def _digest(part: str, text: str) -> str:
-    return hashlib.sha256(f"{part}\0{text}".encode()).hexdigest()
+    return sources.key_of((source, name, arity), _toolchain())
 
 
 @functools.cache
 def _toolchain() -> str:
     """Everything besides its source that decides a function's machine code."""
     # Importing numba or its metadata to ask the version would slow every warm start.
-    numba_version = sources.path_of("numba").with_name("_version.py").read_text(encoding="utf-8")
+    numba_version = hashlib.sha256(sources.path_of("numba").with_name("_version.py").read_bytes())
     with _using_llvm() as llvm:
-        versions = sys.version_info[:2], _digest("numba", numba_version), llvm.llvm_version_info
-        return repr((versions, llvm.get_process_triple(), _target()))
+        versions = sys.version_info[:2], numba_version.hexdigest(), llvm.llvm_version_info
+        return repr((versions, _triple(), _target()))
+
+
+@functools.cache
+def _triple() -> str:
+    with _using_llvm() as llvm:
+        return str(llvm.get_process_triple())
 
 
 @contextlib.contextmanager
@@ -197,7 +199,7 @@ def _target() -> dict[str, Any]:
 
 def _target_machine() -> Any:
     llvm = _llvm()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**_target())
+    return llvm.Target.from_triple(_triple()).create_target_machine(**_target())
 
 
 def _link(code: bytes, symbol: str) -> int:

@@ -6,6 +6,7 @@ an upgrade under a running process cannot put new code under an old key.
 
 import ast
 import functools
+import hashlib
 import importlib.util
 import re
 import sys
@@ -13,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from symbind.base import MXNetError
+
+Function = tuple[str, str, int]  # source, name, arity
 
 # By "module" for a whole module, and by "module:name" for the statements that define one name.
 Texts = dict[str, str]
@@ -44,6 +47,24 @@ def needed_by(source: str) -> Texts:
             texts[part] = text = _text(part)
             pending += _imports(text)
     return texts
+
+
+def compiled_with(source: str) -> Texts:
+    """What `source` needs, and the compiler itself."""
+    return needed_by("import symbind.native.jit") | needed_by(source)
+
+
+def key_of(function: Function, toolchain: str) -> str:
+    """40 hexadecimal digits that change with any text that goes into the function."""
+    source, name, arity = function
+    texts = [_digest(part, text) for part, text in sorted(compiled_with(source).items())]
+    parts = [toolchain, *texts, source, name, str(arity)]
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:40]
+
+
+@functools.cache
+def _digest(part: str, text: str) -> str:
+    return hashlib.sha256(f"{part}\0{text}".encode()).hexdigest()
 
 
 def are_on_disk(texts: Texts) -> bool:

@@ -9,6 +9,7 @@ import pytest
 
 from symbind import MXNetError, native
 from symbind.native import compilers
+from symbind.runtime.prebuild import fixed_functions
 from tests.processes import run_script
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")
@@ -106,3 +107,22 @@ def test_a_process_that_dies_is_replaced_once(tmp_path):
 def test_an_import_that_the_key_would_miss_is_refused():
     with pytest.raises(MXNetError, match=r"symbind\.formats only at the top"):
         native.load(*unseen("if True:\n    import symbind.formats"))
+
+
+def test_prebuilt_bitcode_spares_the_source_and_a_bad_file_costs_only_time(tmp_path):
+    program = f"""
+        from pathlib import Path
+        native.bitcode.FOLDER = Path({str(tmp_path / "prebuilt")!r})
+        first = "import os; FACTOR = int(os.environ['FACTOR'])"
+        functions = times("FACTOR", first), times("-FACTOR", first)
+        os.environ["FACTOR"] = "2"
+        native.prebuild(functions)
+        native.bitcode._path(functions[1], native.loader._triple()).write_bytes(b"a later LLVM's")
+        os.environ["FACTOR"] = "3"
+        print(*map(run, functions))
+    """
+    assert printed(program, tmp_path) == ["2", "-3"]
+
+
+def test_the_wheel_prebuilds_the_engine_and_the_fixed_kernels():
+    assert {"drive", "serve", "multiply", "run_grid"} <= {name for _, name, _ in fixed_functions()}
