@@ -82,6 +82,8 @@ def upgrade(form: Form[Input], opset: int, output_count: int) -> None:
     elif op == "Upsample" or (op == "Resize" and opset < 11):
         form.inputs.insert(1, None)
         attrs.update(coordinate_transformation_mode="asymmetric", nearest_mode="legacy")
+    elif op == "RoiAlign" and opset < 16:
+        attrs["coordinate_transformation_mode"] = "output_half_pixel"
     elif op == "Dropout" and opset < 10 and output_count > 1:
         attrs["typed_mask"] = True
     elif op == "DFT" and opset < 20 and len(form.inputs) < 3:

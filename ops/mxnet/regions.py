@@ -8,14 +8,13 @@ from collections.abc import Sequence
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape, TensorType
-from symbind.graph.types import FLOAT64, INT64, Array
+from symbind.graph.types import INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
-from symbind.ops.mxnet.warping import channels_last, interpolate
-from symbind.ops.primitives import Operand, Tensor
-
-MAX_SAMPLES = 1024  # along each side of a bin
+from symbind.ops.primitives import Tensor
+from symbind.ops.shared.bilinear import channels_last, interpolate
+from symbind.ops.shared.lattices import MAX_SAMPLES, bin_table, lattice_means, sample_counts
 
 
 def _five_columns() -> dict[str, PartialShape]:
@@ -38,13 +37,6 @@ def _bins(pooled_size: Sequence[int], like: Tensor) -> tuple[Tensor, Tensor]:
 def _round(x: Tensor) -> Tensor:
     """Halves go away from zero."""
     return P.trunc(x + 0.5 * P.sign(x))
-
-
-def _table(fields: Sequence[Operand]) -> Tensor:
-    """A row for each bin of each region: (regions, rows, columns, fields)."""
-    tensors = [x for x in fields if isinstance(x, Tensor)]
-    zeros = P.full(P.broadcast_shapes(*(x.shape for x in tensors)), 0, tensors[0].dtype)
-    return P.stack([zeros + x for x in fields], -1)
 
 
 def _find_maxima(images: Array, bins: Array, maxima: Array, places: Array) -> None:
@@ -78,7 +70,7 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Ints, spatial_scale:
         size = P.maximum(end - start + 1, 1) / parts
         edges = P.floor(index * size), P.ceil((index + 1) * size)
         fields += [P.clip((start + edge).astype(INT64), 0, extent) for edge in edges]
-    bins = _table(fields).reshape(-1, 5)
+    bins = bin_table(fields).reshape(-1, 5)
     results = [TensorType((bins.shape[0], channels), dtype) for dtype in (images.dtype, INT64)]
     maxima, places = P.routine(_find_maxima, [images, bins], results)
 
@@ -90,92 +82,6 @@ def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Ints, spatial_scale:
     maxima = P.custom_gradient(maxima, [images], rule)
     pooled = maxima.reshape(rois.shape[0], *pooled_size, channels)
     return P.move_axis(pooled, -1, 1).astype(data.dtype)
-
-
-def _clear(rows: Array) -> None:
-    for row in range(rows.shape[0]):
-        for channel in range(rows.shape[1]):
-            rows[row, channel] = 0
-
-
-def _near_image(start: float, step: float, extent: int, low: int, high: int) -> tuple[int, int]:
-    """Narrow a range of steps to about those that land on an axis, so huge regions cost little."""
-    if step == 0:
-        return low, high if -1 <= start <= extent else low
-    entry, leave = (-1 - start) / step, (extent - start) / step
-    if math.isnan(entry) or math.isnan(leave):
-        return low, low
-    first, last = min(entry, leave) - 1, max(entry, leave) + 2
-    return int(min(max(first, low), high)), int(min(max(last, low), high))
-
-
-def _add_scaled(total: Array, row: Array, weight: float) -> None:
-    for channel in range(total.shape[0]):
-        total[channel] += weight * row[channel]
-
-
-def _carry(
-    lattices: Array, source: Array, target: Array, height: int, width: int, to_bins: int
-) -> None:
-    """Average pixels into bins, or do the transpose of that. Both are rows of channels."""
-    _clear(target)
-    images = (source.shape[0] if to_bins else target.shape[0]) // (height * width)
-    for at in range(lattices.shape[0]):
-        lattice = lattices[at]
-        if not (0 <= lattice[0] < images and lattice[1] >= 1 and lattice[2] >= 1):
-            continue
-        image, rows, columns = int(lattice[0]), int(lattice[1]), int(lattice[2])
-        for down in range(rows):
-            first_y, first_x = lattice[3] + down * lattice[5], lattice[4] + down * lattice[6]
-            low, high = _near_image(first_y, lattice[7], height, 0, columns)
-            low, high = _near_image(first_x, lattice[8], width, low, high)
-            for across in range(low, high):
-                y, x = first_y + across * lattice[7], first_x + across * lattice[8]
-                if not (-1 <= y <= height and -1 <= x <= width):
-                    continue
-                y, x = min(max(y, 0), height - 1), min(max(x, 0), width - 1)
-                for corner in range(4):
-                    row, column = int(y) + corner // 2, int(x) + corner % 2
-                    weight = (1 - abs(y - row)) * (1 - abs(x - column)) / (rows * columns)
-                    if weight > 0 and row < height and column < width:
-                        pixel = (image * height + row) * width + column
-                        to, of = (at, pixel) if to_bins else (pixel, at)
-                        _add_scaled(target[to], source[of], weight)
-
-
-def _average(
-    images: Tensor,
-    image: Tensor,
-    counts: Sequence[Operand],
-    first: Sequence[Operand],
-    down: Sequence[Operand],
-    across: Sequence[Operand],
-) -> Tensor:
-    """Each bin's mean over a lattice of bilinear samples, as (regions, channels, rows, columns).
-
-    The lattice has `counts` points, from the (y, x) `first`, in steps of `down` and `across`.
-    """
-    count, height, width, channels = images.shape
-    if not images.size:
-        raise MXNetError("there are no pixels to pool")
-    table = _table([image, *counts, *first, *down, *across])
-    lattices, pixels = table.reshape(-1, 9), images.reshape(count * height * width, channels)
-
-    def carry(source: Tensor, rows: int, to_bins: bool) -> list[Tensor]:
-        result = TensorType((rows, channels), FLOAT64)  # A bin may have a million samples.
-        (totals,) = P.routine(_carry, [lattices, source], [result], [height, width, int(to_bins)])
-        return [totals.astype(source.dtype)]
-
-    (means,) = carry(pixels, lattices.shape[0], True)
-    means = P.custom_gradient(means, [pixels], lambda grad: carry(grad, pixels.shape[0], False))
-    return P.move_axis(means.reshape(*table.shape[:3], channels), -1, 1)
-
-
-def _samples(size: Tensor, ratio: int) -> Tensor:
-    """How many samples a side of a bin gets: `ratio` if it is positive, or else one a pixel."""
-    if ratio > MAX_SAMPLES:
-        raise MXNetError(f"a side of a bin has at most {MAX_SAMPLES} samples, not {ratio}")
-    return P.full_like(size, ratio) if ratio > 0 else P.minimum(P.ceil(size), MAX_SAMPLES)
 
 
 def _by_position(data: Tensor, image: Tensor, group: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -209,13 +115,15 @@ def roi_align(
         bins, pooled_size, (top, left), (bottom, right), strict=True
     ):
         size = (end - start if aligned else P.maximum(end - start, 1)) / parts
-        counts.append(_samples(size, sample_ratio))
+        counts.append(sample_counts(size, sample_ratio))
         steps.append(size / counts[-1])
         first.append(start + index * size + 0.5 * steps[-1])
     if position_sensitive:
         position = bins[0] * pooled_size[1] + bins[1]
         images, image = _by_position(data, image, position, math.prod(pooled_size))
-    return _average(images, image, counts, first, (steps[0], 0), (0, steps[1])).astype(data.dtype)
+    return lattice_means(images, image, counts, first, (steps[0], 0), (0, steps[1])).astype(
+        data.dtype
+    )
 
 
 @operator("_contrib_RROIAlign", shapes=lambda: {"rois": (None, 6)})
@@ -229,12 +137,12 @@ def rotated_roi_align(
     counts, starts, steps = [], [], []
     for index, parts, side in zip(_bins(pooled_size, x), pooled_size, (height, width), strict=True):
         size = P.maximum(side, 1) / parts
-        counts.append(_samples(size, sampling_ratio))
+        counts.append(sample_counts(size, sampling_ratio))
         steps.append(size / counts[-1])
         starts.append((index - parts / 2) * size + 0.5 * steps[-1])
     first = y + starts[0] * cos - starts[1] * sin, x + starts[0] * sin + starts[1] * cos
     down, across = (steps[0] * cos, steps[0] * sin), (-steps[1] * sin, steps[1] * cos)
-    return _average(channels_last(data), image, counts, first, down, across).astype(data.dtype)
+    return lattice_means(channels_last(data), image, counts, first, down, across).astype(data.dtype)
 
 
 def _score_map_shapes(
@@ -280,7 +188,7 @@ def psroi_pooling(
         counts.append(P.clip(P.ceil((index + 1) * size + start), 0, extent) - first[-1])
     position = _cell(pooled_size, groups).astype(image.dtype)
     images, image = _by_position(data, image, position, groups**2)
-    return _average(images, image, counts, first, (1, 0), (0, 1)).astype(data.dtype)
+    return lattice_means(images, image, counts, first, (1, 0), (0, 1)).astype(data.dtype)
 
 
 def _translation_shape(rois: Shape, pooled_size: int, part_size: int) -> dict[str, PartialShape]:

@@ -5,45 +5,18 @@ from typing import Literal
 
 from symbind.base import MXNetError
 from symbind.graph import DType, PartialShape, Shape
-from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.convolution import make_window
 from symbind.ops.primitives import Tensor, Window
-from symbind.ops.shared.arithmetic import weighted
-from symbind.ops.shared.axes import with_rank
-
-
-def channels_last(data: Tensor) -> Tensor:
-    if data.ndim != 4:
-        raise MXNetError(f"expected (batch, channels, height, width), not {data.shape}")
-    return P.move_axis(P.widen(data), 1, -1)
-
-
-def _channels_first(result: Tensor, dtype: DType) -> Tensor:
-    return P.move_axis(result, -1, 1).astype(dtype)
-
-
-def _neighbours(places: Tensor, extent: int) -> tuple[Tensor, Tensor]:
-    """The pixels before and after each place, along a new first axis, and their weights."""
-    before = P.floor(places)
-    is_after = with_rank(P.iota(2, places.dtype), 1 + places.ndim)
-    pixels = before + is_after
-    weights = P.where(is_after > 0, places - before, 1 - (places - before))
-    inside = (pixels >= 0) & (pixels < extent)
-    return P.where(inside, pixels, 0).astype(INT64), P.where(inside, weights, 0)
-
-
-def interpolate(images: Tensor, which: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    """`images[which, y, x, :]`, bilinearly and with zeros all around. The indices broadcast."""
-    count, height, width, channels = images.shape
-    shape = P.broadcast_shapes(which.shape, y.shape, x.shape)
-    rows, row_weights = _neighbours(P.broadcast_to(y, shape), height)
-    columns, column_weights = _neighbours(P.broadcast_to(x, shape), width)
-    pixels = images.reshape(count * height * width, channels)
-    seen = P.take(pixels, (which * height + rows[:, None]) * width + columns)
-    return P.reduce_sum(weighted(seen, (row_weights[:, None] * column_weights)[..., None]), (0, 1))
+from symbind.ops.shared.bilinear import (
+    channels_first,
+    channels_last,
+    convolve_at,
+    interpolate,
+    tap_places,
+)
 
 
 @operator(
@@ -56,7 +29,7 @@ def bilinear_sampler(data: Tensor, grid: Tensor) -> Tensor:
     images, grid = channels_last(data), P.widen(grid)
     count, height, width, _ = images.shape
     y, x = (grid[:, 1] + 1) * ((height - 1) / 2), (grid[:, 0] + 1) * ((width - 1) / 2)
-    return _channels_first(interpolate(images, P.iota(count)[:, None, None], y, x), data.dtype)
+    return channels_first(interpolate(images, P.iota(count)[:, None, None], y, x), data.dtype)
 
 
 def _normalized_grid(shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
@@ -133,7 +106,7 @@ def correlation(
     pairs = P.mean(first * second if is_multiply else _distance(first, second), -1)
     patch = Window((kernel_size,) * 2, (stride1,) * 2, (1, 1), ((0, 0),) * 2)
     totals = P.sum_pool(pairs.reshape(*pairs.shape[:3], shifts.taps), patch)
-    return _channels_first(totals / patch.taps, data1.dtype)
+    return channels_first(totals / patch.taps, data1.dtype)
 
 
 def _deformable_shapes(
@@ -164,43 +137,6 @@ def _deformable_shapes(
     }
 
 
-def _tap_places(offset: Tensor, window: Window) -> list[Tensor]:
-    """The y and x that each tap reads, as (batch, groups, *kernel, *positions)."""
-    images, _, *positions = offset.shape
-    shifts = P.unstack(P.widen(offset).reshape(images, -1, *window.kernel, 2, *positions), 4)
-    places = []
-    for axis, shift in enumerate(shifts):
-        taps = P.iota(window.kernel[axis], shift.dtype) * window.dilation[axis]
-        starts = (
-            P.iota(positions[axis], shift.dtype) * window.stride[axis] - window.padding[axis][0]
-        )
-        regular = with_rank(taps, 4 - axis) + with_rank(starts, 2 - axis)
-        places.append(regular + shift)
-    return places
-
-
-def _convolve_at(
-    data: Tensor,
-    places: list[Tensor],
-    mask: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    groups: int,
-) -> Tensor:
-    images, channels, height, width = data.shape
-    _, parts, *_, rows, columns = places[0].shape
-    planes = channels_last(data.reshape(images * parts, channels // parts, height, width))
-    which = P.iota(images * parts).reshape(images, parts, 1, 1, 1, 1)
-    y, x, mask, which = (t.transpose(0, 4, 5, 2, 3, 1) for t in (*places, mask, which))
-    seen = weighted(interpolate(planes, which, y, x), mask[..., None])
-    taps = math.prod(weight.shape[2:])
-    patches = seen.reshape(images * rows * columns, taps, groups, channels // groups)
-    patches = P.move_axis(patches, 2, 0).reshape(groups, patches.shape[0], taps * weight.shape[1])
-    filters = channels_last(weight).reshape(groups, -1, patches.shape[2])
-    result = P.move_axis(patches @ filters.mT, 0, 1).reshape(images, rows, columns, weight.shape[0])
-    return _channels_first(result if bias is None else result + P.widen(bias), data.dtype)
-
-
 @operator(
     "_contrib_DeformableConvolution",
     inputs=lambda no_bias: ["data", "offset", "weight", "bias"][: 4 - no_bias],
@@ -224,11 +160,11 @@ def deformable_convolution(
     layout: Literal["NCW", "NCHW", "NCDHW"] | None = None,
 ) -> Tensor:
     """A convolution whose taps are moved by `offset`. The last pixels extend to the edges."""
-    y, x = _tap_places(offset, make_window(kernel, stride, dilate, pad))
+    y, x = tap_places(offset, make_window(kernel, stride, dilate, pad))
     height, width = data.shape[2:]
     inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     places = [P.minimum(height - 1, y), P.minimum(width - 1, x)]
-    return _convolve_at(data, places, inside.astype(y.dtype), weight, bias, num_group)
+    return convolve_at(data, places, inside.astype(y.dtype), weight, bias, num_group)
 
 
 @operator(
@@ -255,6 +191,6 @@ def modulated_deformable_convolution(
     layout: Literal["NCW", "NCHW", "NCDHW"] | None = None,
 ) -> Tensor:
     """A convolution whose taps are moved by `offset` and scaled by `mask`."""
-    places = _tap_places(offset, make_window(kernel, stride, dilate, pad))
+    places = tap_places(offset, make_window(kernel, stride, dilate, pad))
     mask = P.widen(mask).reshape(*places[0].shape)
-    return _convolve_at(data, places, mask, weight, bias, num_group)
+    return convolve_at(data, places, mask, weight, bias, num_group)

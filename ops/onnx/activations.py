@@ -7,7 +7,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import DType
-from symbind.graph.types import BOOL, FLOAT16
+from symbind.graph.types import BOOL, FLOAT16, FLOAT64
 from symbind.ops import primitives as P
 from symbind.ops.onnx.definition import Known, onnx_operator
 from symbind.ops.onnx.reductions import log_sum_exp
@@ -46,6 +46,13 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @onnx_operator("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return P.clip(x * alpha + beta, 0, 1)
+
+
+@onnx_operator("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    """ONNX's function would first convert the attributes to the type of integer data."""
+    z = P.widen(x) if x.dtype.kind == "f" else x.astype(FLOAT64)
+    return P.where(z < -lambd, z + bias, P.where(z > lambd, z - bias, 0)).astype(x.dtype)
 
 
 onnx_operator("Softplus")(activations.softplus)

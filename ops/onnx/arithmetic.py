@@ -88,7 +88,12 @@ def power(base: Tensor, exponent: AnyType) -> Tensor:
     if base.dtype.kind != "f" and exponent.dtype.kind == "f":
         return (base.astype(FLOAT64) ** exponent.astype(FLOAT64)).astype(base.dtype)
     wide = guard_zero(P.widen(base))
-    return (wide ** exponent.astype(wide.dtype)).astype(base.dtype)
+    rounded = exponent.astype(wide.dtype)
+    y = wide**rounded
+    if base.dtype.kind == "f" and exponent.dtype.kind in "iu":  # A large float is always even.
+        lost_parity = P.not_equal(exponent & 1, 0) & P.equal(P.fmod(rounded, 2), 0)
+        y = P.where(lost_parity & (wide < 0), -y, y)
+    return y.astype(base.dtype)
 
 
 @onnx_operator("Mod")

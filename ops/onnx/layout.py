@@ -51,7 +51,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @onnx_operator("Squeeze")
 def squeeze(x: Tensor, axes: KnownInts | None = None) -> Tensor:
-    return P.squeeze(x, [a for a, n in enumerate(x.shape) if n == 1] if axes is None else axes)
+    return P.squeeze(x, axes or [a for a, n in enumerate(x.shape) if n == 1])
 
 
 @onnx_operator("Unsqueeze")

@@ -60,4 +60,8 @@ def tf_idf_vectorizer(
             counts = P.scatter(counts, P.take(P.constant(columns), row), ones, "add")
     y = counts.reshape(*x.shape[:-1], width)
     y = P.minimum(y, 1) if mode == "IDF" else y
-    return y * P.constant(weights[:width], FLOAT32) if weights and mode != "TF" else y
+    if mode == "TF" or not weights:
+        return y
+    by_column = np.zeros(width, FLOAT32)
+    by_column[list(ngram_indexes)] = weights
+    return y * P.constant(by_column)

@@ -1,5 +1,6 @@
 """Reductions, running totals and ranking."""
 
+import math
 from collections.abc import Callable
 
 from symbind.base import MXNetError
@@ -117,5 +118,9 @@ _define_running("CumProd", _running_product, 1)
 def top_k(x: Tensor, k: KnownInt, *, axis: int = -1, largest: bool = True) -> list[Tensor]:
     if not 0 <= k <= x.shape[P.axis_index(axis, x.ndim)]:
         raise MXNetError(f"cannot take {k} elements along axis {axis}")
-    indices = P.argsort(x, axis, descending=largest, count=k)
+    keys = x
+    if largest and x.dtype.kind == "f":  # NaN is the largest of all, with room left above infinity.
+        wide = x if x.dtype == FLOAT64 else P.minimum(x.astype(FLOAT64), 2.0**1000)
+        keys = P.where(P.is_nan(x), math.inf, wide)
+    indices = P.argsort(keys, axis, descending=largest, count=k)
     return [P.take_along_axis(x, indices, axis), indices]

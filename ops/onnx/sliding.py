@@ -117,6 +117,17 @@ def conv_transpose(
     return convolve_transposed(x, weight, bias, window, group, tuple(extents))
 
 
+def _holding_one(window: Window, shape: Shape) -> Window:
+    """As in ONNX Runtime, a pooling window may be longer than its data by less than a stride."""
+    padding = []
+    for n, span, stride, (before, after) in zip(
+        shape[2:], window.span, window.stride, window.padding, strict=True
+    ):
+        lacking = span - before - n - after
+        padding.append((before, after + lacking if 0 < lacking < stride else after))
+    return replace(window, padding=tuple(padding))
+
+
 def _check_meets_data(window: Window, shape: Shape) -> None:
     """Padding alone has no maximum and no mean. `shape` is channels-last."""
     for axis, places in enumerate(window.positions(shape)):
@@ -157,7 +168,7 @@ def max_pool(
     strides: Ints = (),
 ) -> Iterator[Tensor]:
     window = _auto_padded(_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
-    window = _rounded_up(window, x.shape) if ceil_mode else window
+    window = (_rounded_up if ceil_mode else _holding_one)(window, x.shape)
     x = _channels_last(x)
     _check_meets_data(window, x.shape)
     largest = P.max_pool(x, window)
@@ -195,7 +206,7 @@ def average_pool(
     strides: Ints = (),
 ) -> Tensor:
     stated = _auto_padded(_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
-    window = _rounded_up(stated, x.shape) if ceil_mode else stated
+    window = (_rounded_up if ceil_mode else _holding_one)(stated, x.shape)
     # ONNX Runtime leaves the overhang out of the count, as is done here. ONNX's one test of an
     # overhang, whose window is dilated, counts it.
     if count_include_pad and window.span != window.kernel and window != stated:
@@ -226,7 +237,7 @@ def lp_pool(
     strides: Ints = (),
 ) -> Tensor:
     window = _auto_padded(_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
-    window = _rounded_up(window, x.shape) if ceil_mode else window
+    window = (_rounded_up if ceil_mode else _holding_one)(window, x.shape)
     total = P.sum_pool(abs(_channels_last(P.widen(x))) ** p, window)
     return _channels_first(root(total, p).astype(x.dtype))
 

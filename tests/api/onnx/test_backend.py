@@ -1,5 +1,6 @@
 """The backend: its inputs and outputs, and the programs that it keeps."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -57,6 +58,18 @@ def test_threads_share_a_bounded_set_of_programs():
 def test_bad_inputs(inputs, message):
     with pytest.raises(mx.MXNetError, match=message):
         prepare().run(inputs)
+
+
+def test_outputs_can_be_pickled():
+    outputs = pickle.loads(pickle.dumps(prepare().run([[[1, 2, 3]], [1]])))
+    assert outputs["total"] == outputs[0] == 6
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="Did you mean 'float16'"):
+        prepare(float_16=True)
+    with pytest.raises(mx.MXNetError, match="device must be CPU"):
+        mx.onnx.backend.prepare(model(SUM), object())
 
 
 def test_good_input_runs_after_an_error():

@@ -112,6 +112,28 @@ def test_an_empty_auto_pad_is_the_default():
     assert_close(run(model(text), X[None])[0], X[None].max(2, keepdims=True))
 
 
+def test_nodes_are_sorted_also_by_what_their_bodies_read():
+    proto = model(BRANCHES.replace("MatMul(x, w)", "MatMul(x, v)")[:-1] + " v = Neg(w) }", w=W)
+    proto.graph.node.reverse()
+    proto.graph.node.append(proto.graph.node.pop(0))
+    assert_close(run(proto, X)[0], -X @ W)
+    with pytest.raises(mx.MXNetError, match="nothing before it"):
+        run(model("(float x) => (float y) { h = Neg(y) y = Add(x, h) }"), 1)
+
+
+def test_attributes_that_are_notes_are_passed_over():
+    assert run(model("(float x) => (float y) { y = Neg<__note=1>(x) }"), 1) == (-1,)
+
+
+def test_types_are_followed_through_onnxruntimes_operators():
+    text = """(float[2,3] x) => (float[2,3] y) {
+        h = com.microsoft.QuickGelu<alpha=0.0>(x)
+        y = RMSNormalization<epsilon=0.0>(h, w)
+    }"""
+    (y,) = run(model(text, 23, ["com.microsoft"], w=np.ones(3, "f")), X)
+    assert_close(y, X / np.sqrt((X * X).mean(1, keepdims=True)))
+
+
 def test_opsets_out_of_range():
     with pytest.raises(mx.MXNetError, match="opset 999"):
         mx.onnx.import_model(model("(float x) => (float y) { y = Relu(x) }", 999))
