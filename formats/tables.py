@@ -39,9 +39,9 @@ class _Line(NamedTuple):
     def unquoted(self) -> str:
         return _QUOTED_NUMBER.sub(r"\1", self.text) if '"' in self.text else self.text
 
-    def comma_fields(self) -> list[str]:
+    def csv_fields(self, separator: str = ",") -> list[str]:
         try:
-            cells = next(csv.reader([self.text], skipinitialspace=True))
+            cells = next(csv.reader([self.text], delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
             raise self.error(str(error)) from None
         return [cell.strip() for cell in cells]
@@ -140,7 +140,7 @@ def _row(line: _Line, width: int, dtype: DType) -> Array:
     for mark, name in {";": "semicolons", "\t": "tabs", "|": "bars"}.items():
         if re.search(rf'[\w"] *{re.escape(mark)} *[-+.\w"]', line.text):
             raise line.error(f"values must be separated by commas, not by {name}")
-    row = [line.value(x, f"value {n}", dtype) for n, x in enumerate(line.comma_fields(), 1)]
+    row = [line.value(x, f"value {n}", dtype) for n, x in enumerate(line.csv_fields(), 1)]
     if len(row) != width:
         raise line.error(f"there are {len(row)} values, but the shape of a sample takes {width}")
     return np.array(row, dtype)
@@ -191,6 +191,8 @@ def label_type(images: Listed | None, width: int) -> DType:
 def _list_fields(line: _Line) -> list[str]:
     if "\t" in line.text:
         return line.tab_fields()
+    if index := re.match(r' *"?[\d.]+"? *([,;])', line.text):  # A spreadsheet has saved it as CSV.
+        return line._replace(text=line.text.rstrip(";")).csv_fields(index[1])
     # An editor has turned tabs into spaces: the path is what follows the numbers.
     words = line.text.split()
     count = next((n for n, word in enumerate(words[:-1]) if not _NUMBER.fullmatch(word)), -1)

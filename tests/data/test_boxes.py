@@ -97,6 +97,8 @@ CLEAN = "0\t2\t5\t1\t0\t0\t0.5\t1\ta.png\n1\t2\t5\t3\t0\t0\t1\t1\t4\t0.5\t0.5\t1
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
         CLEAN.replace("a.png\n", '"a.png"\t\t\t\t\t\n').replace("\t2\t5", "\t2.0000\t5.0000"),
+        CLEAN.replace("\t", ","),
+        CLEAN.replace("\t", ";").replace("\n", ";;;\n"),
         CLEAN.replace("\t", "  ").rstrip(),
     ],
 )
