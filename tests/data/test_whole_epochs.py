@@ -164,6 +164,14 @@ def test_iterators_keep_ids(folder):
         mx.recordio.pack((0, IDS[0], 0, 0), b"")
 
 
+def test_a_float32_input_refuses_ids():
+    module = identity(mx.io.NDArrayIter(np.arange(2), batch_size=2))
+    for ids in (mx.io.NDArrayIter(np.array(IDS), batch_size=2), np.array(IDS)):
+        with pytest.raises(mx.MXNetError, match="data is bound as float32"):
+            module.predict(ids)
+    assert module.predict(np.array([3, 2**30])).asnumpy().tolist() == [3, 2**30]
+
+
 @pytest.mark.parametrize("head", [mx.sym.LinearRegressionOutput, mx.sym.SoftmaxOutput])
 def test_wide_labels_train_a_float32_network(head):
     net = head(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, name="fc"), name="softmax")

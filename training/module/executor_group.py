@@ -16,7 +16,7 @@ from symbind.graph.types import as_dtype
 from symbind.io import DataDesc
 from symbind.metric import EvalMetric
 from symbind.metric.pairing import Labels
-from symbind.module.feeding import Samples, arrays_of, batch_axis, names_for
+from symbind.module.feeding import Samples, arrays_of, batch_axis, names_for, refuse_rounded_ids
 from symbind.module.roles import Roles
 from symbind.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
@@ -159,6 +159,8 @@ class ExecutorGroup:
         if len(data) > len(names) and not getattr(batch, "provide_data", None):
             raise MXNetError(f"The batch has {len(data)} data arrays, for the inputs {names}")
         data_descs = _resized(self._plan.data, data, "data")
+        for desc in data_descs:
+            refuse_rounded_ids(desc, data[desc.name])
         label_descs = _resized(self._bound_labels, labels, "label") if labels else []
         if data_descs != self._plan.data or (label_descs and label_descs != self._plan.labels):
             self.reshape(data_descs, label_descs)

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
+from symbind.base import MXNetError, whole_numbers
 from symbind.io import DataBatch, DataDesc
 
 
@@ -47,6 +50,19 @@ def named_by(iterator: Any, batch: Any) -> Any:
         if len(arrays_of(getattr(batch, kind, None))) > 1 and not getattr(batch, field, None)
     }
     return changed(batch, **fields) if fields else batch
+
+
+def refuse_rounded_ids(desc: DataDesc, array: Any) -> None:
+    """An input that was bound by its shape alone is float32, which may not hold a batch."""
+    given = np.dtype(array.dtype)
+    is_plain_floats = isinstance(array, np.ndarray) and given.kind == "f"
+    if is_plain_floats or given == np.float32 or np.dtype(desc.dtype) != np.float32:
+        return
+    if given.itemsize >= 4 and whole_numbers.type_for_samples(np.asarray(array)) != np.float32:
+        raise MXNetError(
+            f"{desc.name} is bound as float32, which would round its integers past 2**24. "
+            f"Bind it as DataDesc({desc.name!r}, {desc.shape}, '{given}'), or convert the batch."
+        )
 
 
 def batch_axis(desc: DataDesc) -> int:
