@@ -117,8 +117,8 @@ def _contract(left: Tensor, right: Tensor, batch_rank: int) -> list[Tensor]:
 
 
 def _tiled_convolution(x: Tensor, filters: Tensor, window: P.Window, span: int) -> Tensor:
-    if filters.shape[0] != span * span:
-        raise ValueError(f"the filters must have {span * span} points")
+    if filters.shape[0] != span * span + window.taps:
+        raise ValueError(f"the filters must have {span * span} points and {window.taps} taps")
     (taps,) = _of_types([TensorType((*window.kernel, *filters.shape[1:]), filters.dtype)])
     return P.convolution(x, taps, window)
 
@@ -127,7 +127,7 @@ def _tiled_correlation(
     x: Tensor, grad: Tensor, window: P.Window, span: int, shape: tuple[int, ...]
 ) -> list[Tensor]:
     channels, outputs = _filter_gradient(x, grad, window, 1).shape[-2:]
-    if shape[1:3] != (span * span, channels) or shape[3] < outputs:
+    if shape[1:3] != (channels, span * span) or shape[3] < outputs:
         raise ValueError(f"the sums do not fit in {shape}")
     return _of_types([TensorType(shape, x.dtype)])
 

@@ -23,6 +23,8 @@ from symbind.graph.types import FLOAT32
 
 _CONVOLVE = Kernel.imported("winograd", "convolve")
 _CORRELATE = Kernel.imported("winograd", "correlate")
+_MEND_TILE = Kernel.imported("direct", "mend_tile")._replace(arity=8)
+_MEND_GROUP = Kernel.imported("direct", "mend_group")._replace(arity=7)
 
 _POINT_FLOATS = WINOGRAD_POINT_BYTES // FLOAT32.itemsize
 _BLOCK_TILES = 24
@@ -54,8 +56,9 @@ def convolution_task(
             loop, 1, tiles.total, filters, (rows, columns, depth), cost, machine, skew=0
         ),
         collect=Kernel.specialised(
-            "transforms", "tile_collector", machine.lanes, pairs, tiles.step, arity=5
+            "transforms", "tile_collector", machine.lanes, pairs, tiles.step, arity=8
         ),
+        mend=_MEND_TILE,
     )
     pixels = images.shape[0] * height * width
     summary = (
@@ -69,12 +72,13 @@ def correlation_task(call: Call, machine: Machine) -> Task:
     tiling = Tiling(call.node.attrs["window"], call.node.attrs["span"])
     (images, gradients), (sums,), lanes = call.inputs, call.outputs, machine.lanes
     inputs = _tiles(images, tiling, machine, of_results=False)
-    shares, points, channels, padded_filters = sums.shape
+    shares, channels, points, padded_filters = sums.shape
     filters = gradients.shape[-1]
     rows, columns, items, most_tiles, vectors = _correlation_blocks(
         shares, channels, filters, lanes, machine.threads
     )
     share_tiles = ceil_div(inputs.total, shares)
+    pairs, kernel = POINT_PAIRS[tiling.span], tiling.window.kernel[0]
     arguments = Correlation(
         inputs=inputs,
         gradients=_tiles(gradients, tiling, machine, of_results=True),
@@ -88,6 +92,9 @@ def correlation_task(call: Call, machine: Machine) -> Task:
         lanes=lanes,
         panel_width=vectors * lanes,
         multiply=tile_kernel(FLOAT32, machine),
+        collect=Kernel.specialised("transforms", "tap_collector", lanes, pairs, kernel, arity=5),
+        survey=Kernel.specialised("outliers", "outlier_surveyor", lanes),
+        mend=_MEND_GROUP,
         sums=sums,
         sums_stride=padded_filters * FLOAT32.itemsize,
     )
@@ -133,6 +140,7 @@ def _tiles(images: View, tiling: Tiling, machine: Machine, of_results: bool) -> 
         width=width,
         top_padding=top,
         left_padding=left,
+        side=side,
         step=step,
         down=down,
         across=across,

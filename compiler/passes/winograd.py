@@ -30,6 +30,7 @@ _MOST_SMALL_FILTERS = 128 * 128
 _CYCLES_PER_WEIGHT = 0.9  # to bring one from memory, or to transform it
 _TRANSFORM_OVERHEAD = 1.3
 _MOST_SHARES = 8
+_SKEW = 16  # A cache line more in each row, or the points of a gradient would share a few sets.
 
 
 @functools.cache
@@ -42,22 +43,22 @@ def _evaluation(span: int, taps: int) -> Array:
 
 
 def _convolution_reference(x: Array, filters: Array, window: Window, span: int) -> Any:
-    taps = np.tensordot(np.linalg.pinv(_evaluation(span, window.kernel[0])), filters, 1)
+    taps = filters[span * span :]
     return P.CONVOLUTION.reference(x, taps.reshape(*window.kernel, *taps.shape[1:]), window, 1)
 
 
 def _correlation_reference(x: Array, grad: Array, window: Window, span: int, shape: Shape) -> Array:
     """One of the many sets of sums that stand for this gradient."""
-    taps = P.FILTER_GRADIENT.reference(x, grad, window, 1).reshape(window.taps, shape[2], -1)
+    taps = P.FILTER_GRADIENT.reference(x, grad, window, 1).reshape(window.taps, shape[1], -1)
     sums = np.zeros(shape)
-    recovery = np.linalg.pinv(_evaluation(span, window.kernel[0]).T)
-    sums[0, ..., : grad.shape[-1]] = np.tensordot(recovery, taps, 1)
+    sums[0, :, : window.taps, : grad.shape[-1]] = taps.transpose(1, 0, 2)
     return sums
 
 
-# A convolution by filters of shape (points, channels, outputs).
+# A convolution by filters of shape (points and then taps, channels, outputs). The taps serve the
+# results that an outlier spoils.
 TILED_CONVOLUTION = Primitive("tiled_convolution", _convolution_reference)
-# The gradient for those filters, as (shares to be added up, points, channels, outputs and more).
+# The gradient for the taps, as (shares to be added up, channels, taps and more, outputs and more).
 TILED_CORRELATION = Primitive("tiled_correlation", _correlation_reference)
 
 
@@ -89,22 +90,22 @@ def _tiled(node: Node, lanes: int) -> Tensor | None:
         _, span = min(_costs(usual, taps, lanes))
     if span == taps:
         return None
-    evaluation = _evaluation(span, taps)
     if filters is other:
         by_channel = filters.reshape(window.taps, *filters.shape[2:]).transpose(1, 0, 2)
-        at_points = (P.constant(evaluation[None], FLOAT32) @ by_channel).transpose(1, 0, 2)
-        return TILED_CONVOLUTION((x, at_points), y.type, window=window, span=span)
+        at_points = P.constant(_evaluation(span, taps)[None], FLOAT32) @ by_channel
+        both = P.concatenate([at_points, by_channel], 1).transpose(1, 0, 2)
+        return TILED_CONVOLUTION((x, both), y.type, window=window, span=span)
 
     channels, outputs = filters.shape[2:]
     tiles = _tile_count(results.shape, span - taps + 1)
     shares = minimum(maximum(tiles // (4 * max(channels, outputs)), 1), _MOST_SHARES)
-    shape = (shares, span * span, channels, outputs + -outputs % lanes)
+    skew = _SKEW if outputs % (4 * _SKEW) == 0 else 0
+    shape = (shares, channels, span * span, outputs + -outputs % lanes + skew)
     sums = TILED_CORRELATION(
         (x, other), TensorType(shape, FLOAT32), window=window, span=span, shape=shape
     )
-    recovery = P.broadcast_to(P.constant(evaluation.T[:, None], FLOAT32), (window.taps, *shape[:2]))
-    by_tap = recovery.reshape(window.taps, -1) @ sums.reshape(shares * span * span, -1)
-    return by_tap.reshape(*window.kernel, *shape[2:])[..., :outputs]
+    by_tap = sums[:, :, : window.taps, :outputs].transpose(0, 2, 1, 3)
+    return P.reduce_sum(by_tap, 0).reshape(*y.shape)
 
 
 def _tile_count(results: Shape, tile: int) -> int:

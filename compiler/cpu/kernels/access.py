@@ -11,6 +11,7 @@ from numba.core import cgutils
 from symbind.compiler.cpu.kernels.lanes import (
     INDEX,
     WORD,
+    Lanes,
     call_function,
     lane_pointer,
     mangled,
@@ -18,6 +19,7 @@ from symbind.compiler.cpu.kernels.lanes import (
     rolled_loop,
     shuffle,
 )
+from symbind.graph.types import FLOAT32
 
 
 def pointer_to(builder: Any, type_: Any, start: Any, offset: Any | None = None) -> Any:
@@ -41,6 +43,11 @@ def load_adjacent(builder: Any, vector: Any, start: Any, count: Any = None) -> A
         return builder.load(source, align=1)
     arguments = [source, INDEX(1), first_lanes(builder, count, vector.count), vector(None)]
     return call_function(builder, f"llvm.masked.load.{mangled(vector)}.p0", vector, arguments)
+
+
+def load_floats(builder: Any, lanes: int, start: Any, offset: Any) -> Lanes:
+    place = pointer_to(builder, ir.VectorType(ir.FloatType(), lanes), start, offset)
+    return Lanes(builder, builder.load(place, align=1), FLOAT32)
 
 
 def store_adjacent(builder: Any, value: Any, start: Any, count: Any = None) -> None:

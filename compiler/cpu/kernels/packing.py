@@ -12,8 +12,11 @@ from symbind.compiler.cpu.kernels.axes import fill_offsets, offset_of
 from symbind.compiler.cpu.kernels.conversions import cast
 from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, element_type, shuffle
 from symbind.compiler.cpu.kernels.records import MAX_BLOCK_DEPTH, Axes, Matrices, Packing
+from symbind.compiler.cpu.kernels.tiles import prefetch
 from symbind.graph import DType
 from symbind.native.intrinsics import call, intrinsic, pointer, read, stack
+
+_FETCHED_AHEAD_BYTES = 128
 
 
 def pack_all(address: int, begin: int, end: int) -> int:
@@ -55,6 +58,8 @@ def panel_packer(stored: str, dtype: str, lanes: int) -> Callable[..., int]:
                 transpose_square(panel + k * down, down, source + offsets[k], across)
                 k += lanes
             while k < depth:
+                if across == stored_size:  # Too many rows at once for the processor to foresee.
+                    prefetch(source + offsets[k] + _FETCHED_AHEAD_BYTES)
                 copy_lanes(panel + k * down, source + offsets[k], across, stop - column)
                 k += 1
             column, source, panel = column + lanes, source + lanes * across, panel + lanes * size

@@ -24,6 +24,8 @@ MAX_PANEL_ROW_BYTES = 256
 MAX_WINOGRAD_POINTS = 36
 # Room for one point of a block. An odd number of cache lines spreads the points over the sets.
 WINOGRAD_POINT_BYTES = 109 * 64
+GROUP_CHANNELS = 4  # A gradient is checked so many channels at a time. Any block has whole groups.
+LOST = 1 << 32  # Among doubts about results: something was not finite.
 
 
 class Axes(NamedTuple):
@@ -112,7 +114,7 @@ class Product(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """Float32 images with adjacent channels, cut into squares that begin `step` pixels apart."""
+    """Float32 images with adjacent channels, cut into squares of `side`, `step` pixels apart."""
 
     start: View
     image_stride: int
@@ -122,6 +124,7 @@ class Tiles(NamedTuple):
     width: int
     top_padding: int
     left_padding: int
+    side: int
     step: int
     down: int
     across: int
@@ -136,13 +139,17 @@ class Winograd(NamedTuple):
     points: int
     height: int
     width: int
-    filters: Matrices  # packed: one for each point
+    filters: Matrices  # packed: one for each point, and then one for each tap
     blocks: Blocks
-    collect: Kernel  # takes the points to tiles of results
+    collect: Kernel  # takes the points to a tile of results, and says which are in doubt
+    mend: Kernel  # computes those directly
 
 
 class Correlation(NamedTuple):
-    """The gradient for such filters. A work item is one block of it, over a share of the tiles."""
+    """The gradient for such filters. A work item is one block of it, over a share of the tiles.
+
+    It adds up `sums` at each point, and then replaces the first of them by those for each tap.
+    """
 
     inputs: Tiles
     gradients: Tiles
@@ -156,5 +163,8 @@ class Correlation(NamedTuple):
     lanes: int
     panel_width: int
     multiply: Kernel
-    sums: View
+    collect: Kernel  # takes a group of sums from the points to the taps, and says if it is in doubt
+    survey: Kernel  # says how far the peak of some channels stands out
+    mend: Kernel  # computes a group directly
+    sums: View  # [share][channel][point][filter]
     sums_stride: int

@@ -5,23 +5,41 @@ two points of a pair share their even and odd halves. Each transform is applied 
 a square and then to its rows, on a vector of channels at a time.
 """
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numpy.polynomial.polynomial import polyfromroots
 
-from symbind.compiler.cpu.kernels.access import pointer_to, store_adjacent
-from symbind.compiler.cpu.kernels.lanes import WORD, Lanes
+from symbind.compiler.cpu.kernels.access import first_lanes, load_floats, pointer_to, store_adjacent
+from symbind.compiler.cpu.kernels.lanes import INDEX, WORD, Lanes, repeat
+from symbind.compiler.cpu.kernels.outliers import (
+    CHANCE_LOSS,
+    FAINT,
+    GRAVE_BITS,
+    GRAVE_LOSS,
+    OVERFLOWING,
+    QUIET,
+    SLIGHT_BITS,
+    SLIGHT_LOSS,
+    Square,
+    across_lanes,
+    loss_of,
+    peak_of,
+    quiet_finder,
+)
 from symbind.compiler.cpu.kernels.records import (
+    LOST,
     MAX_BLOCK_DEPTH,
     WINOGRAD_POINT_BYTES,
     Tiles,
 )
-from symbind.graph.types import FLOAT32
-from symbind.native.intrinsics import address_of, helper, intrinsic, read, stack
+from symbind.graph.types import BOOL
+from symbind.native.intrinsics import address_of, helper, intrinsic, pointer, read, stack
 
 _Line = Callable[[Sequence[Lanes]], list[Lanes]]
 
@@ -74,15 +92,18 @@ def _to_results(line: Sequence[Lanes], pairs: Sequence[float], tile: int) -> lis
     return results
 
 
+def _to_taps(line: Sequence[Lanes], pairs: Sequence[float], kernel: int) -> list[Lanes]:
+    """The same for the gradient of a filter, which also takes the divisors of interpolation."""
+    points = [0.0, *(sign * point for point in pairs for sign in (1, -1))]
+    divisors = [math.prod(p - other for other in points if other != p) for p in points]
+    scaled = [x * (1 / divisor) for x, divisor in zip(line, divisors, strict=False)]
+    return _to_results([*scaled, line[-1]], pairs, kernel)
+
+
 def _both_ways(transform: _Line, side: int, load: Callable[[int], Lanes]) -> list[list[Lanes]]:
     """`load` takes a row-major index into the square."""
     columns = [transform([load(i * side + j) for i in range(side)]) for j in range(side)]
     return [transform(row) for row in zip(*columns, strict=True)]
-
-
-def _load(builder: Any, lanes: int, start: Any, offset: Any) -> Lanes:
-    place = pointer_to(builder, ir.VectorType(ir.FloatType(), lanes), start, offset)
-    return Lanes(builder, builder.load(place, align=1), FLOAT32)
 
 
 @helper
@@ -92,6 +113,29 @@ def place_of(address: int, index: int) -> tuple[int, int, int]:
     rest, across = divmod(index, tiles.across)
     image, down = divmod(rest, tiles.down)
     return image, down * tiles.step, across * tiles.step
+
+
+@helper
+def locate_pixels(
+    pixels: Any, address: int, place: tuple[int, int, int], side: int, channel: int, outside: int
+) -> None:
+    """The address of a channel in each pixel of the tile at `place`; in padding, `outside`."""
+    tiles = read(Tiles, address)
+    image, top, left = place
+    top, left = top - tiles.top_padding, left - tiles.left_padding
+    origin = tiles.start + image * tiles.image_stride + channel * 4
+    origin += top * tiles.row_stride + left * tiles.pixel_stride
+    for i in range(side):
+        for j in range(side):
+            pixels[i * side + j] = origin + i * tiles.row_stride + j * tiles.pixel_stride
+    if min(top, left) < 0 or top + side > tiles.height or left + side > tiles.width:
+        for i in range(side):
+            if not 0 <= top + i < tiles.height:
+                for j in range(side):
+                    pixels[i * side + j] = outside
+            if not 0 <= left + i < tiles.width:
+                for j in range(side):
+                    pixels[j * side + i] = outside
 
 
 def tile_spreader(lanes: int, pairs: Sequence[float], side: int) -> Callable[..., int]:
@@ -110,7 +154,7 @@ def tile_spreader(lanes: int, pairs: Sequence[float], side: int) -> Callable[...
 
             def pixel(index: int) -> Lanes:
                 start = builder.load(builder.gep(pixels, [WORD(index)]))
-                return _load(builder, lanes, start, offset)
+                return load_floats(builder, lanes, start, offset)
 
             square = _both_ways(lambda x: line(x, pairs), side, pixel)
             for index, x in enumerate(x for row in square for x in row):
@@ -122,58 +166,132 @@ def tile_spreader(lanes: int, pairs: Sequence[float], side: int) -> Callable[...
     def spread(
         address: int, target: int, stride: int, first: int, count: int, k: int, depth: int
     ) -> int:
-        tiles = read(Tiles, address)
         pixels, zeros = stack(np.int64, pixel_count), stack(np.float32, zero_count)
         for channel in range(depth + lanes):
             zeros[channel] = 0
         outside = address_of(zeros) + lanes * 4
+        tiles, (image, top, left) = read(Tiles, address), place_of(address, first)
         for index in range(first, first + count):
-            image, top, left = place_of(address, index)
-            top, left = top - tiles.top_padding, left - tiles.left_padding
-            origin = tiles.start + image * tiles.image_stride + k * 4
-            for i in range(side):
-                width = tiles.width if 0 <= top + i < tiles.height else 0
-                for j in range(side):
-                    pixel = origin + (top + i) * tiles.row_stride + (left + j) * tiles.pixel_stride
-                    pixels[i * side + j] = pixel if 0 <= left + j < width else outside
+            if left == tiles.across * tiles.step:
+                image, top, left = place_of(address, index)
+            locate_pixels(pixels, address, (image, top, left), side, k, outside)
             channel = 0
             while channel < depth:
                 offset = min(channel, depth - lanes) * 4
                 transform(target + offset, pixels, offset)
                 channel += lanes
-            target += stride
+            target, left = target + stride, left + tiles.step
         return 0
 
     return spread
 
 
+def _collected(
+    builder: Any, lanes: int, span: int, line: _Line, source: Any, stride: Any, watched: range
+) -> tuple[Square, Lanes]:
+    """The square that comes of the points, which lie `stride` apart, and the peak of what it mixes.
+
+    A pixel reaches either the ends or all paired points, and every point reaches a corner of the
+    square. So the `watched` paired points can stand for the others.
+    """
+    ends = (0, span - 1)
+    columns, peak = [], None
+    for j in range(span):
+        offsets = (builder.mul(stride, WORD(i * span + j)) for i in range(span))
+        points = [load_floats(builder, lanes, source, offset) for offset in offsets]
+        sample = (*ends, *watched) if j in watched else watched if j in ends else ()
+        peak = peak_of((points[i] for i in sample), peak)
+        columns.append(line(points))
+    square = [line(row) for row in zip(*columns, strict=True)]
+    return square, peak_of((square[i][j] for i in (0, -1) for j in (0, -1)), peak)
+
+
 def tile_collector(lanes: int, pairs: Sequence[float], tile: int) -> Callable[..., int]:
-    """The `collect` function of `Winograd`: from rows at each point to a run of result tiles."""
-    span = 2 * len(pairs) + 2
+    """The `collect` function of `Winograd`: from a row at each point to a tile of results.
+
+    For each panel, it puts in `doubts` the bits of those `wanted` results that may be spoilt. It
+    returns whether there are any. Panels are the same in any block, and so the doubts are too.
+    """
+    span, find_quiet = 2 * len(pairs) + 2, quiet_finder(lanes, tile)
+    line = functools.partial(_to_results, pairs=pairs, tile=tile)
+    watched = range(1, 3 if pairs[0] == 1 else 2)  # Common filters vanish at one of 1 and -1.
 
     @intrinsic
     def transform(_: Any, target: Any, down: Any, across: Any, source: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
             target, down, across, source = values
-
-            def point(index: int) -> Lanes:
-                return _load(builder, lanes, source, WORD(index * WINOGRAD_POINT_BYTES))
-
-            square = _both_ways(lambda x: _to_results(x, pairs, tile), span, point)
+            square, peak = _collected(
+                builder, lanes, span, line, source, WORD(WINOGRAD_POINT_BYTES), watched
+            )
             for i, row in enumerate(square):
                 for j, x in enumerate(row):
                     offset = builder.add(builder.mul(down, WORD(i)), builder.mul(across, WORD(j)))
                     store_adjacent(builder, x.value, pointer_to(builder, WORD, target, offset))
+            return across_lanes("smax", peak)
 
-        return types.none(*[types.int64] * 4), generate
+        return types.int64(*[types.int64] * 4), generate
 
-    def collect(target: int, source: int, stride: int, run: int, columns: int) -> int:
-        for index in range(run):
-            offset = 0
-            while offset < columns * 4:
-                place = target + index * tile * stride + offset
-                transform(place, run * tile * stride, stride, source + index * stride + offset)
-                offset += lanes * 4
-        return 0
+    def collect(
+        target: int,
+        down: int,
+        across: int,
+        source: int,
+        columns: int,
+        panel_width: int,
+        wanted: int,
+        doubts: int,
+    ) -> int:
+        start = found = 0
+        while start < columns * 4:
+            stop, peak = min(start + panel_width * 4, columns * 4), 0
+            for offset in range(start, stop, lanes * 4):
+                peak = max(peak, transform(target + offset, down, across, source + offset))
+            doubt = wanted if peak < OVERFLOWING else wanted | LOST
+            while 0 < doubt < LOST and start < stop:
+                doubt &= find_quiet(target + start, down, across, peak - QUIET)
+                start += lanes * 4
+            pointer(doubts, np.int64)[0] = doubt
+            start, doubts, found = stop, doubts + 8, found | doubt
+        return found
+
+    return collect
+
+
+def tap_collector(lanes: int, pairs: Sequence[float], kernel: int) -> Callable[..., int]:
+    """The `collect` function of `Correlation`, for `rows` channels and one vector of filters.
+
+    It returns `LOST`, or else how much the sums are in doubt, from 0 to 2.
+    """
+    span = 2 * len(pairs) + 2
+    line = functools.partial(_to_taps, pairs=pairs, kernel=kernel)
+
+    @intrinsic
+    def transform(_: Any, start: Any, stride: Any, width: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            start, stride, width = values
+            square, peak = _collected(builder, lanes, span, line, start, stride, range(1, span - 1))
+            for index, x in enumerate(x for row in square for x in row):
+                offset = builder.mul(stride, WORD(index))
+                store_adjacent(builder, x.value, pointer_to(builder, WORD, start, offset))
+            peak = peak.like(first_lanes(builder, width, lanes), BOOL).choose(peak, 0)
+            highest = across_lanes("smax", peak)
+            counts = peak > peak.like(repeat(builder, builder.trunc(highest, INDEX), lanes)) - FAINT
+            losses = [counts.choose(loss_of(square, peak, n), 0) for n in (SLIGHT_BITS, GRAVE_BITS)]
+            return cgutils.pack_array(builder, [highest, *(across_lanes("add", x) for x in losses)])
+
+        return types.UniTuple(types.int64, 3)(*[types.int64] * 3), generate
+
+    def collect(start: int, point_stride: int, row_stride: int, rows: int, width: int) -> int:
+        highest = slight = grave = 0
+        for row in range(rows):
+            peak, row_slight, row_grave = transform(start + row * row_stride, point_stride, width)
+            if peak - FAINT > highest:
+                slight = grave = 0
+            if peak > highest - FAINT:
+                slight, grave = slight + row_slight - CHANCE_LOSS, grave + row_grave
+            highest = max(highest, peak)
+        if highest >= OVERFLOWING:
+            return LOST
+        return 2 if grave > GRAVE_LOSS else int(slight > SLIGHT_LOSS)
 
     return collect

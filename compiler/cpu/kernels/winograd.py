@@ -2,6 +2,7 @@
 
 At each of a few points, the convolution of a tile is one matrix product over the channels. A block
 of tiles is spread to the points, multiplied and collected again while it is in the cache.
+What an outlier has spoilt is then computed directly.
 """
 
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from symbind.compiler.cpu.kernels.grid import finish
 from symbind.compiler.cpu.kernels.records import (
+    GROUP_CHANNELS,
     MAX_BLOCK_DEPTH,
     MAX_BLOCK_ROWS,
     MAX_WINOGRAD_POINTS,
@@ -25,6 +27,8 @@ from symbind.compiler.cpu.kernels.transforms import place_of
 from symbind.native.intrinsics import address_of, call, helper, read, stack
 
 _BLOCK_FLOATS = MAX_WINOGRAD_POINTS * WINOGRAD_POINT_BYTES // 4
+_MOST_PANELS = WINOGRAD_POINT_BYTES // 16
+_UNKNOWN = -1
 
 
 @helper
@@ -32,6 +36,15 @@ def _evenly_spaced(table: Any, count: int, stride: int) -> int:
     for index in range(count):
         table[index] = index * stride
     return int(address_of(table))
+
+
+@helper
+def _corner_bits(side: int, rows: int, columns: int) -> int:
+    """Of a bit for each pixel of a square, those in its first rows and columns."""
+    bits = 0
+    for row in range(rows):
+        bits |= ((1 << columns) - 1) << (row * side)
+    return bits
 
 
 def convolve(address: int, begin: int, end: int) -> int:
@@ -46,6 +59,7 @@ def convolve(address: int, begin: int, end: int) -> int:
     spread, spread_stride = scratch + filters.lanes * 4, (blocks.depth + filters.lanes) * 4
     row_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_ROWS), blocks.rows, spread_stride)
     depth_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_DEPTH), blocks.depth, 4)
+    doubts = address_of(stack(np.int64, _MOST_PANELS))
     panel_stride = filters.panel_width * 4
     next_panel = filters.depth * panel_stride
     next_point = -(-filters.columns // filters.panel_width) * next_panel
@@ -90,19 +104,89 @@ def convolve(address: int, begin: int, end: int) -> int:
             image, top, left = place_of(task.tiles, first + done)
             width = min(task.width - left, (count - done) * tiles.step)
             run = -(-width // tiles.step)
-            call(task.collect, scratch, sums + done * stride, stride, run, columns)
-            for y in range(min(tiles.step, task.height - top)):
-                pixel = (image * task.height + top + y) * task.width + left
-                finish(
-                    blocks.epilogue,
-                    scratch + y * run * tiles.step * stride,
-                    pixel,
-                    width,
-                    side,
+            height, row_stride = min(tiles.step, task.height - top), run * tiles.step * stride
+            wanted = _corner_bits(tiles.step, height, tiles.step)
+            for index in range(run):
+                if index == run - 1:
+                    wanted = _corner_bits(tiles.step, height, width - index * tiles.step)
+                target = scratch + index * tiles.step * stride
+                if call(
+                    task.collect,
+                    target,
+                    row_stride,
+                    stride,
+                    sums + (done + index) * stride,
                     columns,
-                )
+                    filters.panel_width,
+                    wanted,
+                    doubts,
+                ):
+                    tile = first + done + index
+                    call(
+                        task.mend,
+                        address,
+                        tile,
+                        doubts,
+                        target,
+                        row_stride,
+                        side,
+                        columns,
+                        depth_offsets,
+                    )
+            for y in range(height):
+                pixel = (image * task.height + top + y) * task.width + left
+                finish(blocks.epilogue, scratch + y * row_stride, pixel, width, side, columns)
             done += run
     return 0
+
+
+@helper
+def _survey(task: Any, address: int, start: int, stop: int, channel: int, total: int) -> int:
+    """A vector of the `total` channels, over the rows of pixels that a range of tiles is in."""
+    tiles = read(Tiles, address)
+    image, top, _ = place_of(address, start)
+    first = image * tiles.height + min(max(top - tiles.top_padding, 0), tiles.height)
+    image, top, _ = place_of(address, stop - 1)
+    last = image * tiles.height + min(max(top - tiles.top_padding + tiles.side, 0), tiles.height)
+    origin = tiles.start + (first * tiles.width * total + min(channel, total - task.lanes)) * 4
+    return int(call(task.survey, origin, total * 4, (last - first) * tiles.width))
+
+
+@helper
+def _collect_taps(
+    address: int, sums: int, start: int, stop: int, top: int, rows: int, side: int, columns: int
+) -> None:
+    """Take a block of a gradient from the points to the taps.
+
+    Sparse operands leave small sums, which look as spoilt as any. So a grave doubt counts only if
+    an operand's range is wide, and a slight one only if its peak stands alone.
+    """
+    task = read(Correlation, address)
+    row_stride = task.points * task.sums_stride
+    in_gradients, in_inputs = stack(np.int64, MAX_BLOCK_ROWS), _UNKNOWN
+    vectors = -(-columns // task.lanes)
+    for vector in range(vectors):
+        in_gradients[vector] = _UNKNOWN
+    for row in range(0, rows, GROUP_CHANNELS):
+        channel, count = top + row, min(GROUP_CHANNELS, rows - row)
+        if row % task.lanes == 0:
+            in_inputs = _UNKNOWN
+        for vector in range(vectors):
+            column = side + vector * task.lanes
+            place = sums + row * row_stride + vector * task.lanes * 4
+            width = min(task.lanes, task.filters - column)
+            doubt = call(task.collect, place, task.sums_stride, row_stride, count, width)
+            if not doubt:
+                continue
+            if in_inputs == _UNKNOWN:
+                first = channel - row % task.lanes
+                in_inputs = _survey(task, task.inputs, start, stop, first, task.channels)
+            if in_gradients[vector] == _UNKNOWN:
+                in_gradients[vector] = _survey(
+                    task, task.gradients, start, stop, column, task.filters
+                )
+            if doubt + max(in_inputs, in_gradients[vector]) > 2:
+                call(task.mend, address, start, stop, channel, count, column, place)
 
 
 def correlate(address: int, begin: int, end: int) -> int:
@@ -114,7 +198,7 @@ def correlate(address: int, begin: int, end: int) -> int:
     right_stride = (task.block_filters + task.lanes) * 4
     row_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_ROWS), task.block_channels, 4)
     depth_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_DEPTH), task.block_tiles, left_stride)
-    next_point = task.channels * task.sums_stride
+    row_stride = task.points * task.sums_stride
 
     for block in range(begin, end):
         rest, across = divmod(block, -(-task.filters // task.block_filters))
@@ -122,11 +206,11 @@ def correlate(address: int, begin: int, end: int) -> int:
         top, side = down * task.block_channels, across * task.block_filters
         rows = min(task.block_channels, task.channels - top)
         columns = min(task.block_filters, task.filters - side)
-        sums = task.sums + share * task.points * next_point + top * task.sums_stride + side * 4
+        sums = task.sums + (share * task.channels + top) * row_stride + side * 4
         first = start = share * task.share_tiles
         stop = min(start + task.share_tiles, inputs.total)
-        while first < stop:
-            count = min(task.block_tiles, stop - first)
+        while first < max(stop, start + 1):  # A share with no tiles still stores its zeros.
+            count = max(min(task.block_tiles, stop - first), 0)
             call(inputs.spread, task.inputs, lefts, left_stride, first, count, top, rows)
             call(
                 gradients.spread, task.gradients, rights, right_stride, first, count, side, columns
@@ -143,13 +227,14 @@ def correlate(address: int, begin: int, end: int) -> int:
                         count,
                         rights + point * WINOGRAD_POINT_BYTES + column * 4,
                         right_stride,
-                        sums + point * next_point + column * 4,
-                        task.sums_stride,
+                        sums + point * task.sums_stride + column * 4,
+                        row_stride,
                         first - start,
                         0,
                         0,
                     )
                     multiply_strip(task.multiply, strip)
                     column += task.panel_width
-            first += count
+            first += task.block_tiles
+        _collect_taps(address, sums, start, stop, top, rows, side, columns)
     return 0
