@@ -13,7 +13,10 @@ PAGE = Path(__file__).with_name("api.md")
 MODULES = (
     *("symbol", "ndarray", "context", "executor", "random", "name", "attribute"),
     *("module", "model", "optimizer", "lr_scheduler", "misc", "initializer", "metric", "callback"),
-    *("monitor", "io", "recordio", "image", "rnn", "operator", "gluon", "kvstore", "horovod"),
+    *("monitor", "io", "recordio", "image", "rnn", "operator", "kvstore", "horovod"),
+    *("autograd", "gluon", "gluon.nn", "gluon.rnn", "gluon.loss", "gluon.utils", "gluon.data"),
+    *("gluon.data.vision", "gluon.data.vision.transforms", "gluon.model_zoo.vision"),
+    *("gluon.contrib.nn", "gluon.contrib.cnn", "gluon.contrib.rnn", "gluon.contrib.data"),
     *("onnx", "visualization", "profiler", "test_utils", "engine", "c_api", "ops", "compiler"),
     *("onnxruntime", "util", "log", "registry", "runtime"),
 )

@@ -70,8 +70,8 @@ class Buffer:
         return cls.adopt(block.view(type_.dtype).reshape(type_.shape), ctx)
 
     @classmethod
-    def like(cls, other: Buffer) -> Buffer:
-        return cls.allocate(other.type, other.storage.ctx)
+    def like(cls, other: Buffer, zeroed: bool = False) -> Buffer:
+        return cls.allocate(other.type, other.storage.ctx, zeroed)
 
     @classmethod
     def copy_of(cls, values: Array, dtype: DType, ctx: Context) -> Buffer:

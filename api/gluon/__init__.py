@@ -1,16 +1,31 @@
-"""`SymbolBlock`, which runs exported models. Using any other part of Gluon raises an error."""
+"""Models as Python objects, which run operator by operator or, once hybridized, compiled whole."""
 
-from symbind._compat.absent import absent_members, absent_module
-from symbind.gluon.symbol_block import SymbolBlock
+from symbind.gluon import contrib, data, loss, model_zoo, nn, rnn, utils
+from symbind.gluon.block import Block, HybridBlock, SymbolBlock
+from symbind.gluon.parameter import (
+    Constant,
+    DeferredInitializationError,
+    Parameter,
+    ParameterDict,
+    tensor_types,
+)
+from symbind.gluon.trainer import Trainer
 
-__all__ = ["SymbolBlock"]
-
-_WHY = "of Gluon, symbind has only SymbolBlock, which runs exported models"
-_SUBMODULES = "block contrib data loss model_zoo nn parameter rnn trainer utils"
-
-for _name in _SUBMODULES.split():
-    _module = absent_module(f"{__name__}.{_name}", _WHY)
-    if _name in ("block", "nn"):
-        vars(_module)["SymbolBlock"] = SymbolBlock
-
-__getattr__ = absent_members(__name__, _WHY)
+__all__ = [
+    "Block",
+    "Constant",
+    "DeferredInitializationError",
+    "HybridBlock",
+    "Parameter",
+    "ParameterDict",
+    "SymbolBlock",
+    "Trainer",
+    "contrib",
+    "data",
+    "loss",
+    "model_zoo",
+    "nn",
+    "rnn",
+    "tensor_types",
+    "utils",
+]

@@ -24,6 +24,7 @@ from symbind.ndarray._binary import (
     subtract,
     true_divide,
 )
+from symbind.ndarray._cached_op import CachedOp
 from symbind.ndarray._creation import (
     arange,
     array,
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
 image, linalg, op, _internal = map(_functions.namespace, ("image", "linalg", "op", "_internal"))
 
 __all__ = [
+    "CachedOp",
     "NDArray",
     "add",
     "arange",

@@ -3,14 +3,14 @@
 Every rank must make the same calls in the same order. A `name` appears in errors and profiles.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from symbind import engine
 from symbind._mpi import collectives, world
-from symbind.base import MXNetError
 from symbind.base.errors import BadType, BadValue
 from symbind.horovod.optimizer import DistributedOptimizer
 from symbind.ndarray import NDArray
@@ -19,7 +19,6 @@ from symbind.runtime.arguments import checked_array
 __all__ = [
     "Average",
     "DistributedOptimizer",
-    "DistributedTrainer",
     "Sum",
     "allgather",
     "allgather_object",
@@ -154,14 +153,23 @@ def broadcast_(
 
 
 def broadcast_parameters(
-    params: Mapping[str, NDArray], root_rank: int = 0, prefix: str | None = None
+    params: Mapping[str, Any], root_rank: int = 0, prefix: str | None = None
 ) -> None:
-    """Overwrite a dict's arrays with those of rank `root_rank`, and wait for that."""
+    """Overwrite a dict's arrays with those of rank `root_rank`, and wait for that.
+
+    Gluon's parameters serve too. One that has no values yet is overwritten when it gets them.
+    """
     if not isinstance(params, Mapping):
         raise BadType(f"broadcast_parameters takes a dict of arrays, not {type(params).__name__}")
-    names = sorted(params)
-    keys = [f"{prefix or ''}{name}" for name in names]
-    collectives.broadcast(keys, [params[name] for name in names], root_rank)
+
+    def overwrite(key: str, copies: Sequence[NDArray]) -> None:
+        for copy in copies:
+            collectives.broadcast([key], [copy], root_rank)
+
+    keyed = {f"{prefix or ''}{name}": params[name] for name in sorted(params)}
+    for key in [key for key, value in keyed.items() if hasattr(value, "when_initialized")]:
+        keyed.pop(key).when_initialized(functools.partial(overwrite, key))
+    collectives.broadcast(list(keyed), list(keyed.values()), root_rank)
     world.join().channel.wait()
 
 
@@ -173,11 +181,6 @@ def broadcast_object(obj: object, root_rank: int = 0, name: str | None = None) -
 def allgather_object(obj: object, name: str | None = None) -> list[Any]:
     """A copy of each rank's object, which is pickled."""
     return collectives.allgather_object(obj)
-
-
-def DistributedTrainer(*_: object, **__: object) -> NoReturn:
-    """Not available, as it needs Gluon's autograd. Calling it raises."""
-    raise MXNetError("symbind has no Gluon Trainer: give a Module a DistributedOptimizer")
 
 
 def _key(name: str | None) -> str:

@@ -136,7 +136,7 @@ class Recorded(tape.Entry):
 
 def own_gradient(arriving: Buffer | None, output: Buffer) -> Buffer:
     """The gradient of an output, or else zeros, in a buffer that users' code may change."""
-    own = Buffer.allocate(output.type, output.storage.ctx, zeroed=arriving is None)
+    own = Buffer.like(output, zeroed=arriving is None)
     return own if arriving is None else fill(own, arriving)
 
 

@@ -158,13 +158,13 @@ class NDArray:
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Have `backward` keep this array's gradient in `grad`: "write" it, "add" it, or "null"."""
         require_dense(stype)
-        mark(self, NDArray(Buffer.allocate(self.handle.type, self.context, zeroed=True)), grad_req)
+        mark(self, NDArray(Buffer.like(self.handle, zeroed=True)), grad_req)
 
     @property
     def grad(self) -> NDArray | None:
         """The gradient that `attach_grad` asked for."""
         leaf = self.handle.history
-        return NDArray(leaf.grad) if isinstance(leaf, Leaf) else None
+        return NDArray(leaf.grad) if isinstance(leaf, Leaf) and leaf.req != "null" else None
 
     @property
     def _fresh_grad(self) -> bool:

@@ -141,6 +141,11 @@ class Entry:
             x.history = history
         return buffers
 
+    def overwritten(self) -> list[int]:
+        """Those of `saved` that no longer hold what was recorded."""
+        pairs = enumerate(zip(self.saved, self.versions, strict=True))
+        return [at for at, (x, version) in pairs if x.storage.variable.version != version]
+
     def require_intact(self, positions: Iterable[int]) -> None:
         """Raise unless these of `saved` still hold what was recorded."""
         for position in positions:

@@ -76,11 +76,8 @@ def test_requests_write_add_or_skip():
         with autograd.record():
             y = written * added * skipped + written.detach()
         y.backward(nd.array([1, 10]))
-    assert [x.grad.asnumpy().tolist() for x in (written, added, skipped)] == [
-        [1, 40],
-        [2, 80],
-        [0, 0],
-    ]
+    assert [x.grad.asnumpy().tolist() for x in (written, added)] == [[1, 40], [2, 80]]
+    assert skipped.grad is None
 
 
 def test_a_head_gradient_may_be_the_gradient_that_is_stored():

@@ -82,7 +82,6 @@ def test_without_the_extra_the_error_says_what_to_install(monkeypatch, start):
         (lambda: hvd.allreduce(mx.nd.ones(2), average=True, op=hvd.Sum), "either"),
         (lambda: hvd.broadcast_parameters([mx.nd.ones(2)]), "takes a dict"),
         (lambda: hvd.DistributedOptimizer("sgd"), "cannot wrap a str"),
-        (lambda: hvd.DistributedTrainer({}, "sgd"), "no Gluon Trainer"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

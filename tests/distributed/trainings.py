@@ -133,6 +133,34 @@ def optimizer_in_the_store(rank, size, kvstore):
     return weights_of(module)
 
 
+def _gluon(rank, size, make_trainer):
+    """Shapes are deferred, so the ranks can agree on weights only in the first forward pass."""
+    mx.random.seed(rank)
+    net, loss = mx.gluon.nn.Dense(CLASSES, prefix="head_"), mx.gluon.loss.SoftmaxCELoss()
+    net.initialize()
+    trainer, share = make_trainer(net.collect_params())
+    for batch in batches(rank, size):
+        with mx.autograd.record():
+            losses = loss(net(*batch.data), *batch.label)
+        losses.backward()
+        trainer.step(share)
+    return {name: x.data().asnumpy() for name, x in net.collect_params().items()}
+
+
+def gluon_trainer(rank, size, kvstore):
+    return _gluon(rank, size, lambda xs: (mx.gluon.Trainer(xs, "sgd", SGD, kvstore), BATCH))
+
+
+def gluon_with_horovod(rank, size, _):
+    def make_trainer(parameters):
+        if size == 1:
+            return mx.gluon.Trainer(parameters, "sgd", SGD), BATCH
+        hvd.broadcast_parameters(parameters)
+        return hvd.DistributedTrainer(parameters, "sgd", SGD), BATCH // size
+
+    return _gluon(rank, size, make_trainer)
+
+
 TRAININGS = {
     train.__name__: train
     for train in (
@@ -144,5 +172,7 @@ TRAININGS = {
         horovod_module,
         horovod_updater,
         optimizer_in_the_store,
+        gluon_trainer,
+        gluon_with_horovod,
     )
 }

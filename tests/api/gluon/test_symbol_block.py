@@ -1,6 +1,4 @@
-"""Exported models run, and what is absent says so."""
-
-import importlib
+"""Exported models run and train."""
 
 import numpy as np
 import pytest
@@ -75,25 +73,3 @@ def test_a_block_names_what_does_not_fit(exported):
     mx.nd.save(params, {"arg:conv_weight": mx.nd.ones(1)})
     with pytest.raises(mx.MXNetError, match="lacks bn_gamma"):
         mx.gluon.SymbolBlock.imports(graph, "data", params)
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda: mx.gluon.Trainer({}, "sgd"),
-        lambda: importlib.import_module("symbind.gluon.model_zoo.vision").resnet18_v1(),
-        lambda: importlib.import_module("symbind.gluon.rnn.rnn_layer").LSTM(1),
-        lambda: importlib.import_module("symbind.contrib.text.vocab").Vocabulary(),
-        lambda: type("Softmax", (mx.operator.NumpyOp,), {})(),
-        lambda: mx.module.executor_group.DataParallelExecutorGroup(),
-        lambda: type("Net", (mx.gluon.nn.HybridBlock,), {})(),
-        lambda: mx.nd.sparse.csr_matrix((1, 1)),
-        lambda: mx.sym.sparse.dot(),
-        lambda: mx.np.zeros(1),
-        lambda: mx.npx.set_np(),
-        lambda: mx.test_utils.get_im2rec_path(),
-    ],
-)
-def test_what_is_absent_points_to_the_differences(use):
-    with pytest.raises(mx.MXNetError, match=r"not available: .* docs/differences\.md"):
-        use()

@@ -1,0 +1,97 @@
+"""Layers that MXNet kept in `contrib`."""
+
+from typing import Any, ClassVar
+
+from symbind.gluon.block import HybridBlock
+from symbind.gluon.nn import BatchNorm, Embedding, HybridSequential, Sequential
+from symbind.gluon.nn.conv_layers import Sizes, in_three_ranks, per_axis
+from symbind.gluon.parameter import ParameterDict
+from symbind.ndarray import concat
+
+__all__ = [
+    "Concurrent",
+    "HybridConcurrent",
+    "Identity",
+    "PixelShuffle1D",
+    "PixelShuffle2D",
+    "PixelShuffle3D",
+    "SparseEmbedding",
+    "SyncBatchNorm",
+]
+
+
+class Concurrent(Sequential):
+    """Runs all its blocks on the same input, and joins their outputs along `axis`."""
+
+    def __init__(
+        self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None
+    ) -> None:
+        super().__init__(prefix, params)
+        self.axis = axis
+
+    def forward(self, x: Any) -> Any:
+        return concat(*[block(x) for block in self], dim=self.axis)
+
+
+class HybridConcurrent(HybridSequential):
+    """`Concurrent`, for hybrid blocks."""
+
+    def __init__(
+        self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None
+    ) -> None:
+        super().__init__(prefix, params)
+        self.axis = axis
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.concat(*[block(x) for block in self], dim=self.axis)
+
+
+class Identity(HybridBlock):
+    """Its input."""
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return x
+
+
+class SparseEmbedding(Embedding):
+    """`Embedding`. Its weight and gradient are dense."""
+
+
+class SyncBatchNorm(BatchNorm):
+    """`BatchNorm` on one context. Statistics are not pooled over several `num_devices`."""
+
+    def __init__(
+        self, in_channels: int = 0, num_devices: int | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        kwargs["in_channels"] = in_channels
+        super().__init__(1, *args, **kwargs)
+        del self._kwargs["axis"]
+        self._kwargs |= {"ndev": num_devices or 1, "key": self.prefix}
+
+    def _operator(self, F: Any) -> Any:
+        return F.contrib.SyncBatchNorm
+
+
+class _PixelShuffle(HybridBlock):
+    _rank: ClassVar[int]
+
+    def __init__(self, factor: Sizes) -> None:
+        super().__init__()
+        self._factors = per_axis("factor", factor, self._rank)
+
+    def _settings(self) -> str:
+        return str(self._factors[0] if self._rank == 1 else self._factors)
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        # The last factor varies fastest among the channels, so it comes off first.
+        for axis, factor in reversed(list(enumerate(self._factors))):
+            order = list(range(self._rank + 3))
+            order.insert(axis + 3, order.pop(2))
+            parted = F.reshape(x, shape=(0, -4, -1, factor, -2)).transpose(axes=order)
+            x = F.reshape(parted, shape=(0,) * (axis + 2) + (-3, -2))
+        return x
+
+
+PixelShuffle1D, PixelShuffle2D, PixelShuffle3D = in_three_ranks(
+    "PixelShuffle{}D", _PixelShuffle, "Enlarges {}-D data by `factor`, from its channels.", __name__
+)
