@@ -97,6 +97,12 @@ class TaskGraph:
     def __len__(self) -> int:
         return len(self._labels)
 
+    def run(self) -> None:
+        """Run it now, in this thread. The caller sees to it that nothing else uses its memory."""
+        self._prepare()
+        for _ in self._run(MAX_THREADS):
+            pass
+
     def _prepare(self) -> None:
         """Load the scheduler before the push, where Ctrl-C can stop a compile."""
         if not self._prepared:

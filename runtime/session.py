@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from symbind import engine as engines
@@ -11,9 +11,11 @@ from symbind.base.recent import Recent
 from symbind.compiler import Program, Target
 from symbind.compiler.build import BACKWARD, UPDATE, gradient_array, output_array
 from symbind.compiler.families import Declared
+from symbind.engine.profiling import recorder
 from symbind.graph import DType, Port, Shape, TensorType
 from symbind.graph.types import Array
 from symbind.ops.tracing import variable_array
+from symbind.runtime import finite
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context, usable
 from symbind.runtime.plan import Mode, Plan, target_for
@@ -42,6 +44,7 @@ class Session:
     declared: what is known of the inputs' shapes.
     specialise: the graph in which some inputs are constants, for those whose values decide shapes.
     max_plans: how many programs are kept.
+    frozen: a promise that `weights` never change, so that short runs need no engine.
     """
 
     def __init__(
@@ -56,6 +59,7 @@ class Session:
         target: Target | str | None = None,
         engine: engines.Engine | str | None = None,
         max_plans: int = 16,
+        frozen: bool = False,
     ) -> None:
         self.outputs = tuple(outputs)
         self.weights = dict(weights)
@@ -64,6 +68,7 @@ class Session:
         self._dtypes, self._declared, self._specialise = dtypes, declared, specialise
         self._engine = None if engine is None else engines.get(engine)
         self._max_plans = max_plans
+        self._may_skip_engine = frozen and engine is None
         self._planners: Recent[_Signature, Planner] = Recent(max_plans)
         self._idle_seats: list[Seat] = []
 
@@ -80,8 +85,14 @@ class Session:
         """The outputs of inference, as NumPy arrays that the caller owns."""
         seat = self._take_seat()
         try:
+            key = self._direct_key(inputs, constants)
+            if key and not seat.is_pending and (direct := seat.direct.get(key)) is not None:
+                return direct(inputs.values())
             runner = self._forward(seat, inputs, constants, False, ())
-            return [y.to_numpy() for y in runner.outputs]
+            results = [y.to_numpy() for y in runner.outputs]
+            if key and (direct := runner.direct(map(variable_array, inputs))) is not None:
+                seat.direct[key], seat.is_pending = direct, False
+            return results
         finally:
             self._idle_seats.append(seat)
 
@@ -108,6 +119,19 @@ class Session:
         runner = self._forward(seat, inputs, {}, is_train, tuple(differentiate), gradients)
         return Call(runner, lambda: self._idle_seats.append(seat))
 
+    def _direct_key(self, inputs: Inputs, constants: Mapping[str, Array]) -> Hashable:
+        """What a call must share with an earlier one to repeat it. None, if it needs the engine."""
+        if not self._may_skip_engine or recorder.active or finite.switch.stops_at:
+            return None
+        key: list[Hashable] = []
+        for name, x in inputs.items():
+            if isinstance(x, Buffer) or self._dtypes.get(name, x.dtype) != x.dtype:
+                return None
+            key += name, x.shape, x.dtype
+        for name, x in constants.items():
+            key += name, x.shape, x.tobytes()
+        return tuple(key)
+
     def _take_seat(self) -> Seat:
         try:
             return self._idle_seats.pop()
@@ -123,6 +147,7 @@ class Session:
         differentiated: tuple[str, ...],
         gradients: Mapping[str, Buffer] = {},
     ) -> Runner:
+        seat.is_pending = True
         signature = _Signature(
             tuple([(name, self._dtype_of(name, x)) for name, x in inputs.items()]),
             differentiated,

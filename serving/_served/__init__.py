@@ -43,6 +43,7 @@ class ServedModel:
             target=target,
             engine=engine,
             max_plans=max_programs,
+            frozen=True,
         )
         self._engine, self._max_programs = engine, max_programs
         self._names = {x.name for x in model.inputs}
@@ -62,7 +63,8 @@ class ServedModel:
                 x = declared.checked(x)
                 accepted[name] = x.shape
             arrays[name] = x
-        results = self.session.run(arrays, {name: arrays.pop(name) for name in self._deciding})
+        constants = {name: arrays.pop(name) for name in self._deciding} if self._deciding else {}
+        results = self.session.run(arrays, constants)
         for at, dtype in self.model.narrowed:
             results[at] = results[at].astype(dtype)
         return results

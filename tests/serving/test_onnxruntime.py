@@ -14,6 +14,7 @@ import pytest
 
 import symbind.onnxruntime as ort
 from symbind import profiler
+from symbind.engine.scheduler import scheduler
 from symbind.onnxruntime.capi import onnxruntime_pybind11_state as errors
 from symbind.onnxruntime.transformers.io_binding_helper import TypeHelper
 from tests.formats.onnx.graphs import assert_close, model, normal
@@ -106,6 +107,39 @@ def test_a_session_of_one_thread_computes_on_one_core(monkeypatch):
     for _ in range(5):
         spans = profiler.recorded_spans(lambda: session.run(None, feed))
         assert len({span.worker for span in spans if span.category == "layer"}) == 1
+
+
+class TestShortRuns:
+    """They are repeated without the engine."""
+
+    @pytest.fixture
+    def session(self, monkeypatch):
+        monkeypatch.setenv("SYMBIND_TARGET", "cpu")
+        text = "(float[N] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }"
+        return ort.InferenceSession(model(text).SerializeToString())
+
+    @staticmethod
+    def pick(session, length, at):
+        return session.run(None, {"x": np.arange(length, dtype="f")[::-1], "at": np.array([at])})[0]
+
+    def test_they_push_nothing_and_give_new_arrays(self, session):
+        self.pick(session, 9, 0), self.pick(session, 8, 0)
+        pushes = scheduler.pushes
+        results = [self.pick(session, 8 + at % 2, at) for at in range(6)]
+        assert (scheduler.pushes, np.ravel(results).tolist()) == (pushes, [7, 7, 5, 5, 3, 3])
+
+    def test_they_go_on_after_a_failure_and_after_memory_has_grown(self, session):
+        for length in (9, 9, 900, 9):
+            assert self.pick(session, length, 1) == length - 2
+            with pytest.raises(errors.Fail, match="outside its axis"):
+                self.pick(session, length, length)
+            assert self.pick(session, length, 2) == length - 3
+
+    @pytest.mark.concurrent
+    def test_threads_do_not_meet(self, session):
+        with ThreadPoolExecutor(4) as pool:
+            results = list(pool.map(lambda at: self.pick(session, 400, at)[0], range(400)))
+        assert results == list(range(400))[::-1]
 
 
 @pytest.mark.parametrize(

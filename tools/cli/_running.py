@@ -33,4 +33,5 @@ def open_session(
         declared=declared,
         target=target,
         engine=engine,
+        frozen=True,
     )

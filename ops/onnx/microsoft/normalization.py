@@ -9,6 +9,7 @@ from symbind.ops.onnx.definition import onnx_operator
 from symbind.ops.onnx.indexing import gather
 from symbind.ops.onnx.microsoft.definition import microsoft_operator, plus
 from symbind.ops.onnx.normalization import group_normalization, layer_normalization
+from symbind.ops.onnx.quantization import dequantize
 from symbind.ops.primitives import Tensor
 
 _EPSILON = 1e-12
@@ -58,6 +59,12 @@ def skip_rms_normalization(
     return [y, P.full_like(factor, 0), factor, total.astype(x.dtype)]
 
 
+def _lengths(ids: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return P.full(ids.shape[:1], 0, INT32)
+    return P.reduce_sum(P.equal(mask, 1).astype(INT32), 1)
+
+
 @microsoft_operator(
     "EmbedLayerNormalization",
     outputs=("output", "lengths", "sum"),
@@ -77,15 +84,50 @@ def embed_layer_normalization(
     *,
     epsilon: float = _EPSILON,
 ) -> Iterator[Tensor]:
-    batch, length = ids.shape
+    _, length = ids.shape
     places = positions[:length] if position_ids is None else gather(positions, position_ids)
     total = plus(P.widen(gather(words, ids)), places)
     if segments is not None and segment_ids is not None:
         total = plus(total, gather(segments, segment_ids))
     yield next(layer_normalization(total, scale, shift, epsilon=epsilon)).astype(words.dtype)
-    counted = P.full((batch, 1), False, bool) if mask is None else P.equal(mask, 1)
-    yield P.reduce_sum(counted.astype(INT32), 1)
+    yield _lengths(ids, mask)
     yield total.astype(words.dtype)
+
+
+@microsoft_operator(
+    "QEmbedLayerNormalization",
+    outputs=("output", "lengths"),
+    dtypes=lambda: {"output": FLOAT32, "lengths": INT32},
+)
+def quantized_embed_layer_normalization(
+    ids: AnyType,
+    segment_ids: AnyType | None,
+    words: AnyType,
+    positions: AnyType,
+    segments: AnyType | None,
+    scale: AnyType,
+    shift: AnyType,
+    mask: AnyType | None,
+    words_step: AnyType,
+    positions_step: AnyType,
+    segments_step: AnyType | None,
+    scale_step: AnyType,
+    shift_step: AnyType,
+    words_zero: AnyType,
+    positions_zero: AnyType,
+    segments_zero: AnyType | None,
+    scale_zero: AnyType,
+    shift_zero: AnyType,
+    *,
+    epsilon: float = _EPSILON,
+) -> list[Tensor]:
+    """Rows are looked up first, so that no table is ever held in floats."""
+    total = dequantize(gather(words, ids), words_step, words_zero)
+    total += dequantize(positions[: ids.shape[1]], positions_step, positions_zero)
+    if segments is not None and segment_ids is not None and segments_step is not None:
+        total += dequantize(gather(segments, segment_ids), segments_step, segments_zero)
+    affine = dequantize(scale, scale_step, scale_zero), dequantize(shift, shift_step, shift_zero)
+    return [next(layer_normalization(total, *affine, epsilon=epsilon)), _lengths(ids, mask)]
 
 
 @microsoft_operator("GroupNorm")

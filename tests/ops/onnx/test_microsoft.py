@@ -202,6 +202,12 @@ def four_bits(*shape):
     node(
         "QAttention", whole(U8, 2, 5, 32), WEIGHTS, QKV[1], F(0.01), STEPS, MASK, IN[1], num_heads=2
     ),
+    node(
+        *("QEmbedLayerNormalization", IDS, IDS % 2),
+        *(whole(U8, *shape) for shape in [(9, 32), (7, 32), (2, 32), (32,), (32,)]),
+        *(MASK, *STEPS[:5], *whole(U8, 5)),
+        outputs=2,
+    ),
     lstm(1),
     lstm(2, None, floats(2, 5, 4), floats(2, 5, 4), floats(2, 12), direction="bidirectional"),
     *(n_bits(bits, 40, zeros) for bits in (2, 4, 8) for zeros in (None, "packed")),
