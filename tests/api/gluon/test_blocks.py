@@ -278,7 +278,6 @@ def test_the_zoo_reads_weights_from_a_folder(tmp_path):
     with pytest.raises(mx.MXNetError, match=r"put squeezenet1\.1\.params in"):
         vision.squeezenet1_1(pretrained=True, root=tmp_path)
     net = vision.squeezenet1_1(classes=2)
-    net.initialize()
     net.infer_shape(nd.zeros((1, 3, 224, 224)))
     net.initialize()
     net.save_parameters(tmp_path / "squeezenet1.1-33ba0f93.params")
