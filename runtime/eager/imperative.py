@@ -37,11 +37,12 @@ def run_operator(
     given = (*inputs, *(out or ()))
     ctx = given[0].storage.ctx if ctx is None and given else usable(ctx)
     call = _call(operator, attrs)
-    program = program_for(call, inputs, out)
+    is_recorded = tape.follows(inputs)
+    program = program_for(call, inputs, out, is_recorded)
     if out is not None and (offered := tuple(y.type for y in out)) != program.outputs:
         gives, got = (", ".join(map(str, each)) for each in (program.outputs, offered))
         raise BadValue(f"{program.name} gives {gives}, but `out` is {got or 'empty'}")
-    if is_recorded := tape.follows(inputs):
+    if is_recorded:
         tape.require_recordable(call.name, inputs, out or ())
         if recorder := recorders.get(call.operator):
             return list(map(fill, out, recorder(inputs))) if out else recorder(inputs)
@@ -113,7 +114,7 @@ class Recorded(tape.Entry):
         )
         is_recorded = tape.is_recording()
         inputs = [*(self.with_histories() if is_recorded else self.saved), *filter(None, arriving)]
-        program = program_for(gradient, inputs)
+        program = program_for(gradient, inputs, is_trained=True)
         self.require_intact([at for at in program.reads if at < len(self.saved)])
         positions = [at for at, is_wanted in enumerate(wanted) if is_wanted]
         if program.moves is not None:

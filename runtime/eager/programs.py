@@ -10,6 +10,7 @@ from symbind import engine
 from symbind.base import MXNetError
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import FORWARD
+from symbind.compiler.passes import expand_composites
 from symbind.compiler.ref import ReferenceProgram, ref_target
 from symbind.graph import DType, Shape, TensorType
 from symbind.ops import primitives as P
@@ -24,10 +25,16 @@ from symbind.runtime.steps import NO_BYTES, Step, all_steps
 # NumPy needs no compiling, so it does all work below these amounts.
 _LARGE = 2**20  # elements
 _MANY_PRODUCTS = 2**26
+_MANY_TAPS = 2**16  # elements of a convolution, at which NumPy is slow
 _LONG_LOOP = 2**10  # elements given to a routine, which `ref` runs as plain Python
+# What is trained on comes again many times, so kernels pay once they beat NumPy at all.
+_WORTH_A_KERNEL = 2**18  # elements, over all the steps
+_WORTH_A_PRODUCT = 2**21
 
 _PROGRAMS_KEPT = 1024
-_PRODUCTS = (P.MATMUL, P.CONVOLUTION, P.TRANSPOSED_CONVOLUTION)
+_SLIDING = (P.CONVOLUTION, P.TRANSPOSED_CONVOLUTION, P.FILTER_GRADIENT)
+_PRODUCTS = (P.MATMUL, *_SLIDING)
+_VIEWS = (P.RESHAPE, P.TRANSPOSE, P.SLICE, P.BROADCAST)
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -71,11 +78,14 @@ class SmallProgram:
 
 
 def program_for(
-    definition: Definition, inputs: Sequence[Buffer], out: Sequence[Buffer] | None = None
+    definition: Definition,
+    inputs: Sequence[Buffer],
+    out: Sequence[Buffer] | None = None,
+    is_trained: bool = False,
 ) -> SmallProgram:
     """The program for inputs of these types. `out` is needed if it may overlap them."""
     layouts = tuple([(x.values.shape, x.values.dtype) for x in inputs])
-    return _trace(definition, layouts, _in_place(inputs, out) if out else ())
+    return _trace(definition, layouts, _in_place(inputs, out) if out else (), is_trained)
 
 
 def _steps(
@@ -108,7 +118,10 @@ def _compile(small: SmallProgram, target: Target) -> Program:
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _trace(
-    definition: Definition, layouts: tuple[tuple[Shape, DType], ...], in_place: Pairs
+    definition: Definition,
+    layouts: tuple[tuple[Shape, DType], ...],
+    in_place: Pairs,
+    is_trained: bool,
 ) -> SmallProgram:
     types = [TensorType(*layout) for layout in layouts]
     inputs = [P.placeholder(str(position), type_) for position, type_ in enumerate(types)]
@@ -127,6 +140,8 @@ def _trace(
     nodes = computation.nodes()
     read = {node.attrs["name"] for node in nodes if node.primitive is P.PLACEHOLDER}
     may_block = any(node.primitive is P.HOST for node in nodes)
+    plain = expand_composites(computation)
+    is_heavy = any(map(_is_heavy, nodes)) or (is_trained and _is_worth_kernels(plain.nodes()))
     return SmallProgram(
         definition.name,
         tuple(y.type for y in outputs),
@@ -135,7 +150,7 @@ def _trace(
         _moves(inputs, outputs),
         SEED in read,
         computation,
-        None if any(map(_is_heavy, nodes)) else ref_target().compile(computation),
+        None if is_heavy else ref_target().compile(plain),
         None if may_block else sum(y.size for node in nodes for y in node.outputs),
     )
 
@@ -153,7 +168,19 @@ def _is_heavy(node: Node) -> bool:
     """Whether compiled kernels would soon repay the wait for them."""
     tensors: tuple[Tensor, ...] = (*node.inputs, *node.outputs)
     largest = max(x.size for x in tensors)
-    if node.primitive in _PRODUCTS:
-        # A product of m x k by k x n has tensors of mk, kn and mn elements.
-        return math.isqrt(math.prod(x.size for x in tensors)) >= _MANY_PRODUCTS or largest >= _LARGE
-    return largest >= (_LONG_LOOP if node.primitive is P.ROUTINE else _LARGE)
+    if node.primitive in _SLIDING:
+        return largest >= _MANY_TAPS
+    is_large = largest >= (_LONG_LOOP if node.primitive is P.ROUTINE else _LARGE)
+    return is_large or _products(node) >= _MANY_PRODUCTS
+
+
+def _is_worth_kernels(nodes: Sequence[Node]) -> bool:
+    steps = [node for node in nodes if node.inputs and node.primitive not in _VIEWS]
+    work = sum(max(x.size for x in (*node.inputs, *node.outputs)) for node in steps)
+    return work >= _WORTH_A_KERNEL or sum(map(_products, steps)) >= _WORTH_A_PRODUCT
+
+
+def _products(node: Node) -> int:
+    # A product of m x k by k x n has tensors of mk, kn and mn elements.
+    sizes = (x.size for x in (*node.inputs, *node.outputs))
+    return math.isqrt(math.prod(sizes)) if node.primitive in _PRODUCTS else 0
