@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
-from onnx import ModelProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, ValueInfoProto
 
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadValue
@@ -21,8 +21,9 @@ from symbind.formats.onnx.half import to_half
 from symbind.formats.onnx.outline import inputs_with_defaults
 from symbind.formats.onnx.refusals import Refusal, raise_any, refusals_in
 from symbind.formats.onnx.upgrades import OLDEST_OPSET
+from symbind.formats.onnx.widening import to_single
 from symbind.graph import DType, Layer, Port, layers_of, map_layers, rebuild
-from symbind.graph.types import Array
+from symbind.graph.types import FLOAT16, FLOAT32, Array
 from symbind.ops.calls import call_of
 from symbind.ops.onnx.definition import PREFIX
 
@@ -71,8 +72,8 @@ class Input:
 class Model:
     """`outputs` are layers that have the names in `output_names`; `weights` are by variable.
 
-    `defaults` are the inputs whose values are stored. The graph computes bfloat16 in float32, and
-    `narrowed` has the declared type of such outputs, by position.
+    `defaults` are the inputs whose values are stored. `output_dtypes` are as declared, if they
+    are: the graph itself computes bfloat16 in float32.
     """
 
     inputs: tuple[Input, ...]
@@ -80,7 +81,7 @@ class Model:
     output_names: tuple[str, ...]
     weights: Mapping[str, Array]
     defaults: tuple[Input, ...] = ()
-    narrowed: tuple[tuple[int, DType], ...] = ()
+    output_dtypes: tuple[DType | None, ...] = ()
 
     def find_input(self, name: str) -> Input:
         inputs = {declared.name: declared for declared in self.inputs}
@@ -93,12 +94,24 @@ class Model:
         arrays = {name: self.find_input(name).checked(value) for name, value in values.items()}
         return _with_constants(self.outputs, arrays)
 
+    def in_float32(self) -> "Model":
+        """For speed, the model that computes its float16 in float32. Its interface stays."""
+        declared = dict(zip(self.output_names, self.output_dtypes, strict=True))
+        has_halves = any(x.dtype == FLOAT16 for x in self.weights.values())
+        if not has_halves or any(dtype is None for dtype in declared.values()):
+            return self
+        halves = {name for name, dtype in declared.items() if dtype == FLOAT16}
+        if (converted := to_single(self.outputs, self.weights, halves)) is None:
+            return self
+        defaults = (replace(x, dtype=FLOAT32) if x.dtype == FLOAT16 else x for x in self.defaults)
+        return replace(self, outputs=converted[0], weights=converted[1], defaults=tuple(defaults))
+
     def without_defaults(self, names: Collection[str]) -> "Model":
         """The model in which these of its `defaults` are inputs like the others."""
         freed = {x.name: x for x in self.defaults if x.name in names}
 
         def free(layer: Layer) -> Layer:
-            if layer.name not in freed or layer.op not in (None, PREFIX + "Constant"):
+            if layer.name not in freed:
                 return layer
             x = freed[layer.name]
             return make_variable(x.name, x.shape, x.dtype, is_parameter=False).layer
@@ -177,14 +190,14 @@ def _read(
         return Input(x.name, shape, dtype, x.name in deciding)
 
     codes = {name: y.type.tensor_type.elem_type for name, y in declared.items()}
-    bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+    dtypes = {n: onnx.helper.tensor_dtype_to_np_dtype(code) for n, code in codes.items() if code}
     return Model(
         tuple(as_input(x) for x in converter.inputs if wanted is None or x.name in used),
         outputs,
         names,
         weights,
         tuple(as_input(x) for x in inputs_with_defaults(proto) if _can_be_given(x)),
-        tuple((at, bfloat16) for at, n in enumerate(names) if codes.get(n) == TensorProto.BFLOAT16),
+        tuple(map(dtypes.get, names)),
     )
 
 

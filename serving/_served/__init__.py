@@ -48,6 +48,8 @@ class ServedModel:
         self._engine, self._max_programs = engine, max_programs
         self._names = {x.name for x in model.inputs}
         self._deciding = [x.name for x in model.inputs if x.decides]
+        declared = enumerate(model.output_dtypes)
+        self._bfloat16 = [(at, x) for at, x in declared if x is not None and x.name == "bfloat16"]
         self._accepted: dict[str, Shape] = {}  # the shape with which each input last passed
         self._overridden: Recent[frozenset[str], ServedModel] = Recent(max_programs)
 
@@ -65,7 +67,7 @@ class ServedModel:
             arrays[name] = x
         constants = {name: arrays.pop(name) for name in self._deciding} if self._deciding else {}
         results = self.session.run(arrays, constants)
-        for at, dtype in self.model.narrowed:
+        for at, dtype in self._bfloat16:
             results[at] = results[at].astype(dtype)
         return results
 

@@ -35,7 +35,7 @@ def load(source: Source, options: SessionOptions) -> tuple[ModelProto, reader.Mo
         raise kind(str(error)) from error.__cause__
     if options.optimized_model_filepath:
         _save(proto, Path(options.optimized_model_filepath), folders)
-    return proto, model
+    return proto, model.in_float32()
 
 
 def _fix_extents(graph: GraphProto, options: SessionOptions) -> None:

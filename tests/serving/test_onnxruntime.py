@@ -88,6 +88,27 @@ def test_defaults_can_be_fed_for_one_run():
         assert_close(session.run(["y"], {"x": X, **extra})[0], expected * X @ W)
 
 
+def test_float16_is_computed_in_float32_but_for_what_the_model_casts():
+    text = """(float16[2,3] x, bool on, float16 gain) => (float16[2,40] y, float cast) {
+        h = MatMul(x, w)
+        large = Mul(h, gain)
+        y = If(on) <
+            then_branch = a () => (float16[2,40] a) { a = Div(large, gain) },
+            else_branch = b () => (float16[2,40] b) { b = Neg(large) }
+        >
+        half = Cast<to=10>(third)
+        cast = Cast<to=1>(half)
+    }"""
+    x, w = X.astype("e"), W.astype("e")
+    proto = model(text, w=w, gain=np.float16(2**15), third=np.float32(1 / 3))
+    session, product = ort.InferenceSession(proto.SerializeToString()), x.astype("f") @ w
+    y, cast = session.run(None, {"x": x, "on": True})
+    assert_close(y, product.astype("e"), 1e-3)
+    assert cast == np.float32(np.float16(1 / 3))
+    (y,) = session.run(["y"], {"x": x, "on": False, "gain": np.float16(2)})
+    assert_close(y, (-2 * product).astype("e"), 1e-3)
+
+
 def test_threads_share_a_session():
     session, batches = (
         ort.InferenceSession(BYTES),

@@ -28,7 +28,7 @@ def has_onnxruntime() -> bool:
 def on_onnxruntime(model: bytes | Path, folder: Path | None = None, threads: int = 0) -> Run:
     """The model as a function of its inputs. Its external data lies in `folder`.
 
-    With `threads` it is to be timed, so they spin as they do by default.
+    With `threads` it is to be timed, so it runs as it does by default.
     """
     if not has_onnxruntime():
         raise MXNetError("This needs ONNX Runtime: pip install onnxruntime")
@@ -38,6 +38,8 @@ def on_onnxruntime(model: bytes | Path, folder: Path | None = None, threads: int
     options.log_severity_level = _ERRORS_ONLY_AS_EXCEPTIONS
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "1" if threads else "0")
+    if not threads:  # Without VNNI, its quicker products of 8-bit integers saturate.
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if folder is not None:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(folder))

@@ -86,7 +86,7 @@ def load_model(options: argparse.Namespace) -> Model:
 def _load_onnx(path: Path, options: argparse.Namespace) -> Model:
     from symbind.formats.onnx import reader
 
-    model = reader.read(path, options.output or None)
+    model = reader.read(path, options.output or None).in_float32()
     names = [x.name for x in model.inputs]
     values, sizes, dtypes = given_inputs(options, names, names)
     known = {d for x in model.inputs for d in x.shape or () if isinstance(d, str)}

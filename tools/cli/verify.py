@@ -62,15 +62,26 @@ def execute(options: argparse.Namespace) -> int:
     errors, ours, theirs = _errors(found, expected), _errors(found, exact), _errors(expected, exact)
     differing = [port for port in outputs if not errors[port] <= tolerance]
     fault = None
+
+    def is_rounding(watched: Mapping[Port, Array]) -> bool:
+        """Whether we are about as near float64 as the other side, or else right in every layer."""
+        again = _errors(watched, exact)  # Watching its layers makes the other side round anew.
+        rounding = {y: _ROUNDING_MARGIN * max(theirs[y], again.get(y, 0)) for y in differing}
+        if all(ours[y] <= max(tolerance, rounding[y]) < math.inf for y in differing):
+            return True
+        own = tested(_inner_ports(outputs))
+        is_same_run = all(error <= tolerance for error in _errors(own, found).values())
+        is_finite = all(errors[y] < math.inf for y in differing)
+        return (
+            is_same_run and is_finite and not _first_disagreement(network, inputs, own, tolerance)
+        )
+
     if differing:
         # Float64 runs our own reading of each operator, so it can judge only once the other side
-        # agrees with every layer by itself. Watching the layers also makes that side round anew.
+        # agrees with it in every layer.
         watched = trusted(_inner_ports(outputs))
         fault = _first_disagreement(network, inputs, watched, tolerance)
-        again = _errors(watched, exact)
-        rounding = {y: _ROUNDING_MARGIN * max(theirs[y], again.get(y, 0)) for y in differing}
-        is_explained = all(ours[y] <= max(tolerance, rounding[y]) < math.inf for y in differing)
-        if fault is None and not is_explained:
+        if fault is None and not is_rounding(watched):
             fault = _first_difference(network, compare, tolerance, errors)
     result: dict[str, Any] = {
         "target": target,
@@ -141,7 +152,7 @@ def _inner_ports(outputs: Sequence[Port]) -> list[Port]:
 def _first_disagreement(
     network: Network, inputs: Mapping[str, Array], watched: Mapping[Port, Array], tolerance: float
 ) -> tuple[Port, float] | None:
-    """The first layer that, from the other side's inputs to it, misses that side's result."""
+    """The first layer that, from a run's own inputs to it, misses that run's result."""
     for port, exact in _exact(network.cut(list(watched)), inputs, watched).items():
         theirs = watched[port]
         if (error := relative_error(exact, theirs)) <= tolerance:
