@@ -57,14 +57,14 @@ test-libraries: .venv-libraries/ready
 	touch $@
 
 # The peers have environments of their own. `make bench BENCH=training ARGS="--only mlp"` narrows it.
-BENCH ?= training inference memory startup gpu
+BENCH ?= training inference traffic memory startup gpu
 MXNET_PYTHON ?= python3.11
 CUDA = $(shell command -v nvidia-smi >/dev/null && echo ,cuda)
 
 bench: .venv-bench/ready .venv-mxnet/tried
 	@status=0; for name in $(BENCH); do \
 		printf '\n## %s\n\n' $$name; \
-		[ $$name = inference ] && mxnet= || mxnet="--mxnet-python .venv-mxnet/bin/python"; \
+		[ $$name = inference -o $$name = traffic ] && mxnet= || mxnet="--mxnet-python .venv-mxnet/bin/python"; \
 		.venv-bench/bin/python -m benchmarks.$$name $$mxnet $(ARGS) || status=1; \
 	done; exit $$status
 

@@ -28,9 +28,18 @@ def peak_after_steps(factory: str, problem: object, index: int) -> tuple[int, in
     return _peak_resident_bytes(), count
 
 
+def resident_bytes() -> int:
+    """At present on Linux, and elsewhere at the peak."""
+    return _from_status("VmRSS") if sys.platform == "linux" else _peak_resident_bytes()
+
+
+def _from_status(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def _peak_resident_bytes() -> int:
     if sys.platform == "linux":  # Here `ru_maxrss` starts at that of the parent process.
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        return _from_status("VmHWM")
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,5 +1,7 @@
 """Times `Module` beside MXNet 1.9.1: a detector on image sizes it has not seen, and `fit` on LeNet.
 
+It also times training on lengths that it has not seen, beside the same steps repeated.
+
     python -m benchmarks.module --mxnet-python ENV/bin/python
 
 Each contender runs in a fresh process, the two in turn, and the medians are compared. The exit
@@ -15,7 +17,7 @@ import time
 import numpy as np
 
 from benchmarks.tables import Table, duration, verdict
-from benchmarks.training_symbols import lenet
+from benchmarks.training_symbols import lenet, transformer
 from benchmarks.worker import Worker
 
 UNSEEN_SIZES = 40
@@ -91,11 +93,71 @@ def fit(package, samples):
     return time.perf_counter() - started, check
 
 
+def word_model(mx, length, batch=32, width=256, words=1000):
+    """A bucket's symbol, with the shapes of its data and labels."""
+    x = mx.sym.Embedding(mx.sym.var("data"), input_dim=words, output_dim=width, name="embedding")
+    cell = mx.rnn.FusedRNNCell(width, num_layers=2, mode="lstm", prefix="lstm_")
+    x, _ = cell.unroll(length, x, merge_outputs=True)
+    scores = mx.sym.FullyConnected(x.reshape((-1, width)), num_hidden=words, name="head")
+    labels = mx.sym.var("softmax_label").reshape((-1,))
+    return mx.sym.SoftmaxOutput(scores, labels, name="softmax"), (batch, length), (batch, length)
+
+
+def encoder(mx, length):
+    symbol, shape = transformer(mx, tokens=length)
+    return symbol, shape, (shape[0] * length,)
+
+
+def train_on_lengths(network, shortest, longest, count=UNSEEN_SIZES):
+    """Seconds for a step at each new length, after four others, and for those steps again."""
+    mx = importlib.import_module("symbind")
+    random = np.random.RandomState(1)
+
+    def batch_of(length):
+        data, labels = (random.randint(10, size=shape) for shape in network(mx, length)[1:])
+        return mx.io.DataBatch(
+            [mx.nd.array(data)],
+            [mx.nd.array(labels)],
+            bucket_key=length,
+            provide_data=[("data", data.shape)],
+            provide_label=[("softmax_label", labels.shape)],
+        )
+
+    def seconds_for(batches):
+        started = time.perf_counter()
+        for batch in batches:
+            module.forward_backward(batch)
+            module.update()
+        mx.nd.waitall()
+        return time.perf_counter() - started
+
+    lengths = random.choice(range(shortest, longest), count + 3, replace=False).tolist()
+    first, *_ = batches = list(map(batch_of, [longest, *lengths]))
+    module = mx.mod.BucketingModule(
+        lambda length: (network(mx, length)[0], ["data"], ["softmax_label"]), longest
+    )
+    module.bind(first.provide_data, first.provide_label)
+    module.init_params()
+    module.init_optimizer(optimizer_params={"learning_rate": 1e-3, "momentum": 0.9})
+    seconds_for(batches[:4])
+    seconds = seconds_for(batches[4:]), seconds_for(batches[4:])
+    assert np.isfinite(module.get_outputs()[0].asnumpy()).all()
+    return seconds
+
+
+def train_case(case):
+    return train_on_lengths(*LENGTH_CASES[case])
+
+
+# The network of each case, and its range of lengths.
+LENGTH_CASES = {"lengths-lstm": (word_model, 5, 60), "lengths-transformer": (encoder, 16, 128)}
+MOST_OF_REPEATED = 1.1
+
 # The function of each case, its sizes, and the most of MXNet's time that symbind may take.
 CASES = {
-    "detect-64px": ("module.detect", (25, 64), None),  # shows the cost of planning alone
-    "detect-200px": ("module.detect", (48, 200), 1.5),
-    "detect-480px": ("module.detect", (48, 480), 1.5),
+    "detect-64px": ("module.detect", (25, 64), 0.5),
+    "detect-200px": ("module.detect", (48, 200), 0.5),
+    "detect-480px": ("module.detect", (48, 480), 0.5),
     "fit-lenet": ("module.fit", (20_000,), 0.5),
 }
 
@@ -111,20 +173,43 @@ def median_seconds(function, sizes, pythons, rounds):
     return map(statistics.median, seconds.values())
 
 
+def beside_mxnet(cases, mxnet_python, rounds):
+    pythons = {"symbind": sys.executable, "mxnet": mxnet_python}
+    table, targets = Table(["Case", "symbind", "MXNet", "Time ratio"], cases), {}
+    for case in cases:
+        function, sizes, allowed = CASES[case]
+        ours, theirs = median_seconds(function, sizes, pythons, rounds)
+        table.row(case, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
+        targets[f"{case} in at most {allowed} of MXNet's time"] = ours <= allowed * theirs
+    return targets
+
+
+def beside_repeated(cases, rounds):
+    def in_new_process(case):
+        with Worker() as worker:
+            return worker.call("module.train_case", case)
+
+    table, targets = Table(["Case", "Unseen", "Repeated", "Time ratio"], cases), {}
+    for case in cases:
+        _, *runs = (in_new_process(case) for _ in range(rounds + 1))  # The first fills the caches.
+        unseen, repeated = map(statistics.median, zip(*runs, strict=True))
+        table.row(case, duration(unseen), duration(repeated), f"{unseen / repeated:.2f}")
+        target = f"{case} in at most {MOST_OF_REPEATED} of the repeated steps' time"
+        targets[target] = unseen <= MOST_OF_REPEATED * repeated
+    return targets
+
+
 def main():
+    known = [*CASES, *LENGTH_CASES]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--mxnet-python", required=True, help="a Python that has MXNet 1.9.1")
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--only", nargs="+", choices=known, default=known)
     parser.add_argument("--rounds", type=int, default=3, help="processes for each contender")
-    options = parser.parse_args()
-    pythons = {"symbind": sys.executable, "mxnet": options.mxnet_python}
-    table, targets = Table(["Case", "symbind", "MXNet", "Time ratio"], options.only), {}
-    for case in options.only:
-        function, sizes, allowed = CASES[case]
-        ours, theirs = median_seconds(function, sizes, pythons, options.rounds)
-        table.row(case, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
-        if allowed:
-            targets[f"{case} in at most {allowed} of MXNet's time"] = ours <= allowed * theirs
+    options, targets = parser.parse_args(), {}
+    if cases := [case for case in options.only if case in CASES]:
+        targets |= beside_mxnet(cases, options.mxnet_python, options.rounds)
+    if cases := [case for case in options.only if case in LENGTH_CASES]:
+        targets |= beside_repeated(cases, options.rounds)
     verdicts = [verdict(*target) for target in targets.items()]
     return 0 if all(verdicts) else 1
 

@@ -1,0 +1,128 @@
+"""Times streams of requests of random shapes, on two cores, beside ONNX Runtime.
+
+Each stream runs in a new process with warm caches, after four requests that are not timed. The exit
+status is 1 if a contender fails, or if symbind's outputs differ or it misses a target.
+"""
+
+import itertools
+import os
+import random
+import statistics
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import contenders, machine
+from benchmarks.contenders import Contender
+from benchmarks.heat import FAILED, first_difference
+from benchmarks.memory import megabytes
+from benchmarks.tables import ABSENT, Table, duration, verdict
+from benchmarks.traffic_rows import ROWS
+from benchmarks.traffic_streams import CORES, UNTIMED, Stream
+from benchmarks.worker import Worker, WorkerError
+
+MEMORY = "memory"
+MEMORY_SHAPES = [*itertools.product(range(1, 9), range(4, 129))]  # batch and length
+LEAST_MEAN, LEAST_ROW = 1.1, 0.9
+MOST_GROWTH, MOST_OF_LARGEST = 1.05, 2
+
+
+class Differs(Exception):
+    """symbind's answer to a request is not its peer's."""
+
+
+def streams_of(name: str, entrants: Sequence[Contender], rounds: int, seed: int) -> list[Stream]:
+    """For each contender, the stream of median length. symbind is the first."""
+    with Worker() as worker:
+        path: Path = worker.call("traffic.model_of", name)
+
+    def stream(contender: Contender) -> Stream:
+        with Worker(contender.python) as worker:
+            return worker.call("traffic_streams.serve", contender.package, name, path, seed)
+
+    stream(entrants[0])  # It fills the caches.
+    heats = [list(map(stream, entrants)) for _ in range(rounds)]
+    for ours, *peers in heats:
+        for peer in peers:
+            for at, results in enumerate(zip(ours.results, peer.results, strict=True)):
+                if difference := first_difference(*results, lambda _: ROWS[name].tolerance):
+                    raise Differs(f"in request {at}, {difference}")
+    return [sorted(runs, key=lambda x: x.total)[rounds // 2] for runs in zip(*heats, strict=True)]
+
+
+def model_of(name: str) -> Path:
+    return ROWS[name].model()
+
+
+def compare_streams(
+    names: Sequence[str], entrants: Sequence[Contender], rounds: int, seed: int
+) -> bool:
+    print(f"{machine.description()}; rounds: {rounds}.")
+    titles = [each.title for each in entrants]
+    headings = ["Requests", *titles, "Speed-up", *(f"Slowest, {x}" for x in titles), "Plans"]
+    table = Table(["Model", *headings], [*(ROWS[name].title for name in names), "Geometric mean"])
+    ratios, is_complete = [], True
+    for name in names:
+        row = ROWS[name]
+        try:
+            ours, *peers = streams = streams_of(name, entrants, rounds, seed)
+        except (WorkerError, Differs) as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+            table.row(row.title, FAILED, *[""] * (len(headings) - 1))
+            is_complete = False
+            continue
+        ratios += [peer.total / ours.total for peer in peers]
+        table.row(
+            row.title,
+            str(row.count),
+            *(duration(each.total) for each in streams),
+            f"{ratios[-1]:.2f}x" if peers else ABSENT,
+            *(duration(max(each.seconds)) for each in streams),
+            f"{ours.plans} ({ours.timed_plans})",
+        )
+    if not ratios:
+        return is_complete
+    mean = statistics.geometric_mean(ratios)
+    table.row("Geometric mean", *(f"{mean:.2f}x" if x == "Speed-up" else "" for x in headings))
+    print("\nIn brackets are the plans that were made in the timed requests.")
+    is_fast = mean >= LEAST_MEAN and min(ratios) >= LEAST_ROW
+    target = f"a mean of {LEAST_MEAN}x, and no row under {LEAST_ROW}x"
+    return verdict(target, is_complete and is_fast)
+
+
+def compare_memory(shapes: Sequence[tuple[int, int]], seed: int) -> bool:
+    path = model_of("minilm")
+
+    def residents(stream: Sequence[tuple[int, int]]) -> list[int]:
+        with Worker() as worker:
+            return worker.call("traffic_streams.residents", path, stream)
+
+    alone = max(residents([max(shapes)] * UNTIMED))
+    found = residents(random.Random(seed).sample(shapes, len(shapes)))
+    half, whole = max(found[: len(found) // 2]), max(found)
+    figures = {
+        "The largest shape alone": alone,
+        f"The first {len(found) // 2:,} shapes": half,
+        f"All {len(found):,} shapes": whole,
+    }
+    table = Table(["MiniLM", "Most resident", "Ratio"], figures)
+    for title, nbytes in figures.items():
+        table.row(title, megabytes(nbytes), f"{nbytes / alone:.2f}x")
+    target = f"at most {MOST_OF_LARGEST}x, and {MOST_GROWTH - 1:.0%} more than in the first half"
+    return verdict(target, whole <= min(MOST_OF_LARGEST * alone, MOST_GROWTH * half))
+
+
+def main() -> int:
+    options = contenders.parser_for(__doc__, [*ROWS, MEMORY], ["onnxruntime"], 1).parse_args()
+    if hasattr(os, "sched_setaffinity"):  # The contenders' processes inherit it.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    verdicts, seed = [], int(options.odd)
+    if names := [name for name in options.only if name != MEMORY]:
+        verdicts.append(compare_streams(names, contenders.installed(options), options.rounds, seed))
+    if MEMORY in options.only:
+        verdicts.append(compare_memory(MEMORY_SHAPES, seed))
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

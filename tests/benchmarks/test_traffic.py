@@ -1,0 +1,62 @@
+import contextlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import symbind as mx
+from benchmarks import module, traffic, traffic_streams
+from benchmarks.contenders import Contender
+from benchmarks.traffic_rows import ROWS, Row, between
+from benchmarks.worker import find
+
+ENTRANTS = [Contender(name, "python", "1") for name in ("symbind", "onnxruntime")]
+
+
+@pytest.fixture
+def in_this_process(monkeypatch, tmp_path):
+    """One small row, whose requests take a second on ONNX Runtime and half on symbind."""
+    monkeypatch.setenv("SYMBIND_TARGET", "ref")
+    path = tmp_path / "model.onnx"
+    free = {"dynamic": True, "dynamic_input_shapes": [(None, 3)]}
+    mx.onnx.export_model(mx.sym.tanh(mx.sym.var("x")), {}, [(2, 3)], np.float32, path, **free)
+    row = Row("Net", lambda: path, lambda r: {"x": r.random((between(r, 1, 3), 3), "f4")}, 5)
+    monkeypatch.setitem(ROWS, "net", row)
+
+    def call(function, *arguments):
+        result = find(function)(*arguments)
+        if isinstance(result, traffic_streams.Stream):
+            result.seconds[:] = [0.5 if arguments[0] == "symbind" else 1] * len(result.seconds)
+        return result
+
+    worker = SimpleNamespace(call=call)
+    monkeypatch.setattr(traffic, "Worker", lambda *_: contextlib.nullcontext(worker))
+
+
+def test_a_row_gives_whole_streams_and_slowest_requests(in_this_process, capsys):
+    assert traffic.compare_streams(["net"], ENTRANTS, rounds=1, seed=0)
+    (row,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("| Net"))
+    cells = [cell.strip() for cell in row.split("|")[2:8]]
+    assert cells == ["5", "2.50 s", "5.00 s", "2.00x", "500 ms", "1.00 s"]
+
+
+def test_a_wrong_answer_fails_the_run(in_this_process, monkeypatch, capsys):
+    monkeypatch.setattr("symbind.onnxruntime.InferenceSession.run", lambda *a: [a[2]["x"]])
+    assert not traffic.compare_streams(["net"], ENTRANTS, rounds=1, seed=0)
+    assert "in request 0, output 0" in capsys.readouterr().err
+
+
+def test_the_check_of_a_large_output_meets_every_row_and_column():
+    positions = np.arange(3 * 210 * 210).reshape(-1, 210)
+    (excerpt,) = traffic_streams._excerpts([positions]).values()
+    assert excerpt.size < positions.size / 2
+    assert (len(set(excerpt // 210)), len(set(excerpt % 210))) == positions.shape
+
+
+def test_training_on_lengths_runs(monkeypatch):
+    monkeypatch.setenv("SYMBIND_TARGET", "ref")
+
+    def small(mx, length):
+        return module.word_model(mx, length, batch=2, width=3, words=10)
+
+    assert min(module.train_on_lengths(small, 1, 5, count=1)) > 0
