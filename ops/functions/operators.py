@@ -125,13 +125,23 @@ class OperatorFunctions:
             if name not in vars(self.input_type):
                 setattr(self.input_type, name, _Method(self, name))
 
+    def _call(
+        self, operator: Operator, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        return self._apply(self._request(operator, name, args, kwargs))
+
+    def _request(
+        self, operator: Operator, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Request:
+        return _sort_arguments(operator, name, self.input_type, args, kwargs)
+
     def _function(self, operator: Operator, name: str) -> Function:
         if (made := self._made.get((operator, name))) is not None:
             return made
-        apply, input_type = self._apply, self.input_type
+        call = self._call
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            return apply(_sort_arguments(operator, name, input_type, args, kwargs))
+            return call(operator, name, args, kwargs)
 
         function.__name__ = function.__qualname__ = name
         function.__module__ = self._package

@@ -99,7 +99,7 @@ def _quietly(ufunc: np.ufunc, *arrays: Array) -> None:
 
 
 def _scalar(number: float, dtype: DType) -> Array:
-    if isinstance(number, float) and dtype.kind == "f" and -6e4 < number < 6e4:
+    if isinstance(number, float | int) and dtype.kind == "f" and -6e4 < number < 6e4:
         return np.array(number, dtype)  # It overflows no float, so `convert` has nothing to add.
     return convert(as_numbers(number), dtype)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,7 +12,6 @@ from symbind.base import MXNetError
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import FORWARD
 from symbind.compiler.passes import expand_composites
-from symbind.compiler.ref import ReferenceProgram, ref_target
 from symbind.graph import DType, Shape, TensorType
 from symbind.ops import primitives as P
 from symbind.ops.calls import FAULTS
@@ -19,8 +19,9 @@ from symbind.ops.primitives import Node, Tensor
 from symbind.ops.tracing import SEED
 from symbind.runtime.buffer import Buffer, effects, is_same_view
 from symbind.runtime.context import Context
+from symbind.runtime.eager.evaluator import Evaluator
 from symbind.runtime.plan import target_for
-from symbind.runtime.steps import NO_BYTES, Step, all_steps
+from symbind.runtime.steps import Linked, Step, block
 
 # NumPy needs no compiling, so it does all work below these amounts.
 _LARGE = 2**20  # elements
@@ -32,6 +33,7 @@ _WORTH_A_KERNEL = 2**18  # elements, over all the steps
 _WORTH_A_PRODUCT = 2**21
 
 _PROGRAMS_KEPT = 1024
+_MOST_KEPT_BYTES = 64 << 20
 _SLIDING = (P.CONVOLUTION, P.TRANSPOSED_CONVOLUTION, P.FILTER_GRADIENT)
 _PRODUCTS = (P.MATMUL, *_SLIDING)
 _VIEWS = (P.RESHAPE, P.TRANSPOSE, P.SLICE, P.BROADCAST)
@@ -60,21 +62,55 @@ class SmallProgram:
     moves: tuple[int, ...] | None  # if the outputs are only inputs in other shapes, which ones
     is_random: bool
     _computation: Computation
-    _reference: Program | None  # None if the work is heavy enough for the default target
-    _cost: float | None  # nanoseconds on `ref`, unless it calls code that may block
+    _evaluator: Evaluator | None  # None if the work is heavy enough for the default target
+    _cost: float | None  # nanoseconds in NumPy, unless it calls code that may block
 
     def push(
         self, inputs: Sequence[Buffer], out: Sequence[Buffer], seed: Buffer | None, ctx: Context
     ) -> None:
         """Fill `out`, and update the states among `inputs`. Only a random program needs `seed`."""
-        arrays = {str(position): buffer for position, buffer in enumerate((*inputs, *out))}
+        arrays = dict(zip(_names(len(inputs) + len(out)), (*inputs, *out), strict=True))
         if seed is not None:
             arrays[SEED] = seed
-        program = self._reference or _compile(self, target_for(ctx))
-        nbytes = program.arena_bytes + sum([y.values.nbytes for y in out])
-        push = functools.partial(engine.get().push, name=self.name, context=ctx.name)
-        for step in _steps(program, arrays, len(inputs), ctx):
-            push(*step, cost=self._cost, nbytes=nbytes, atomic_updates=True)
+        if self._evaluator is not None:
+            steps, nbytes = [_numpy_step(self._evaluator, arrays)], 0
+        else:
+            program = _compile(self, target_for(ctx))
+            is_native = self._cost is not None
+            arena = (_thread.arena if is_native else block)(nbytes := program.arena_bytes, ctx)
+            linked = Linked(program, arrays, arena, [], _names(len(inputs)))
+            steps = [step for stage in linked.stages for step in linked.steps(stage)]
+        nbytes += sum([y.values.nbytes for y in out])
+        push, name = engine.get().push, self.name
+        for step in steps:
+            push(
+                *step,
+                name=name,
+                context=ctx.name,
+                cost=self._cost,
+                nbytes=nbytes,
+                atomic_updates=True,
+            )
+
+
+class _Thread(threading.local):
+    """A thread's programs take turns in one arena, as new memory costs a fault for each page.
+
+    Those that call Python do not, since it may run operators in its turn.
+    """
+
+    def __init__(self) -> None:
+        self._arenas: dict[Context, Buffer] = {}
+
+    def arena(self, nbytes: int, ctx: Context) -> Buffer:
+        if not 0 < nbytes <= _MOST_KEPT_BYTES:
+            return block(nbytes, ctx)
+        if (kept := self._arenas.get(ctx)) is None or kept.values.nbytes < nbytes:
+            kept = self._arenas[ctx] = block(nbytes, ctx)
+        return kept
+
+
+_thread = _Thread()
 
 
 def program_for(
@@ -88,17 +124,17 @@ def program_for(
     return _trace(definition, layouts, _in_place(inputs, out) if out else (), is_trained)
 
 
-def _steps(
-    program: Program, arrays: Mapping[str, Buffer], input_count: int, ctx: Context
-) -> list[Step]:
-    if not isinstance(program, ReferenceProgram) or len(program.writes[FORWARD]) > 1:
-        return all_steps(program, arrays, list(arrays)[:input_count], ctx)
-    # The common case, in short: NumPy needs no arena, and allows for overlap in a single store.
-    values = {name: buffer.values for name, buffer in arrays.items()}
-    (body,) = program.instantiate(values, NO_BYTES, [])[FORWARD]
-    assert callable(body)
-    reads, stores = program.reads[FORWARD], program.writes[FORWARD]
-    return [Step(body, *effects(map(arrays.__getitem__, reads), map(arrays.__getitem__, stores)))]
+@functools.lru_cache(64)
+def _names(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def _numpy_step(evaluator: Evaluator, arrays: Mapping[str, Buffer]) -> Step:
+    reads, writes = [arrays[n] for n in evaluator.reads], [arrays[n] for n in evaluator.writes]
+    read, written, updated = effects(reads, writes)
+    may_overlap = bool(updated) or any(y.storage.is_exposed for y in writes)
+    values = [x.values for x in reads], [y.values for y in writes]
+    return Step(functools.partial(evaluator, *values, may_overlap), read, written, updated)
 
 
 def _in_place(inputs: Sequence[Buffer], out: Sequence[Buffer]) -> Pairs:
@@ -150,7 +186,7 @@ def _trace(
         _moves(inputs, outputs),
         SEED in read,
         computation,
-        None if is_heavy else ref_target().compile(plain),
+        None if is_heavy else Evaluator(plain, definition.name),
         None if may_block else sum(y.size for node in nodes for y in node.outputs),
     )
 
