@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from symbind.compiler.loop_gradients import loop_gradient
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Tensor
 
@@ -11,6 +12,14 @@ def gradients(
 ) -> list[Tensor]:
     """The gradient for each of `inputs`, given one for each of `outputs`. Only floats have one."""
     nodes = P.nodes_of(outputs) if inputs else []
+    totals = _differentiate(nodes, list(zip(outputs, output_grads, strict=True)), inputs)
+    return [totals.get(x) or _no_gradient(x) for x in inputs]
+
+
+def _differentiate(
+    nodes: Sequence[Node], heads: Sequence[tuple[Tensor, Tensor]], inputs: Sequence[Tensor]
+) -> dict[Tensor, Tensor]:
+    """The gradient of each tensor that has one, given those of some outputs of `nodes`."""
     affected: set[Node] = {x.node for x in inputs}
     for node in nodes:
         if any(x.node in affected for x in node.inputs):
@@ -23,19 +32,32 @@ def gradients(
             assert grad.type == x.type, f"{x} got a gradient of type {grad.type}"
             totals[x] = totals[x] + grad if x in totals else grad
 
-    for output, output_grad in zip(outputs, output_grads, strict=True):
+    for output, output_grad in heads:
         contribute(output, output_grad)
     for node in reversed(nodes):
         primitive = node.primitive
         grads = tuple(map(totals.get, node.outputs))
-        if primitive.gradient is None or not (any(grads) or primitive is P.LOSS):
+        if not (any(grads) or _holds_loss(node)):
             continue
         grad, result = (grads, node.outputs) if primitive.multiple else (grads[0], node.outputs[0])
         with P.in_layer(node.layer):
-            shares = primitive.gradient(grad, result, *node.inputs, **node.attrs)
+            shares: Sequence[Tensor | None]
+            if primitive is P.LOOP:
+                shares = loop_gradient(node, grads, affected, _differentiate)
+            elif primitive.gradient is not None:
+                shares = primitive.gradient(grad, result, *node.inputs, **node.attrs)
+            else:
+                continue
             for x, share in zip(node.inputs, shares, strict=True):
                 contribute(x, share)
-    return [totals.get(x) or _no_gradient(x) for x in inputs]
+    return totals
+
+
+def _holds_loss(node: Node) -> bool:
+    """A loss is a source of gradient, even if none arrives."""
+    if node.primitive is P.LOOP:
+        return any(map(_holds_loss, node.attrs["body"].nodes()))
+    return node.primitive is P.LOSS
 
 
 def _no_gradient(x: Tensor) -> Tensor:

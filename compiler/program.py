@@ -33,6 +33,7 @@ class TaskOrder:
     dependencies: Sequence[Sequence[int]]
     labels: Sequence[str]
     failures: Sequence[str]
+    jumps: Mapping[int, int]
 
 
 class Kernels(NamedTuple):

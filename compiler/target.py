@@ -32,11 +32,15 @@ class Target:
 
     @collection_paused()
     def compile(self, computation: Computation) -> Program:
-        if _is_checking():
-            validate(computation, "tracing")
-        for run in self.passes:
-            computation = _apply(run, computation)
-        return self.lower(computation)
+        return self.lower(through_passes(self.passes, computation))
+
+
+def through_passes(passes: Sequence[Pass], computation: Computation) -> Computation:
+    if _is_checking():
+        validate(computation, "tracing")
+    for run in passes:
+        computation = _apply(run, computation)
+    return computation
 
 
 def _is_checking() -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
-from symbind.compiler.passes import contractions, winograd
+from symbind.compiler.passes import contractions, loops, winograd
 from symbind.graph import TensorType
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
@@ -139,6 +139,14 @@ def _filter_gradient(x: Tensor, grad: Tensor, window: P.Window, groups: int) -> 
     return filters
 
 
+def _loop(*inputs: Tensor, body: P.LoopBody, course: P.Course) -> list[Tensor]:
+    count, states, sequences, captured = body.parts(inputs)
+    rows = _of_types(TensorType(x.shape[1:], x.dtype) for x in sequences)
+    if [x.type for x in (count, *states, *rows, *captured)] != [x.type for x in body.leaves]:
+        raise ValueError("its inputs do not fit its body")
+    return _of_types(y.type for y in P.loop(*inputs, body=body, course=course))
+
+
 def _routine(*inputs: Tensor, results: Sequence[TensorType], **attrs: Any) -> list[Tensor]:
     if attrs["batched"] and any(
         x.shape[0] != results[0].shape[0] for x in (*inputs, *_of_types(results))
@@ -163,6 +171,9 @@ BUILDERS: dict[Primitive, Builder | None] = {
     P.GATHER: P.gather,
     P.HOST: None,
     P.IOTA: P.iota,
+    P.LOOP: _loop,
+    P.PARAMETER: None,
+    loops.REPEAT: None,
     P.MATMUL: P.matmul,
     P.PLACEHOLDER: None,
     P.REDUCE: lambda x, combine, axes: P.reduce(combine, x, axes, keepdims=True),

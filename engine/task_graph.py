@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +38,8 @@ class TaskGraph:
         are skipped, and all others run.
     keep_alive: whatever owns the memory that the tasks use.
     threads: the most that may work on it at once.
+    jumps: for the tasks that make loops and branches, the task that comes next if they return
+        non-zero. Each is one item, and runs alone. After a failure, a jump is taken only ahead.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class TaskGraph:
         failures: Sequence[str | None],
         keep_alive: object = None,
         threads: int = MAX_THREADS,
+        jumps: Mapping[int, int] = {},
     ) -> None:
         columns = functions, arguments, sizes, dependencies, costs, labels, failures
         if len(set(map(len, columns))) != 1:
@@ -61,11 +64,13 @@ class TaskGraph:
                 raise MXNetError(f"task {number} may depend on earlier tasks only, not {earlier}")
             if not functions[number] or sizes[number] < 0 or not costs[number] >= 0:
                 raise MXNetError(f"task {number} has no function, or a negative size or cost")
+        if not all(0 <= number < len(needs) for jump in jumps.items() for number in jump):
+            raise MXNetError(f"a jump must lead from one of the tasks to one, not {dict(jumps)}")
         if threads < 1:
             raise MXNetError(f"a TaskGraph needs at least one thread, not {threads}")
         self._labels, self._failures = tuple(labels), tuple(failures)
         self._threads = min(threads, MAX_THREADS)
-        tasks, self._links = plan(functions, arguments, sizes, needs, costs)
+        tasks, self._links = plan(functions, arguments, sizes, needs, costs, jumps)
         self._adopt(tasks, np.asarray(costs, float), keep_alive)
 
     def resized(self, arguments: Words, sizes: Words, costs: Words, keep_alive: object) -> Self:

@@ -1,6 +1,7 @@
 """Decides, once, how each task of a graph will run, and writes the table that native code walks."""
 
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -24,15 +25,19 @@ def plan(
     sizes: Sequence[int],
     needs: Sequence[Sequence[int]],
     costs: Sequence[float],
+    jumps: Mapping[int, int],
 ) -> tuple[Words, Words]:
     """The rows of the tasks, and the links that they point into."""
     count = len(functions)
     tasks = aligned_words(count * at.TASK_SIZE).reshape(count, at.TASK_SIZE)
     tasks[:, at.FUNCTION] = functions
+    tasks[:, at.TARGET] = [jumps.get(number, -1) for number in range(count)]
     _set_work(tasks, arguments, sizes, costs)
 
+    # A flow neither holds a jump nor is entered by one, except at its first task.
+    edges = sorted({*jumps.values(), *jumps, *(number + 1 for number in jumps)})
     successors: list[list[int]] = [[] for _ in range(count)]
-    for is_split, group in groupby(range(count), key=lambda number: sizes[number] > 1):
+    for (is_split, _), group in groupby(range(count), lambda n: (sizes[n] > 1, bisect(edges, n))):
         run = list(group)
         inner = {number: [n for n in needs[number] if n >= run[0]] for number in run}
         if not is_split and _pays_to_flow(inner, costs):
@@ -67,6 +72,7 @@ def _set_work(tasks: Words, arguments: ArrayLike, sizes: ArrayLike, costs: Array
     tasks[:, at.MODE] = np.where(
         items > 1, at.SPLIT, np.where(cost < QUICK_NS, at.QUICK, at.SERIAL)
     )
+    tasks[tasks[:, at.TARGET] >= 0, at.MODE] = at.JUMP
     tasks[:, at.CHUNK] = np.maximum(np.minimum(items / cost * CHUNK_NS, MAX_CHUNK), 1)
 
 

@@ -1,6 +1,7 @@
 """Decomposes layers into primitives, by running their operators' bodies."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -34,10 +35,64 @@ class Body:
 
     variables: tuple[str, ...]
     _trace: Callable[[Mapping[str, Tensor], int], list[Tensor]]
+    _tracer: "Tracer"
     _runs: int = 1  # how often it is traced, with the steps of the loops around it
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return self._trace(dict(zip(self.variables, inputs, strict=True)), self._runs)
+
+    def scan(
+        self,
+        take_step: Callable[[list[Tensor], Tensor], tuple[Sequence[Tensor], Sequence[Tensor]]],
+        steps: int,
+        inputs: Sequence[Tensor],
+        carried: Sequence[int] = (),
+        sliced: Sequence[int] = (),
+        **course: Any,
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """`P.scan`, for a step that calls the bodies of this layer.
+
+        `take_step` gets `inputs` as they are at a step, and its number. It gives new values for
+        those that are `carried`, and outputs. Auxiliary states are carried too, and each step has
+        its own random numbers. If steps may be left out, nothing is computed ahead of them.
+        """
+        tracer = self._tracer
+        latest = [tracer.updates.get(x, x).astype(x.dtype) for x in inputs]
+        may_skip = "count" in course or "stops" in course
+        updated: list[int] = []
+
+        def attempt(states: Sequence[int]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+            changing = [*carried, *states]
+            held = [at for at in range(len(inputs)) if may_skip and at not in (*changing, *sliced)]
+
+            def traced(step: P.Step) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+                values = zip(
+                    (*changing, *sliced, *held), (*step.states, *step.rows, *step.held), strict=True
+                )
+                given = list((dict(enumerate(latest)) | dict(values)).values())
+                with tracer.in_step(step.number) as updates:
+                    following, outputs = take_step(given.copy(), step.number)
+                updated[:] = [at for at, x in enumerate(given) if x in updates]
+                changed = (
+                    updates.get(x, x).astype(x.dtype) for x in map(given.__getitem__, states)
+                )
+                return [*following, *changed], outputs
+
+            parts = ([latest[at] for at in part] for part in (changing, sliced, held))
+            return P.scan(traced, steps, *parts, **course)
+
+        lasts, stacks = attempt(())
+        if states := updated.copy():
+            lasts, stacks = attempt(states)
+            tracer.updates.update(
+                zip([inputs[at] for at in states], lasts[len(carried) :], strict=True)
+            )
+        return lasts[: len(carried)], stacks
+
+    def if_taken(self, is_taken: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The results, which are zeros and cost nothing unless `is_taken`."""
+        _, stacks = self.scan(lambda given, _: ((), self(given)), 1, inputs, count=is_taken)
+        return [stack[0] for stack in stacks]
 
     def repeated(self, steps: int) -> "Body":
         """The body for a loop that is unrolled to so many steps."""
@@ -115,6 +170,16 @@ class Tracer:
             raise MXNetError(f"it has {len(outputs)} outputs, not {len(call.output_names)}")
         return outputs
 
+    @contextmanager
+    def in_step(self, number: Tensor) -> Iterator[dict[Tensor, Tensor]]:
+        """Within one step of a loop. Gives the new values of the states that it changes."""
+        outer = self.updates, self.random
+        self.updates, self.random = {}, self.random.at_step(number)
+        try:
+            yield self.updates
+        finally:
+            self.updates, self.random = outer
+
     def _body(self, outputs: Sequence[Port]) -> Body:
         names = dict.fromkeys(layer.name for layer in layers_of(outputs) if layer.is_variable)
 
@@ -131,7 +196,7 @@ class Tracer:
                     self.updates[x] = self.updates.pop(latest[name])
             return results
 
-        return Body(tuple(names), trace, self._runs)
+        return Body(tuple(names), trace, self, self._runs)
 
 
 def check_port(port: Port) -> Port:

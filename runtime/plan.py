@@ -79,17 +79,13 @@ class Plan:
             if (program := self._programs.get(mode)) is None:
                 computation = self.computation(mode)
                 program = self.target.compile(computation)
-                if not calls_python(computation):
+                if not P.calls_python(computation.nodes()):
                     self._programs[mode] = program
         return program
 
     def explain(self) -> str:
         """Which shapes its programs serve."""
         return "Its programs are planned for just the shapes that it was bound with."
-
-
-def calls_python(computation: Computation) -> bool:
-    return any(node.primitive is P.HOST for node in computation.nodes())
 
 
 _recent: dict[Hashable, tuple[Any, int]] = {}  # with their numbers of layers, the newest last

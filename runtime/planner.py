@@ -21,10 +21,11 @@ from symbind.compiler.families import (
 from symbind.compiler.inference import Inferred, infer_and_trace
 from symbind.graph import DType, PartialShape, Port, layers_of
 from symbind.graph.extents import Extent, Family, extents_in, pinned, substituted
+from symbind.ops import primitives as P
 from symbind.ops.calls import output_name
 from symbind.ops.tracing import Trace
 from symbind.runtime.locks import new_lock
-from symbind.runtime.plan import Mode, Plan, calls_python, evident_parameters, recent
+from symbind.runtime.plan import Mode, Plan, evident_parameters, recent
 
 
 class _Sketch(NamedTuple):
@@ -134,7 +135,7 @@ class Planner:
         plan = Plan(graph, self.grad_req, self.target, self.parameters, buckets, trace)
         computation = plan.computation(mode)
         program = self.target.compile(computation)
-        if not calls_python(computation):
+        if not P.calls_python(computation.nodes()):
             families.add(request, family, _Compiled(program, graph), program.extents)
         family.is_sealed = True
         return program

@@ -141,6 +141,7 @@ def _body(segment: Segment, memory: object) -> Callable[[], object] | TaskGraph:
             order.labels,
             order.failures,
             threads=threads,
+            jumps=order.jumps,
         )
     return graph.resized(arguments, sizes, costs, (owners, memory))
 

@@ -6,7 +6,7 @@ from symbind.compiler import passes
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.program import cpu_program
 from symbind.compiler.cpu.routines import use_routines
-from symbind.compiler.target import Target
+from symbind.compiler.target import Pass, Target, through_passes
 
 __all__ = ["Machine", "cpu_target"]
 
@@ -14,8 +14,10 @@ __all__ = ["Machine", "cpu_target"]
 def cpu_target(machine: Machine | None = None) -> Target:
     """Kernels shaped for `machine`, by default this one. Any shape runs on any processor."""
     machine = machine or Machine.host()
-    pipeline = [
+    pipeline: list[Pass] = [
         passes.drop_gradient_marks,
+        passes.loops_pass(lambda body: through_passes(pipeline, body)),
+        passes.merge_lookups,
         passes.expand_composites,
         passes.widen_narrow_types,
         passes.split_into_phases,

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from symbind.compiler.cpu.tasks import Either, Kernel, Task
+from symbind.compiler.cpu.tasks import Either, Kernel, Moves, Task
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.graph.extents import Extent, choose
 from symbind.graph.types import Array
@@ -25,6 +25,7 @@ class ArgumentTable:
         self._words: list[object] = []
         self._bases: dict[Buffer | None, int] = {None: 0}  # None is the table itself.
         self._relocations: list[tuple[int, int]] = []  # (word, base)
+        self._moving: dict[Buffer, list[tuple[int, int]]] = {}  # (word, offset) in each row
         records = [self._append(task.arguments) for task in tasks]
         self._columns = len(self._words)
         self._words += [*records, *(task.items for task in tasks), *(task.cost for task in tasks)]
@@ -35,7 +36,7 @@ class ArgumentTable:
         self._patched, self._extent_of = _columns_of(patches)
         self._relocated, self._base_of = _columns_of(self._relocations)
         self.buffers = [buffer for buffer in self._bases if buffer is not None]
-        del self._words, self._bases, self._relocations
+        del self._words, self._bases, self._relocations, self._moving
 
     def link(self, values: Array, addresses: Array) -> tuple[Array, Array]:
         """A copy for one shape and the `addresses` of `buffers`, and the three columns in it."""
@@ -63,15 +64,33 @@ class ArgumentTable:
                 self._words[position] = 0
             elif isinstance(field, View):
                 self._point(position, field.buffer, field.offset * field.buffer.dtype.itemsize)
+            elif isinstance(field, Moves):
+                self._point(position, None, self._append_moves(field))
             elif isinstance(field, Kernel):
                 self._words[position] = field.address()
             else:
                 self._point(position, None, self._append(field))
         return 8 * start
 
+    def _append_moves(self, moves: Moves) -> int:
+        """It comes after the loop's body, so all of that body's words are in place."""
+        start = len(self._words)
+        words = [(row, *word) for row in moves.rows for word in self._moving.pop(row, ())]
+        self._words.append(len(words))
+        for row, position, offset in words:
+            sequence, at = row.row_of, len(self._words)
+            assert sequence is not None
+            self._words += 0, 0, sequence.byte_strides[0]
+            self._point(at, None, 8 * position)
+            self._point(at + 1, sequence.buffer, sequence.offset * row.dtype.itemsize + offset)
+        return 8 * start
+
     def _point(self, position: int, base: Buffer | None, offset: int) -> None:
         self._words[position] = offset
-        self._relocations.append((position, self._bases.setdefault(base, len(self._bases))))
+        if base is not None and base.row_of is not None:
+            self._moving.setdefault(base, []).append((position, offset))
+        else:
+            self._relocations.append((position, self._bases.setdefault(base, len(self._bases))))
 
 
 def _columns_of(pairs: Sequence[tuple[int, int]]) -> Array:

@@ -20,7 +20,8 @@ def report(
     def names(buffers: Iterable[Buffer]) -> str:
         variable = (buffer for buffer in dict.fromkeys(buffers) if buffer.value is None)
         return ", ".join(
-            f"t{numbers[b]}" if b in numbers else b.name or "prepared" for b in variable
+            f"t{numbers[b]}" if b in numbers else b.name or ("row" if b.row_of else "prepared")
+            for b in variable
         )
 
     lines = [f"Target cpu, {lanes} lanes"]

@@ -133,6 +133,7 @@ class Schedule:
                 [sorted(at - run.first for at in each if at >= run.first) for each in waits],
                 [task.label for task in run.tasks],
                 [task.failure for task in run.tasks],
+                {at: at + task.jump for at, task in enumerate(run.tasks) if task.jump is not None},
             )
         return Layout(plan, room, offsets, orders)
 

@@ -1,20 +1,23 @@
 """Selects the kernels for each step."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from symbind.compiler.computation import Computation
 from symbind.compiler.cpu.calls import call_task
 from symbind.compiler.cpu.loops import loop_tasks
 from symbind.compiler.cpu.machine import Machine
-from symbind.compiler.cpu.panels import Panels
+from symbind.compiler.cpu.panels import Panels, Rights
 from symbind.compiler.cpu.products import packs_ahead, product_tasks
+from symbind.compiler.cpu.repeats import repeat_tasks
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.cpu.winograd import correlation_task
 from symbind.compiler.passes.winograd import TILED_CORRELATION
 from symbind.compiler.program import PREPARE
-from symbind.compiler.schedule.steps import Call, Loop, Step
-from symbind.graph.extents import is_symbolic
+from symbind.compiler.schedule.buffers import Buffer
+from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step
+from symbind.graph.extents import is_symbolic, same
 from symbind.graph.types import FLOAT16
 
 
@@ -22,28 +25,68 @@ def select_tasks(
     stages: Mapping[str, Sequence[Step]], computation: Computation, machine: Machine
 ) -> dict[str, list[Task]]:
     """The tasks of each stage that has work or stores. Steady weights are packed in PREPARE."""
-    steady = computation.steady_arrays()
-    prepared = {buffer for step in stages[PREPARE] for buffer in step.writes}
-    products = [s.contraction for steps in stages.values() for s in steps if isinstance(s, Loop)]
-    uses = Counter(product.right for product in products if product)
-    panels = Panels(machine)
-    tasks: dict[str, list[Task]] = {stage: [] for stage in stages}
-    for stage, steps in stages.items():
+    selection = _Selection(stages, computation.steady_arrays(), machine)
+    return {s: found for s, found in selection.tasks.items() if found or computation.stages.get(s)}
+
+
+class _Scope(NamedTuple):
+    """A stage, or a loop's body in it. `changes` says whether a buffer is its own to pack."""
+
+    tasks: list[Task]
+    panels: Panels
+    changes: Callable[[Buffer], bool]
+
+
+class _Selection:
+    def __init__(
+        self, stages: Mapping[str, Sequence[Step]], steady: Collection[str], machine: Machine
+    ) -> None:
+        self._steady, self._machine = steady, machine
+        self._prepared = {buffer for step in stages[PREPARE] for buffer in step.writes}
+        loops = (step for steps in stages.values() for step in steps if isinstance(step, Loop))
+        self._uses = Counter(loop.contraction.right for loop in loops if loop.contraction)
+        self.tasks: dict[str, list[Task]] = {stage: [] for stage in stages}
+        panels = Panels(machine)
+        for stage, steps in stages.items():
+            self._select(steps, [_Scope(self.tasks[stage], panels, lambda buffer: True)])
+
+    def _select(self, steps: Sequence[Step], scopes: Sequence[_Scope]) -> None:
+        tasks, machine = scopes[-1].tasks, self._machine
         for step in steps:
-            if isinstance(step, Call) and step.node.primitive is TILED_CORRELATION:
-                tasks[stage].append(correlation_task(step, machine))
+            if isinstance(step, Repeat):
+                body = _Scope([], Panels(machine), _changed_by(step))
+                self._select(step.steps, [*scopes, body])
+                tasks += repeat_tasks(step, body.tasks)
+            elif isinstance(step, Call) and step.node.primitive is TILED_CORRELATION:
+                tasks.append(correlation_task(step, machine))
             elif isinstance(step, Call):
-                tasks[stage].append(call_task(step))
-            elif (product := step.contraction) is None:
-                tasks[stage] += loop_tasks(step, machine)
+                tasks.append(call_task(step))
+            elif step.contraction is None:
+                tasks += loop_tasks(step, machine)
             else:
-                right = product.right
-                is_steady = right.buffer.name in steady or right.buffer in prepared
-                is_steady &= not is_symbolic((right.shape, right.offset))
-                # Float16 weights are widened a panel at a time, or they would save no memory.
-                is_kept = is_steady and right.dtype != FLOAT16
-                is_wanted = 1 if is_kept or uses[right] > 1 else packs_ahead(product)
-                rights, packing = panels.pack(product, step.layers, is_wanted)
-                tasks[PREPARE if is_kept else stage] += packing
-                tasks[stage] += product_tasks(step, rights, machine)
-    return {s: found for s, found in tasks.items() if found or computation.stages.get(s)}
+                rights = self._pack(step.contraction, step.layers, scopes)
+                tasks += product_tasks(step, rights, machine)
+
+    def _pack(
+        self, product: Contraction, layers: tuple[str, ...], scopes: Sequence[_Scope]
+    ) -> Rights:
+        """A right operand is packed as seldom as it changes."""
+        right = product.right
+        is_steady = right.buffer.name in self._steady or right.buffer in self._prepared
+        is_steady &= not is_symbolic((right.shape, right.offset))
+        # Float16 weights are widened a panel at a time, or they would save no memory.
+        if is_steady and right.dtype != FLOAT16:
+            tasks, panels, is_wanted = self.tasks[PREPARE], scopes[0].panels, 1
+        else:
+            tasks, panels, _ = scope = next(s for s in scopes[::-1] if s.changes(right.buffer))
+            is_reused = self._uses[right] > 1 or scope is not scopes[-1]
+            is_wanted = 1 if is_reused else packs_ahead(product)
+        rights, packing = panels.pack(product, layers, is_wanted)
+        tasks += packing
+        return rights
+
+
+def _changed_by(repeat: Repeat) -> Callable[[Buffer], bool]:
+    """A branch has nothing packed ahead of it, as it may not be taken."""
+    written = {*repeat.rows, *repeat.writes, *(b for step in repeat.steps for b in step.writes)}
+    return lambda buffer: buffer in written or same(repeat.course.steps, 1)

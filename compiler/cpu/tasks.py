@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from symbind import native
@@ -46,6 +47,13 @@ class Either(NamedTuple):
     zero: object
 
 
+@dataclass(frozen=True)
+class Moves:
+    """Stands for a list of all the words that point into these rows, which each step changes."""
+
+    rows: Sequence[Buffer]
+
+
 class Task(NamedTuple):
     """`kernel(arguments, begin, end)` does a range of its `items`; None is a call to Python."""
 
@@ -59,6 +67,7 @@ class Task(NamedTuple):
     cost: int = 0  # nanoseconds on one core, roughly
     in_place: Sequence[tuple[Buffer, Buffer]] = ()
     failure: str = ""
+    jump: int | None = None  # how many tasks ahead to go on, if its kernel returns anything but 0
 
     def kernels(self) -> list[Kernel]:
         """Its own kernel, and those that its arguments tell that one to call."""

@@ -17,6 +17,8 @@ def gpu_target(geometry: Geometry | None = None) -> Target:
     geometry = geometry or (FOR_SIMULATOR if is_simulated() else FOR_HARDWARE)
     pipeline = [
         passes.drop_gradient_marks,
+        passes.leave_choices_to_host,
+        passes.merge_lookups,
         passes.expand_composites,
         passes.widen_narrow_types,
         passes.split_into_phases,

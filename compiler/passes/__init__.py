@@ -1,9 +1,11 @@
 """Passes: functions from a computation to an equivalent one."""
 
 from symbind.compiler.passes.common import merge_common_subexpressions
-from symbind.compiler.passes.composites import drop_gradient_marks, expand_composites
+from symbind.compiler.passes.composites import drop_gradient_marks, expand_composites, unroll_loops
 from symbind.compiler.passes.constants import fold_constants
 from symbind.compiler.passes.contractions import form_contractions
+from symbind.compiler.passes.lookups import merge_lookups
+from symbind.compiler.passes.loops import leave_choices_to_host, loops_pass
 from symbind.compiler.passes.phases import split_into_phases
 from symbind.compiler.passes.simplify import simplify
 from symbind.compiler.passes.widening import widen_narrow_types
@@ -14,9 +16,13 @@ __all__ = [
     "expand_composites",
     "fold_constants",
     "form_contractions",
+    "leave_choices_to_host",
+    "loops_pass",
     "merge_common_subexpressions",
+    "merge_lookups",
     "simplify",
     "split_into_phases",
+    "unroll_loops",
     "widen_narrow_types",
     "winograd_pass",
 ]

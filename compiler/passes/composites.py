@@ -21,6 +21,13 @@ def expand_composites(computation: Computation) -> Computation:
     return computation
 
 
+def unroll_loops(computation: Computation) -> Computation:
+    """Decompose loops only."""
+    while any(node.primitive is P.LOOP for node in computation.nodes()):
+        computation = computation.rewrite(_decompose, only=[P.LOOP])
+    return computation
+
+
 def _decompose(node: Node) -> Tensor | Sequence[Tensor] | None:
     decomposition = node.primitive.decomposition
     return None if decomposition is None else decomposition(*node.inputs, **node.attrs)

@@ -21,13 +21,15 @@ _CONFLICTING_BYTES = 2048
 class Buffer:
     """Memory: a bound array if it has a `name`, a constant if a `value`, or else a temporary.
 
-    The value of a table, which differs between shapes, is its node.
+    The value of a table, which differs between shapes, is its node. In the body of a loop, a
+    buffer may be the present step's row of a view, which starts at that row's first element.
     """
 
     size: int
     dtype: DType
     name: str | None = None
     value: Array | Node | None = None
+    row_of: View | None = None
 
     @property
     def nbytes(self) -> int:
@@ -40,7 +42,7 @@ class Buffer:
 
     @property
     def is_temporary(self) -> bool:
-        return self.name is None and self.value is None
+        return self.name is None and self.value is None and self.row_of is None
 
 
 class View(NamedTuple):
@@ -138,6 +140,11 @@ class View(NamedTuple):
             axes.append((length(indices), indices.step * stride))
             shift += indices.start * stride
         return self.restrided(axes, shift)
+
+    def row(self) -> View:
+        """What a loop's body sees of this sequence."""
+        buffer = Buffer(math.prod(self.shape[1:]), self.dtype, row_of=self)
+        return View(buffer, self.shape[1:], self.strides[1:], 0)
 
     def windows(self, window: Window) -> View:
         batch, *spatial, channels = self.axes

@@ -6,12 +6,12 @@ read, and several reductions of one array; and it removes copies into their dest
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.formulas import FormulaBuilder, Term, pruned
-from symbind.compiler.schedule.steps import Loop, Step, Store, dependencies
+from symbind.compiler.schedule.steps import Loop, Repeat, Step, Store, dependencies
 from symbind.graph.extents import same
 
 # Compiling takes time in proportion to the terms, and each operand takes registers.
@@ -20,18 +20,27 @@ MOST_OPERANDS = 30
 _MOST_CANDIDATES = 8
 
 
-def fuse(stages: Mapping[str, Sequence[Step]]) -> dict[str, list[Step]]:
-    """The same stages in fewer steps, with no store that nothing reads."""
-    fused = {stage: _fuse_stage(steps) for stage, steps in stages.items()}
-    read: set[Buffer] = set()
+def fuse(
+    stages: Mapping[str, Sequence[Step]], kept: Iterable[Buffer] = ()
+) -> dict[str, list[Step]]:
+    """The same stages in fewer steps, with no store that nothing reads, unless it is `kept`."""
+    fused = {stage: _fuse_stage(list(map(_fused_within, steps))) for stage, steps in stages.items()}
+    read = set(kept)
     for stage in reversed(fused):
-        kept = []
+        live_steps = []
         for step in reversed(fused[stage]):
             if live := _without_dead_stores(step, read):
                 read.update(live.reads)
-                kept.append(live)
-        fused[stage] = kept[::-1]
+                live_steps.append(live)
+        fused[stage] = live_steps[::-1]
     return fused
+
+
+def _fused_within(step: Step) -> Step:
+    if not isinstance(step, Repeat):
+        return step
+    (steps,) = fuse({"": step.steps}, step.writes).values()
+    return replace(step, steps=steps)
 
 
 @dataclass(eq=False)

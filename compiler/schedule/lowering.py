@@ -8,25 +8,26 @@ computed from, so a layout carries through a graph, and transposes cost nothing.
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import CONTRACT
+from symbind.compiler.passes.loops import REPEAT, STEP
 from symbind.compiler.passes.winograd import TILED_CONVOLUTION, TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule import formulas
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, loads, with_views
-from symbind.compiler.schedule.steps import Call, Contraction, Loop, Step, Store, Tiling
+from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step, Store, Tiling
 from symbind.compiler.schedule.usage import analyse, gaps_are_borders
 from symbind.graph import Shape
 from symbind.graph.extents import indicator, same, span, typical
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
-from symbind.ops.primitives import Node, Primitive, Region, Tensor, Window
+from symbind.ops.primitives import Course, Node, Primitive, Region, Tensor, Window
 
 _MOST_TERMS = 32
 _MOST_LOADS = 10
@@ -42,13 +43,14 @@ def lower(computation: Computation) -> dict[str, list[Step]]:
 
 
 class _Lowering:
-    def __init__(self, computation: Computation) -> None:
+    def __init__(self, computation: Computation, arrays: Mapping[str, View] = {}) -> None:
+        """The body of a loop is given its `arrays`, which are views of the memory around it."""
         self._computation = computation
         self._usage = analyse(computation)
         self._steps: dict[str, list[Step]] = {s: [] for s in (PREPARE, *computation.stages)}
         self._values: dict[Tensor, Formula] = {}
         self._storage: dict[Tensor, View] = {}
-        self._arrays: dict[str, Buffer] = {}
+        self._arrays = dict(arrays)
         self._layers: dict[Tensor, tuple[str, ...]] = {}  # whose work a formula still holds
         self._stage = PREPARE
         self._pending_layers: tuple[str, ...] = ()
@@ -78,15 +80,17 @@ class _Lowering:
     def _store_together(self, stores: dict[str, Tensor]) -> None:
         """No store may clobber an array that another has yet to read."""
         settled = {}
+        stored = {self._array(name, value).buffer for name, value in stores.items()}
         for name, value in stores.items():
-            if value.size and any(v.buffer.name in stores for v in loads(self._values[value])):
+            if value.size and any(v.buffer in stored for v in loads(self._values[value])):
                 settled[name] = (self._copy(self._values[value], value),)
         for name, value in stores.items():
             self._store(name, value, settled.get(name))
 
     def _array(self, name: str, like: Tensor) -> View:
-        buffer = self._arrays.setdefault(name, Buffer(like.size, like.dtype, name))
-        return View.dense(buffer, like.shape)
+        if name not in self._arrays:
+            self._arrays[name] = View.dense(Buffer(like.size, like.dtype, name), like.shape)
+        return self._arrays[name]
 
     def _lower(self, node: Node, stage: str) -> None:
         primitive, y = node.primitive, node.outputs[0]
@@ -96,6 +100,9 @@ class _Lowering:
                 self._pending_layers = tuple(dict.fromkeys(inherited + self._pending_layers))
         if primitive in _CALLS:
             self._call(node)
+            return
+        if primitive is REPEAT:
+            self._repeat(node, **node.attrs)
             return
         if y.size == 0:
             formula: Formula = (View.temporary(y.type),)
@@ -162,6 +169,33 @@ class _Lowering:
         outputs = tuple(View.temporary(y.type) for y in node.outputs)
         self._steps[self._stage].append(Call(node, inputs, outputs))
         self._values.update((y, (view,)) for y, view in zip(node.outputs, outputs, strict=True))
+
+    def _repeat(
+        self, node: Node, step: Computation, states: int, rows: int, course: Course
+    ) -> None:
+        wanted, *inputs = map(self._in_memory, (node.inputs[0], *node.inputs[1 + states :]))
+        taken, number = (View.temporary(node.outputs[0].type) for _ in range(2))
+        carried = [self._copy(self._values[x], x) for x in node.inputs[1 : 1 + states]]
+        stacks = [self._allocate(y, range(y.ndim)) for y in node.outputs[1 + states :]]
+        for stack in () if course.takes_all else stacks:
+            self._fill(stack, 0)
+        taking, giving = [x.row() for x in inputs[:rows]], [y.row() for y in stacks]
+        arrays = number, *carried, *taking, *inputs[rows:], *giving
+        repeat = Repeat(
+            _Lowering(step, {str(at): view for at, view in enumerate(arrays)}).run()[STEP],
+            course,
+            wanted,
+            taken,
+            number,
+            carried[0] if course.stops else None,
+            rows=[view.buffer for view in (*taking, *giving)],
+            reads=[view.buffer for view in (wanted, *carried, *inputs)],
+            writes=[view.buffer for view in (taken, number, *carried, *stacks)],
+            layers=(node.layer,),
+        )
+        self._steps[self._stage].append(repeat)
+        views = taken, *carried, *stacks
+        self._values.update((y, (view,)) for y, view in zip(node.outputs, views, strict=True))
 
     def _placeholder(self, y: Tensor, name: str) -> Formula:
         array = (self._array(name, y),)

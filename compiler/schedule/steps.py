@@ -11,7 +11,7 @@ from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, FormulaBuilder, loads, with_views
 from symbind.graph import Shape
 from symbind.graph.extents import same
-from symbind.ops.primitives import Node, Window
+from symbind.ops.primitives import Course, Node, Window
 
 
 class Store(NamedTuple):
@@ -167,7 +167,26 @@ class Call:
         return [view.buffer for view in self.outputs]
 
 
-Step: TypeAlias = Loop | Call
+@dataclass(frozen=True)
+class Repeat:
+    """Steps that run again and again, each time on the next of some `rows`.
+
+    It takes at most `wanted` turns, which it counts in `taken`. `number` says which row is next.
+    """
+
+    steps: Sequence[Step]
+    course: Course
+    wanted: View
+    taken: View
+    number: View
+    running: View | None  # the state that stops it
+    rows: Sequence[Buffer]
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
+    layers: tuple[str, ...]
+
+
+Step: TypeAlias = Loop | Call | Repeat
 
 
 class Accessor(Protocol):

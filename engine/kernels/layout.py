@@ -32,10 +32,11 @@ GRAPH_SIZE = 3 * LINE
 
 # A task. Its dependencies, and its successors within a flow, are ranges of the graph's LINKS.
 FUNCTION, ARGUMENTS, SIZE, MODE, CHUNK, STATUS, FIRST_NEED, END_NEED = range(LINE)
-FIRST_SUCCESSOR, END_SUCCESSOR, WAITS, REMAINING, FLOW_END = range(LINE, LINE + 5)
+FIRST_SUCCESSOR, END_SUCCESSOR, WAITS, REMAINING, FLOW_END, TARGET = range(LINE, LINE + 6)
 TASK_SIZE = 2 * LINE
 # MODE. A FLOW task starts a run of unsplit tasks, up to FLOW_END, that are worth running at once.
-QUICK, SERIAL, SPLIT, FLOW = range(4)
+# A JUMP is followed by its TARGET if its function returns anything but 0.
+JUMP, QUICK, SERIAL, SPLIT, FLOW = range(5)
 # STATUS
 FINE, BROKEN, SKIPPED = range(3)
 

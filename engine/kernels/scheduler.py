@@ -189,6 +189,17 @@ def _host(crew: Any, graph: Any, desk: Any, index: Any, deadline: Any) -> Any:
     return complete if split else graph[at.HEAD] == graph[at.TAIL]
 
 
+@helper
+def _jump(graph: Any, task: Any, number: Any) -> Any:
+    """The task to go on with. After a failure, loops end: a jump goes ahead, and never back."""
+    if graph[at.FAILED]:
+        task[at.STATUS] = at.SKIPPED
+        return max(task[at.TARGET], number + 1)
+    if call(task[at.FUNCTION], task[at.ARGUMENTS], np.int64(0), task[at.SIZE]):
+        return task[at.TARGET]
+    return number + 1
+
+
 def drive(crew_address: Any, graph_address: Any) -> Any:
     """Run a graph for a slice of time, or to its end. Returns how many tasks are left."""
     crew, graph = pointer(crew_address, np.int64), pointer(graph_address, np.int64)
@@ -210,11 +221,13 @@ def drive(crew_address: Any, graph_address: Any) -> Any:
             if _host(crew, graph, desk, index, deadline):
                 graph[at.BEGUN] = 0
                 number = number + 1 if mode == at.SPLIT else task[at.FLOW_END]
+        elif mode == at.JUMP:
+            number = _jump(graph, task, number)
         else:
             _run(crew, graph, number, np.int64(0), task[at.SIZE], index)
             number += 1
         unclocked += 1
-        if mode != at.QUICK or unclocked == QUICK_TASKS_PER_CLOCK:
+        if mode > at.QUICK or unclocked == QUICK_TASKS_PER_CLOCK:
             unclocked = 0
             if _must_stop(crew, graph, desk, deadline):
                 break

@@ -1,4 +1,4 @@
-"""Loops and conditions, unrolled: all steps and branches run, and masks choose the results."""
+"""Loops and conditions. A step or a branch that is not taken is not computed."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,7 @@ from symbind.ops.mxnet.habits import at_least_1d, counted_outputs, is_true
 from symbind.ops.primitives import Tensor
 from symbind.ops.tracing import Body
 
-MAX_STEPS = 10_000
-
-
-def _unrolled(body: Body, count: int) -> Body:
-    if not 1 <= count <= MAX_STEPS:
-        raise MXNetError(f"a loop has from 1 to {MAX_STEPS} steps, not {count}")
-    return body.repeated(count)
+Results = tuple[Sequence[Tensor], Sequence[Tensor]]
 
 
 def _require_alike(first: Sequence[Tensor], second: Sequence[Tensor], what: str) -> None:
@@ -30,19 +24,6 @@ def _truth(body: Body, inputs: Sequence[Tensor]) -> Tensor:
     if [y.size for y in results] != [1]:
         raise MXNetError("a condition must be a single number")
     return is_true(results[0].reshape())
-
-
-def _guarded(inputs: Sequence[Tensor], taken: Tensor) -> list[Tensor]:
-    """`inputs`, which no gradient reaches from a step that is not taken, not even a NaN."""
-    return [P.custom_gradient(x, [x], lambda grad: [P.where(taken, grad, 0)]) for x in inputs]
-
-
-def _chosen(taken: Tensor, first: Sequence[Tensor], second: Sequence[Tensor]) -> list[Tensor]:
-    return [P.where(taken, a, b) for a, b in zip(first, second, strict=True)]
-
-
-def _stacked(steps: Sequence[Sequence[Tensor]]) -> list[Tensor]:
-    return [P.stack(values) for values in zip(*steps, strict=True)]
 
 
 def _whole(*positions: Ints) -> list[list[Feed]]:
@@ -69,19 +50,20 @@ def foreach(
 ) -> list[Tensor]:
     """Run a body on each row of the data, carrying states: its stacked outputs, then the states."""
     (body,), (feeds,) = bodies, _foreach_feeds(in_data_locs, in_state_locs, remain_locs)
-    sequences, others = data[: len(in_data_locs)], data[len(in_data_locs) :]
-    states, rest = others[: len(in_state_locs)], others[len(in_state_locs) :]
-    if len({x.shape[0] for x in sequences}) != 1:
-        raise MXNetError("the data to loop over differ in their first extents")
-    body = _unrolled(body, sequences[0].shape[0])
-    steps = []
-    for rows in zip(*(P.unstack(x, 0) for x in sequences), strict=True):
-        inputs = [*map(at_least_1d, rows), *states, *rest]
+    sliced, carried = (
+        range(len(in_data_locs)),
+        range(len(in_data_locs), len(data) - len(remain_locs)),
+    )
+
+    def take_step(inputs: list[Tensor], _: Tensor) -> Results:
+        inputs[: len(sliced)] = map(at_least_1d, inputs[: len(sliced)])
         results = body([inputs[feed.position] for feed in feeds])
-        _require_alike(states, results[num_out_data:], "the states before and after a step")
-        steps.append(results[:num_out_data])
-        states = tuple(results[num_out_data:])
-    return [*_stacked(steps), *states]
+        states = results[num_out_data:]
+        _require_alike([inputs[at] for at in carried], states, "the states before and after a step")
+        return states, results[:num_out_data]
+
+    states, outputs = body.scan(take_step, data[0].shape[0], data, carried, sliced)
+    return [*outputs, *states]
 
 
 @operator(
@@ -104,18 +86,26 @@ def while_loop(
 
     The outputs have `max_iterations` rows, and those of steps that were not taken are zeros.
     """
-    condition, body = (_unrolled(each, max_iterations) for each in bodies)
+    if max_iterations < 1:
+        raise MXNetError(f"max_iterations must be positive, not {max_iterations}")
+    condition, body = bodies
     carried = [func_input_locs[number] for number in func_var_locs]
-    inputs, running, steps = list(data), P.constant(True), []
-    for _ in range(max_iterations):
-        running &= _truth(condition, [inputs[at] for at in cond_input_locs])
-        results = body(_guarded([inputs[at] for at in func_input_locs], running))
+
+    def holds(inputs: Sequence[Tensor]) -> Tensor:
+        return _truth(condition, [inputs[at] for at in cond_input_locs])
+
+    def take_step(inputs: list[Tensor], _: Tensor) -> Results:
+        results = body([inputs[at] for at in func_input_locs])
         before, after = [inputs[at] for at in carried], results[num_out_data:]
         _require_alike(before, after, "the loop variables before and after a step")
-        steps.append([P.where(running, y, 0) for y in results[:num_out_data]])
-        for at, value in zip(carried, _chosen(running, after, before), strict=True):
+        for at, value in zip(carried, after, strict=True):
             inputs[at] = value
-    return [*_stacked(steps), *(inputs[at] for at in carried)]
+        return [holds(inputs), *after], results[:num_out_data]
+
+    (_, *variables), outputs = body.scan(
+        take_step, max_iterations, [*data, holds(data)], [len(data), *carried], stops=True
+    )
+    return [*outputs, *variables]
 
 
 def _cond_feeds(
@@ -136,7 +126,7 @@ def cond(
     """The outputs of one of two bodies, which a third chooses."""
     condition, then_branch, else_branch = bodies
     holds = _truth(condition, [data[at] for at in cond_input_locs])
-    if_true = then_branch(_guarded([data[at] for at in then_input_locs], holds))
-    if_false = else_branch(_guarded([data[at] for at in else_input_locs], ~holds))
+    if_true = then_branch.if_taken(holds, [data[at] for at in then_input_locs])
+    if_false = else_branch.if_taken(~holds, [data[at] for at in else_input_locs])
     _require_alike(if_true, if_false, "the outputs of both branches")
-    return _chosen(holds, if_true, if_false)
+    return [P.where(holds, a, b) for a, b in zip(if_true, if_false, strict=True)]

@@ -120,16 +120,15 @@ def rnn(
     """Stacked recurrent layers over (steps, batch, features), with dropout `p` between them."""
     check_rate(p)
     x = recurrence.clear_padding(P.widen(data), sequence_length)
-    directions, steps = 1 + bidirectional, data.shape[0]
+    directions = 1 + bidirectional
     shapes = packed_shapes(mode, x.shape[2], state_size, num_layers, directions, projection_size)
-    recurrence.check_steps(steps * num_layers * directions)
     pieces = P.split(P.widen(parameters), list(map(math.prod, shapes.values())), 0)
     parts = {key: piece.reshape(*shapes[key]) for key, piece in zip(shapes, pieces, strict=True)}
     limit = _cell_limit(lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
     if limit is not None and mode != "lstm":
         raise MXNetError("lstm_state_clip_min and lstm_state_clip_max are for mode='lstm' only")
 
-    def make_step(x: Tensor, layer: int, direction: int) -> recurrence.Step:
+    def make_cell(x: Tensor, layer: int, direction: int) -> recurrence.Cell:
         names = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
         weights = recurrence.Weights(*(parts[layer, direction, name] for name in names))
         if mode == "lstm":
@@ -146,9 +145,9 @@ def rnn(
             x = drop(x, p, random, x.shape)
         outputs = []
         for direction in range(directions):
-            take_step = make_step(x, layer, direction)
-            output, states = recurrence.unroll(
-                take_step, steps, next(first_states), sequence_length, reverse=direction == 1
+            cell = make_cell(x, layer, direction)
+            output, states = recurrence.run(
+                cell, next(first_states), sequence_length, reverse=direction == 1
             )
             outputs.append(output)
             last_states.append(states)

@@ -15,7 +15,7 @@ from symbind.ops.onnx.indexing import checked
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import recurrence
 from symbind.ops.shared.activations import softplus
-from symbind.ops.shared.recurrence import Activation, Step, Weights
+from symbind.ops.shared.recurrence import Activation, Cell, Weights
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Names = tuple[str, ...]
@@ -53,7 +53,7 @@ def _clipped(activation: Activation, limit: float | None) -> Activation:
 
 
 def _run(
-    cell: Callable[[Tensor, Weights, int], Step],
+    cell: Callable[[Tensor, Weights, int], Cell],
     inputs: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
     states: Sequence[Tensor | None],
     direction: Direction,
@@ -81,7 +81,7 @@ def _run(
     for at, reverse in enumerate(backward):
         weights = Weights(input_weight[at], hidden_weight[at], *P.split(bias[at], [units] * 2, 0))
         starts = [P.widen(state[at]) for state in first]
-        output, last = recurrence.unroll(cell(x, weights, at), steps, starts, lengths, reverse)
+        output, last = recurrence.run(cell(x, weights, at), starts, lengths, reverse)
         outputs.append(output)
         lasts.append(last)
     y = P.stack(outputs, 1)
@@ -107,7 +107,7 @@ def rnn(
 ) -> list[Tensor]:
     functions = _activations(activations, activation_alpha, activation_beta)
 
-    def cell(data: Tensor, weights: Weights, at: int) -> Step:
+    def cell(data: Tensor, weights: Weights, at: int) -> Cell:
         return recurrence.elman(data, weights, _clipped(functions[at], clip))
 
     return _run(cell, (x, input_weight, hidden_weight, bias, lengths), [hidden], direction, layout)
@@ -132,7 +132,7 @@ def gru(
 ) -> list[Tensor]:
     functions = _activations(activations, activation_alpha, activation_beta)
 
-    def cell(data: Tensor, weights: Weights, at: int) -> Step:
+    def cell(data: Tensor, weights: Weights, at: int) -> Cell:
         own = [_clipped(function, clip) for function in functions[2 * at : 2 * at + 2]]
         return recurrence.gru(data, weights, "zr", own, linear_before_reset=linear_before_reset)
 
@@ -160,7 +160,7 @@ def lstm(
 ) -> list[Tensor]:
     functions = _activations(activations, activation_alpha, activation_beta)
 
-    def cell(data: Tensor, weights: Weights, at: int) -> Step:
+    def cell(data: Tensor, weights: Weights, at: int) -> Cell:
         gate, candidate, squash = functions[3 * at : 3 * at + 3]
         own = [_clipped(gate, clip), _clipped(candidate, clip), squash]
         holes = None if peepholes is None else P.unstack(P.widen(peepholes[at]).reshape(3, -1), 0)

@@ -91,8 +91,23 @@ from symbind.ops.primitives.indexing import (
     gather,
     put_along_axis,
     scatter,
+    scatter_into_zeros,
     take,
     take_along_axis,
+)
+from symbind.ops.primitives.loops import (
+    LOOP,
+    PARAMETER,
+    Course,
+    LoopBody,
+    Step,
+    all_nodes,
+    calls_python,
+    loop,
+    nodes_between,
+    parameter,
+    scan,
+    substitute,
 )
 from symbind.ops.primitives.measures import known_integers
 from symbind.ops.primitives.normalization import (

@@ -8,9 +8,11 @@ from symbind.base import MXNetError
 from symbind.graph import TensorType
 from symbind.graph.types import FLOAT64, INT64, Array
 from symbind.ops.primitives import elementwise as E
-from symbind.ops.primitives.sources import iota
-from symbind.ops.primitives.tensor import Primitive, Tensor, common_dtype
+from symbind.ops.primitives.sources import CONSTANT, iota
+from symbind.ops.primitives.tensor import Node, Primitive, Tensor, common_dtype
 from symbind.ops.primitives.views import (
+    BROADCAST,
+    RESHAPE,
     axis_index,
     broadcast_shapes,
     broadcast_to,
@@ -84,6 +86,20 @@ def scatter(x: Tensor, indices: Tensor, updates: Tensor, combine: str) -> Tensor
     common_dtype([x, updates])
     updates = broadcast_to(updates, (*indices.shape, x.shape[2]))
     return SCATTER((x, indices.astype(INT64), updates), x.type, combine=combine)
+
+
+def scatter_into_zeros(x: Tensor) -> Node | None:
+    """The node that gives `x`, in any shape, if it is the gradient of a lookup."""
+    while x.node.primitive is RESHAPE:
+        (x,) = x.node.inputs
+    if x.node.primitive is not SCATTER or x.node.attrs["combine"] != "add":
+        return None
+    table = x.node.inputs[0]
+    while table.node.primitive in (BROADCAST, RESHAPE):
+        (table,) = table.node.inputs
+    return (
+        x.node if table.node.primitive is CONSTANT and not table.node.attrs["value"].any() else None
+    )
 
 
 def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:

@@ -46,6 +46,10 @@ class Random:
             position += steps.reshape(*with_extent((1,) * len(shape), axis, extent))
         return _mix(_mix(broadcast_to(position, shape)) ^ keys[1])
 
+    def at_step(self, number: Tensor) -> "Random":
+        """Draws for one step of a loop, which are independent of those of the other steps."""
+        return Random(_mix(self.bits((2,)) + number.astype(UINT32) * _GOLDEN_RATIO))
+
     def uniform(self, shape: Shape, dtype: DTypeLike = FLOAT32) -> Tensor:
         """Floats from 0 up to, but never, 1."""
         dtype = as_dtype(dtype)

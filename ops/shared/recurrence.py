@@ -1,22 +1,25 @@
 """Recurrent layers, whatever framework packed their weights. Sequences are (steps, batch, size).
 
-`elman`, `lstm` and `gru` multiply the inputs of all steps at once, and return the function that
-takes one step. `unroll` then calls it once for each step.
+`elman`, `lstm` and `gru` multiply the inputs of all steps at once, and give a cell. `run` then
+loops over the steps.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from symbind.base import MXNetError
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
 
-MAX_STEPS = 50_000
-
 Activation = Callable[[Tensor], Tensor]
-# From a step's number and the states before it, to the states after it. The first is the output.
-Step = Callable[[int, Sequence[Tensor]], Sequence[Tensor]]
+
+
+class Cell(NamedTuple):
+    """`take_step` goes from a row of `inputs` and the states to new states. The first is output."""
+
+    inputs: Tensor
+    take_step: Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -27,33 +30,6 @@ class Weights:
     hidden: Tensor
     input_bias: Tensor
     hidden_bias: Tensor
-
-
-class _StepProducts:
-    """`offsets[t] + hidden @ weight.T` at each step t, with one product for the weight's gradient.
-
-    The gradient of `offsets` is that of every step's result. So the weight is hidden from the
-    steps, and takes its gradient from there, once all the steps' operands are known.
-    """
-
-    def __init__(self, offsets: Tensor, weight: Tensor) -> None:
-        check_steps(offsets.shape[0])
-        self._operands: dict[int, Tensor] = {}
-        self._weight = P.stop_gradient(weight).mT
-        self._offsets = P.unstack(P.custom_gradient(offsets, [offsets, weight], self._gradient), 0)
-
-    def __call__(self, step: int, hidden: Tensor) -> Tensor:
-        self._operands[step] = hidden
-        return hidden @ self._weight + self._offsets[step]
-
-    def _gradient(self, grad: Tensor) -> list[Tensor]:
-        operands = P.concatenate([self._operands[step] for step in range(grad.shape[0])], 0)
-        return [grad, grad.reshape(operands.shape[0], grad.shape[2]).mT @ operands]
-
-
-def check_steps(count: int) -> None:
-    if not 1 <= count <= MAX_STEPS:
-        raise MXNetError(f"a recurrent layer takes from 1 to {MAX_STEPS} steps, not {count}")
 
 
 def clear_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -73,10 +49,12 @@ def _by_gate(units: Tensor, names: str) -> dict[str, Tensor]:
     return dict(zip(names, parts, strict=True))
 
 
-def elman(x: Tensor, weights: Weights, activation: Activation) -> Step:
+def elman(x: Tensor, weights: Weights, activation: Activation) -> Cell:
     """The plain recurrent cell, with one state."""
-    product = _StepProducts(_gate_inputs(x, weights), weights.hidden)
-    return lambda step, states: [activation(product(step, states[0]))]
+    return Cell(
+        _gate_inputs(x, weights),
+        lambda inputs, states: [activation(states[0] @ weights.hidden.mT + inputs)],
+    )
 
 
 def lstm(
@@ -89,7 +67,7 @@ def lstm(
     coupled: bool = False,
     limit_cell: Activation | None = None,
     projection: Tensor | None = None,
-) -> Step:
+) -> Cell:
     """Long short-term memory, whose states are the output and the cell.
 
     `order` places the input, forget and output gates and the candidate in the weights.
@@ -98,14 +76,10 @@ def lstm(
     `projection`, of shape (outputs, units), narrows the output.
     """
     gate, squash_candidate, squash_cell = activations
-    product = _StepProducts(_gate_inputs(x, weights), weights.hidden)
-    project = None
-    if projection is not None:
-        project = _StepProducts(P.full((*x.shape[:2], projection.shape[0]), 0, x.dtype), projection)
 
-    def take_step(step: int, states: Sequence[Tensor]) -> list[Tensor]:
+    def take_step(inputs: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         hidden, cell = states
-        units = _by_gate(product(step, hidden), order)
+        units = _by_gate(hidden @ weights.hidden.mT + inputs, order)
 
         def opening(name: str, seen: Tensor) -> Tensor:
             if peepholes is None:
@@ -117,9 +91,9 @@ def lstm(
         cell = kept * cell + taken * squash_candidate(units["c"])
         cell = cell if limit_cell is None else limit_cell(cell)
         hidden = opening("o", cell) * squash_cell(cell)
-        return [hidden if project is None else project(step, hidden), cell]
+        return [hidden if projection is None else hidden @ projection.mT, cell]
 
-    return take_step
+    return Cell(_gate_inputs(x, weights), take_step)
 
 
 def gru(
@@ -129,7 +103,7 @@ def gru(
     activations: Sequence[Activation] = (P.sigmoid, P.tanh),
     *,
     linear_before_reset: bool = True,
-) -> Step:
+) -> Cell:
     """The gated recurrent unit, with one state.
 
     `order` places the reset and update gates in the weights, before the candidate. `activations`
@@ -141,54 +115,42 @@ def gru(
     def blend(hidden: Tensor, update: Tensor, candidate: Tensor) -> list[Tensor]:
         return [candidate + update * (hidden - candidate)]
 
-    if linear_before_reset:
-        inputs = x @ weights.input.mT + weights.input_bias
-        product = _StepProducts(P.broadcast_to(weights.hidden_bias, inputs.shape), weights.hidden)
-        by_step = P.unstack(inputs, 0)
+    def reset_after(inputs: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        new = _by_gate(inputs, order + "c")
+        old = _by_gate(states[0] @ weights.hidden.mT + weights.hidden_bias, order + "c")
+        reset, update = (gate(new[name] + old[name]) for name in "rz")
+        return blend(states[0], update, squash(new["c"] + reset * old["c"]))
 
-        def reset_after(step: int, states: Sequence[Tensor]) -> list[Tensor]:
-            new = _by_gate(by_step[step], order + "c")
-            old = _by_gate(product(step, states[0]), order + "c")
-            reset, update = (gate(new[name] + old[name]) for name in "rz")
-            return blend(states[0], update, squash(new["c"] + reset * old["c"]))
-
-        return reset_after
-
-    size = weights.hidden.shape[1]
-    for_gates, for_candidate = map(
-        _StepProducts,
-        P.split(_gate_inputs(x, weights), [2 * size, size], -1),
-        P.split(weights.hidden, [2 * size, size], 0),
-    )
-
-    def reset_before(step: int, states: Sequence[Tensor]) -> list[Tensor]:
-        units = _by_gate(for_gates(step, states[0]), order)
-        candidate = squash(for_candidate(step, gate(units["r"]) * states[0]))
+    def reset_before(inputs: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        size = weights.hidden.shape[1]
+        for_gates, for_candidate = P.split(weights.hidden, [2 * size, size], 0)
+        to_gates, to_candidate = P.split(inputs, [2 * size, size], -1)
+        units = _by_gate(states[0] @ for_gates.mT + to_gates, order)
+        candidate = squash((gate(units["r"]) * states[0]) @ for_candidate.mT + to_candidate)
         return blend(states[0], gate(units["z"]), candidate)
 
-    return reset_before
+    if linear_before_reset:
+        return Cell(x @ weights.input.mT + weights.input_bias, reset_after)
+    return Cell(_gate_inputs(x, weights), reset_before)
 
 
-def unroll(
-    take_step: Step,
-    steps: int,
-    states: Sequence[Tensor],
-    lengths: Tensor | None = None,
-    reverse: bool = False,
+def run(
+    cell: Cell, states: Sequence[Tensor], lengths: Tensor | None = None, reverse: bool = False
 ) -> tuple[Tensor, Sequence[Tensor]]:
-    """The outputs of all steps, and the last states. `take_step` serves one such call.
+    """The outputs of all steps, and the last states.
 
     At steps past its entry in `lengths`, a sequence keeps its states and puts out zeros.
     """
-    ends = None if lengths is None else lengths.astype(INT64).reshape(lengths.size, 1)
-    outputs = []
-    for step in reversed(range(steps)) if reverse else range(steps):
-        following = take_step(step, states)
-        if ends is None:
-            outputs.append(following[0])
-            states = following
-        else:
-            running = ends > step
-            outputs.append(P.where(running, following[0], 0))
-            states = [P.where(running, *pair) for pair in zip(following, states, strict=True)]
-    return P.stack(outputs[::-1] if reverse else outputs), states
+
+    def take_step(step: P.Step) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        following = cell.take_step(step.rows[0], step.states)
+        if lengths is None:
+            return following, following[:1]
+        running = lengths.astype(INT64).reshape(lengths.size, 1) > step.number
+        kept = [P.where(running, *pair) for pair in zip(following, step.states, strict=True)]
+        return kept, [P.where(running, following[0], 0)]
+
+    lasts, (outputs,) = P.scan(
+        take_step, cell.inputs.shape[0], states, [cell.inputs], reverse=reverse
+    )
+    return outputs, lasts

@@ -175,9 +175,10 @@ def _trace(
     computation = Computation({FORWARD: stores})
     nodes = computation.nodes()
     read = {node.attrs["name"] for node in nodes if node.primitive is P.PLACEHOLDER}
-    may_block = any(node.primitive is P.HOST for node in nodes)
-    plain = expand_composites(computation)
-    is_heavy = any(map(_is_heavy, nodes)) or (is_trained and _is_worth_kernels(plain.nodes()))
+    may_block = P.calls_python(nodes)
+    is_heavy = any(map(_is_heavy, nodes)) or (
+        is_trained and _is_worth_kernels(expand_composites(computation).nodes())
+    )
     return SmallProgram(
         definition.name,
         tuple(y.type for y in outputs),
@@ -204,6 +205,9 @@ def _is_heavy(node: Node) -> bool:
     """Whether compiled kernels would soon repay the wait for them."""
     tensors: tuple[Tensor, ...] = (*node.inputs, *node.outputs)
     largest = max(x.size for x in tensors)
+    if node.primitive is P.LOOP:
+        body = node.attrs["body"].nodes()
+        return node.attrs["course"].steps * len(body) >= _LONG_LOOP or any(map(_is_heavy, body))
     if node.primitive in _SLIDING:
         return largest >= _MANY_TAPS
     is_large = largest >= (_LONG_LOOP if node.primitive is P.ROUTINE else _LARGE)

@@ -70,8 +70,8 @@ def test_the_hidden_weight_gets_its_gradient_from_all_steps_at_once(make, gates,
     units, steps, batch = 5 * gates, 7, 3
     shapes = [(steps, batch, 2), (batch, 5), (units, 2), (units, 5), (units,), (units,)]
     x, state, *parts = (P.placeholder("", TensorType(shape, FLOAT32)) for shape in shapes)
-    output, _ = recurrence.unroll(make(x, recurrence.Weights(*parts)), steps, [state] * states)
-    nodes = P.nodes_of(gradients([output], [output], [parts[1]]))
+    output, _ = recurrence.run(make(x, recurrence.Weights(*parts)), [state] * states)
+    nodes = P.all_nodes(P.nodes_of(gradients([output], [output], [parts[1]])))
     summed_over = [node.inputs[0].shape[1] for node in nodes if node.primitive is P.MATMUL]
     assert summed_over.count(steps * batch) == products and batch not in summed_over
 
@@ -79,7 +79,6 @@ def test_the_hidden_weight_gets_its_gradient_from_all_steps_at_once(make, gates,
 @pytest.mark.parametrize(
     ("steps", "attrs", "message"),
     [
-        (10**9, {"num_layers": 1}, "steps"),
         (2, {"num_layers": 10**9}, "num_layers"),
         (2, {"num_layers": 1, "projection_size": 2}, "projection_size"),
         (2, {"num_layers": 1, "lstm_state_clip_min": np.nan}, "range"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from symbind._export.network import Network, allocating
 from symbind.compiler.build import FORWARD
+from symbind.compiler.passes import unroll_loops
 from symbind.graph import Port
 from symbind.graph.types import FLOAT64, Array
 from symbind.ops import primitives as P
@@ -20,7 +21,7 @@ def in_float64(
     network: Network, inputs: Mapping[str, Array], taken_as: Mapping[Port, Array] = {}
 ) -> dict[Port, Array]:
     """The outputs. Layers that read one of `taken_as` get the value there, and not our own."""
-    computation = network.inference()
+    computation = unroll_loops(network.inference())
     ends = dict(zip(network.graph.outputs, computation.stages[FORWARD].values(), strict=True))
     given = {ends[port]: x for port, x in taken_as.items() if x.shape == ends[port].shape}
     arrays = {variable_array(name): x for name, x in {**network.weights, **inputs}.items()}

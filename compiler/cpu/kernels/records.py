@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # Kernels see only words, so their code does not depend on these.
-    from symbind.compiler.cpu.tasks import Kernel
+    from symbind.compiler.cpu.tasks import Kernel, Moves
     from symbind.compiler.schedule.buffers import View
 
 MAX_OPERANDS = 32
@@ -168,3 +168,16 @@ class Correlation(NamedTuple):
     mend: Kernel  # computes a group directly
     sums: View  # [share][channel][point][filter]
     sums_stride: int
+
+
+class Stepping(NamedTuple):
+    """One end of a loop's body."""
+
+    is_entry: bool
+    steps: int
+    reverse: bool
+    wanted: View  # how many of the steps to take
+    running: View | None  # a truth value that ends the loop sooner
+    taken: View
+    step: View  # where the body finds the number of its step
+    moves: Moves | None  # their count; then of each, a word, its value at step 0, and its stride

@@ -44,14 +44,12 @@ def dynamic_quantize_lstm(
     if tuple(map(str.lower, activations)) != _USUAL[: len(activations)]:
         raise MXNetError(f"the activations {activations} are not supported")
     steps, batch, _ = x.shape
-    recurrence.check_steps(steps)
     lengths = None if lengths is None else checked(lengths, steps + 1).reshape(batch)
     blank = P.full((batch, hidden_size), 0, x.dtype)
 
     def run(at: int, reverse: bool) -> list[Tensor]:
         offsets = None if bias is None else P.reduce_sum(bias[at].reshape(2, 4 * hidden_size), 0)
         inputs = dynamic_quantize_matmul(x, input_weight[at], input_scale[at], input_zero[at])
-        by_step = P.unstack(plus(inputs, offsets), 0)
         weights = hidden_weight[at], hidden_scale[at], hidden_zero[at]
 
         def bounded(units: Tensor) -> Tensor:
@@ -61,9 +59,9 @@ def dynamic_quantize_lstm(
             seen = None if peepholes is None else peepholes[at].reshape(3, hidden_size)[hole] * cell
             return P.sigmoid(bounded(plus(units, seen)))
 
-        def take_step(step: int, states: Sequence[Tensor]) -> list[Tensor]:
+        def take_step(given: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
             last, cell = states
-            units = by_step[step] + dynamic_quantize_matmul(last, *weights)
+            units = given + dynamic_quantize_matmul(last, *weights)
             entry, exit_, forget, candidate = P.split(units, [hidden_size] * 4, -1)
             taken = gate(entry, 0, cell)
             kept = 1 - taken if input_forget else gate(forget, 2, cell)
@@ -71,7 +69,8 @@ def dynamic_quantize_lstm(
             return [gate(exit_, 1, cell) * P.tanh(cell), cell]
 
         starts = [blank if state is None else state[at] for state in (hidden, memory)]
-        output, states = recurrence.unroll(take_step, steps, starts, lengths, reverse)
+        cell = recurrence.Cell(plus(inputs, offsets), take_step)
+        output, states = recurrence.run(cell, starts, lengths, reverse)
         return [output, *states]
 
     backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]

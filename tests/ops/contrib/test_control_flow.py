@@ -106,20 +106,10 @@ def test_foreach_on_arrays_keeps_the_nesting():
         (lambda: sym.contrib.foreach(lambda row, s: (row, row), x, start)[0], "must use"),
         (lambda: sym.contrib.foreach(lambda row, s: (row + s, []), x, start)[0], "as many"),
         (lambda: sym.contrib.foreach(lambda r, s: (r, sym.concat(r, s, dim=0)), x, x)[0], "alike"),
-        (lambda: sym.contrib.while_loop(sym.sum, lambda a: (a, a), x, 10**9)[0], "10000 steps"),
+        (lambda: sym.contrib.while_loop(sym.sum, lambda a: (a, a), x, -1)[0], "max_iterations"),
         (lambda: sym.contrib.cond(x, lambda: x, lambda: x), "single number"),
     ],
 )
 def test_refusals(make, cause):
     with pytest.raises(mx.MXNetError, match=cause):
         make().infer_shape(x=(2,))
-
-
-def test_nested_loops_are_refused_before_they_are_unrolled():
-    def inner(row, _):
-        return mx.sym.contrib.foreach(lambda x, _: (x + 1, []), row, [])
-
-    nested, _ = mx.sym.contrib.foreach(inner, mx.sym.var("x"), [])
-    assert nested.infer_shape(x=(3, 200, 1))[1] == [(3, 200, 1)]
-    with pytest.raises(mx.MXNetError, match="at most 1000000 steps, not 2000000"):
-        nested.infer_shape(x=(10_000, 200, 1))
