@@ -90,7 +90,7 @@ def _saved(node: Node, results: Sequence[Tensor]) -> dict[Tensor, Tensor]:
 
 def _terms(total: Tensor) -> Iterator[Tensor]:
     """A sum's products and lookups, each on its own, if it has any."""
-    pending, found = [total], []
+    pending, found = [total], list[Tensor]()
     while pending:
         if (term := pending.pop()).node.primitive is P.add.primitive and len(found) < 64:
             pending += term.node.inputs

@@ -21,7 +21,7 @@ from symbind.compiler.schedule.fusion import fuse
 from symbind.compiler.schedule.lowering import lower
 from symbind.compiler.schedule.memory import plan_memory
 from symbind.compiler.schedule.preparing import Places, independent_parts, laid_out, places_in
-from symbind.compiler.schedule.steps import Call, Step, arrays_touched
+from symbind.compiler.schedule.steps import Call, Loop, Step, arrays_touched
 from symbind.graph.types import Array
 
 Task: TypeAlias = Launch | HostCall
@@ -169,6 +169,7 @@ def _tasks(step: Step, geometry: Geometry) -> Sequence[Task]:
     if isinstance(step, Call):
         launches = routine_launches(step, geometry)
         return [HostCall(step)] if launches is None else launches
+    assert isinstance(step, Loop)
     if step.contraction is None:
         return loop_launches(step, geometry)
     return product_launches(step, step.contraction, geometry)

@@ -106,9 +106,14 @@ def layer_normalization(
 
 
 @onnx_operator("MeanVarianceNormalization")
-def mean_variance_normalization(x: Tensor, *, axes: Ints = (0, 2, 3)) -> Tensor:
+def mean_variance_normalization(
+    x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = _LEAST_DEVIATION
+) -> Tensor:
     """ONNX's function subtracts the squared mean from the mean square, which cancel."""
-    return P.standardize(x, axes or None, _LEAST_DEVIATION**2)[0].astype(x.dtype)
+    if epsilon <= _LEAST_DEVIATION:  # Too small to show, so it may stand under the root.
+        return P.standardize(x, axes or None, epsilon**2)[0].astype(x.dtype)
+    _, mean, variance = P.standardize(x, axes or None, 0)
+    return ((P.widen(x) - mean) / (P.sqrt(variance) + epsilon)).astype(x.dtype)
 
 
 @onnx_operator("LpNormalization")

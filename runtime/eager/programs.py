@@ -187,7 +187,7 @@ def _trace(
         _moves(inputs, outputs),
         SEED in read,
         computation,
-        None if is_heavy else Evaluator(plain, definition.name),
+        None if is_heavy else Evaluator(expand_composites(computation), definition.name),
         None if may_block else sum(y.size for node in nodes for y in node.outputs),
     )
 
