@@ -47,8 +47,12 @@ def loop_gradient(
     at_hand = sequences if course.takes_all else {}
     to_stack = [y for y in to_stack if y not in at_hand]
 
+    captured = [inputs[x] for x in body.captured]
+
     def take_step(step: P.Step) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        values = {body.step: step.number} | {x: inputs[x] for x in body.captured}
+        values = {body.step: step.number} | dict(
+            zip(body.captured, step.held or captured, strict=True)
+        )
         values |= dict(zip(sequences, step.rows, strict=True))
         values |= dict(zip(heads, step.states[: len(states)], strict=False))
         found = P.substitute([*to_carry, *to_stack], values)
@@ -60,6 +64,7 @@ def loop_gradient(
         course.steps,
         [*lasts, *(P.full_like(term, 0) for _, term in summed)],
         list(sequences.values()),
+        () if course.takes_all else captured,  # What is not taken must not be computed ahead.
         count=None if course.takes_all else node.outputs[0],
         reverse=not course.reverse,
     )

@@ -138,10 +138,10 @@ def test_a_branch_that_is_not_taken_cannot_fail(target):
     is_regular = sym.abs(sym.linalg.det(x)) > 1e-6
     inverse = contrib.cond(is_regular, lambda: sym.linalg.inverse(x), lambda: x * 1)
     exe = inverse.simple_bind(mx.cpu(), x=(2, 2), target=target)
-    for matrix, expected in (np.ones((2, 2)), np.ones((2, 2))), (2 * np.eye(2), np.eye(2) / 2):
+    for matrix, expected, slope in (np.ones((2, 2)), 1, 1), (2 * np.eye(2), np.eye(2) / 2, -0.25):
         assert_allclose(exe.forward(is_train=True, x=matrix)[0].asnumpy(), expected)
         exe.backward(mx.nd.ones((2, 2)))
-    assert_allclose(exe.grad_dict["x"].asnumpy(), np.full((2, 2), -0.25))
+        assert_allclose(exe.grad_dict["x"].asnumpy(), slope)
 
 
 def test_a_failure_in_a_step_ends_the_loop_and_the_next_run_succeeds():
