@@ -11,11 +11,13 @@ import onnx
 from numpy.typing import DTypeLike
 
 from symbind._export.checking import check
-from symbind._export.conversion import convert
+from symbind._export.conversion import Converted, convert
 from symbind._export.network import Network, allocating, stored_arrays, variables_of, without_labels
-from symbind._export.sizes import Declared, choose_sizes, name_free_axes
+from symbind._export.probes import TiedToSize, probes
+from symbind._export.sizes import Declared, examples, name_free_axes
 from symbind.base import MXNetError, as_list, did_you_mean
 from symbind.base.errors import listed
+from symbind.compiler.families import Request, Shapes, traced
 from symbind.formats import files
 from symbind.formats import params as params_format
 from symbind.formats.onnx.protos import Dimension
@@ -111,17 +113,34 @@ def export_network(
 ) -> onnx.ModelProto:
     """Convert, check and write. `annotate` stores the shapes of inner values too."""
     try:
-        declared = name_free_axes(network, free)
-        sizes = choose_sizes(network, declared)
-        converted = convert(sizes.traced, declared)
-        model = converted.model()
-        model = onnx.shape_inference.infer_shapes(model) if annotate else model
-        content = model.SerializeToString()
-        check(converted, content, sizes.checked)
+        declared, refusals = name_free_axes(network, free), []
+        for example in examples(network, declared):
+            try:
+                model, content = _checked(network, example, annotate)
+            except TiedToSize as refusal:  # Two extents may be equal by chance in this example.
+                refusals.append(refusal)
+            else:
+                break
+        else:
+            raise refusals[0]
     except MXNetError as error:
         raise MXNetError(f"Cannot export to ONNX: {error}") from error
     files.write(destination, content)
     return model
+
+
+def _checked(network: Network, example: Request, annotate: bool) -> tuple[onnx.ModelProto, bytes]:
+    def trace(shapes: Shapes) -> tuple[Network, Converted]:
+        symbolic = network.resized(shapes) if example.sizes else network
+        return symbolic, convert(symbolic, dict(example.pattern))
+
+    family, (symbolic, converted) = traced(example, trace)
+    checked = probes(network, symbolic, example, family)
+    model = converted.model()
+    model = onnx.shape_inference.infer_shapes(model) if annotate else model
+    content = model.SerializeToString()
+    check(converted, content, checked)
+    return model, content
 
 
 def _weights(params: Parameters) -> dict[str, Array]:

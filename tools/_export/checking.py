@@ -8,6 +8,7 @@ import numpy as np
 from symbind._export.agreement import relative_error, scaled_differences
 from symbind._export.conversion import Converted
 from symbind._export.network import Network
+from symbind._export.probes import Probe, TiedToSize
 from symbind._export.runtimes import NoKernel, Run, has_onnxruntime, on_onnxruntime, on_ref
 from symbind.base import MXNetError
 from symbind.formats.onnx.export.decompositions import decompose
@@ -21,15 +22,20 @@ _CHECKED_SEED = np.array([0x243F6A88, 0x85A308D3], UINT32)
 _NUDGE = 1e-5
 
 
-def check(converted: Converted, content: bytes, networks: Sequence[Network]) -> None:
-    """Raise unless the model in `content` computes what each of `networks` does."""
+def check(converted: Converted, content: bytes, probes: Sequence[Probe]) -> None:
+    """Raise unless the model in `content` computes what the network does at each of `probes`."""
     if converted.is_random():
         content = converted.with_seed(_CHECKED_SEED).model().SerializeToString()
     run = _runtime(content)
-    for network in networks:
-        # A near tie in a sort or a maximum can fall either way, but hardly on two samples.
-        if _disagreement(run, network, 0) and (problem := _disagreement(run, network, 1)):
-            raise MXNetError(f"the ONNX model is not the same: {problem}")
+    for network, guard in probes:
+        try:
+            # A near tie in a sort or a maximum can fall either way, but hardly on two samples.
+            if _disagreement(run, network, 0) and (problem := _disagreement(run, network, 1)):
+                raise MXNetError(f"the ONNX model is not the same: {problem}")
+        except MXNetError as error:
+            if guard is None:
+                raise
+            raise TiedToSize(guard, f"without that, {error}") from None
 
 
 def _runtime(content: bytes) -> Run:
@@ -37,7 +43,7 @@ def _runtime(content: bytes) -> Run:
         if has_onnxruntime():
             return on_onnxruntime(content)
     except NoKernel as error:
-        warnings.warn(f"The model is valid, but needs another runtime. {error}", stacklevel=6)
+        warnings.warn(f"The model is valid, but needs another runtime. {error}", stacklevel=7)
     return on_ref(content)
 
 

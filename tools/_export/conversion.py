@@ -1,6 +1,6 @@
 """A network as an ONNX graph."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from onnx import ModelProto, TensorProto
@@ -11,12 +11,13 @@ from symbind.compiler import passes
 from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export import writer
 from symbind.formats.onnx.export.decompositions import Restated, decompose
-from symbind.formats.onnx.export.dynamic import generalize, varying_nodes
 from symbind.formats.onnx.export.fusions import fuse
+from symbind.formats.onnx.export.measures import measured
 from symbind.formats.onnx.export.translation import translate
 from symbind.formats.onnx.export.values import Value
 from symbind.formats.onnx.protos import Dimension
 from symbind.graph import layers_of
+from symbind.graph.extents import is_symbolic
 from symbind.graph.types import FLOAT64, UINT32, Array
 from symbind.ops import primitives as P
 from symbind.ops.calls import call_of, output_name
@@ -46,59 +47,41 @@ class Converted:
         return Converted(self.inputs, outputs, fixed)
 
 
-def convert(networks: Sequence[Network], declared: Declared) -> Converted:
-    """One network, or the same at several sizes, whose inputs then have `declared` shapes."""
-    first = networks[0]
+def convert(network: Network, declared: Declared) -> Converted:
+    """The inputs' extents are symbolic where `declared` has names."""
     drawn = {"shape": P.SEED_TYPE.shape, "high": 2.0**32, "dtype": TensorProto.DOUBLE}
     seed = V.cast(Value("RandomUniform", (), P.SEED_TYPE.shape, FLOAT64, drawn), UINT32)
-    shared = {variable_array(name): V.constant(x, layer=name) for name, x in first.weights.items()}
-    rounding_up = _pools_that_round_up(networks)
-    traces = [_primitives(network, rounding_up) for network in networks]
-    varying = varying_nodes(traces) if networks[1:] else set()
-    inputs, outputs = [], []
-    for network, trace in zip(networks, traces, strict=True):
-        given = {
-            variable_array(name): Value(V.INPUT, (), type_.shape, type_.dtype, {}, name)
-            for name, type_ in network.inputs.items()
-        }
-        inputs.append(list(given.values()))
-        outputs.append(fuse(translate(trace, {SEED: seed, **shared, **given}, varying)))
+    inputs = [Value(V.INPUT, (), x.shape, x.dtype, {}, name) for name, x in network.inputs.items()]
+    weights = [V.constant(x, layer=name) for name, x in network.weights.items()]
+    sources = {SEED: seed} | {variable_array(x.layer): x for x in (*weights, *inputs)}
+    axes: dict[Hashable, tuple[Value, int]] = {}
+    names: dict[int, Dimension] = {}
+    for x in inputs:
+        for axis, label in enumerate(declared[x.layer]):
+            axes.setdefault(label, (x, axis))
+            names.setdefault(x.shape[axis], label)
 
-    names: dict[tuple[int, ...], Dimension] = {}
-    for name, twins in zip(first.inputs, zip(*inputs, strict=True), strict=True):
-        names.update(zip(_extents(twins), declared[name], strict=True))
+    results = measured(fuse(translate(_primitives(network), sources)), axes)
+    ports = network.graph.outputs
+    titles = [output_name(port).removesuffix("_output") for port in ports]
     shapes = [
-        [names.get(series) if len(set(series)) > 1 else series[0] for series in _extents(twins)]
-        for twins in zip(*outputs, strict=True)
+        [names.get(n) if is_symbolic(n) else n for n in network.graph.type_of(port).shape]
+        for port in ports
     ]
-    results = generalize(inputs, outputs) if networks[1:] else outputs[0]
-    titles = [output_name(port).removesuffix("_output") for port in first.graph.outputs]
     return Converted(
-        [writer.Declared(x.layer, x, declared[x.layer]) for x in inputs[0]],
+        [writer.Declared(x.layer, x, declared[x.layer]) for x in inputs],
         list(map(writer.Declared, titles, results, shapes)),
         seed,
     )
 
 
-def _extents(twins: Sequence[Value]) -> list[tuple[int, ...]]:
-    return list(zip(*(value.shape for value in twins), strict=False))
-
-
-def _pools_that_round_up(networks: Sequence[Network]) -> set[str]:
-    """The pooling layers whose padding depends on a free extent."""
-    return {
-        layer.name
-        for layer in layers_of(networks[0].graph.outputs)
-        if (call := call_of(layer)) and call.values.get("pooling_convention") == "full"
-        if len({network.graph.type_of(layer.inputs[0]).shape[1:] for network in networks}) > 1
-    }
-
-
-def _primitives(network: Network, rounding_up: set[str]) -> list[Tensor]:
+def _primitives(network: Network) -> list[Tensor]:
+    calls = {x.name: call for x in layers_of(network.graph.outputs) if (call := call_of(x))}
+    rounding_up = {n for n, x in calls.items() if x.values.get("pooling_convention") == "full"}
     sample_ratios = {
-        layer.name: call.values["sample_ratio"]
-        for layer in layers_of(network.graph.outputs)
-        if (call := call_of(layer)) and call.operator.name == "_contrib_ROIAlign"
+        name: call.values["sample_ratio"]
+        for name, call in calls.items()
+        if call.operator.name == "_contrib_ROIAlign"
     }
 
     def hinted(node: Node) -> Restated:
@@ -107,9 +90,12 @@ def _primitives(network: Network, rounding_up: set[str]) -> list[Tensor]:
             # The most padding that rounding up can need gives the right windows at every size.
             window = node.attrs["window"]
             axes = zip(window.padding, window.stride, strict=True)
-            padding = tuple((before, before + stride - 1) for (before, _), stride in axes)
+            padding = tuple(
+                (before, before + stride - 1 if is_symbolic(after) else after)
+                for (before, after), stride in axes
+            )
             window = replace(window, padding=padding)
-            return P.apply_composite(node.primitive, *node.inputs, window=window)
+            return node.primitive(node.inputs, node.outputs[0].type, window=window)
         if node.layer in sample_ratios and node.primitive is P.ROUTINE and not node.is_constant:
             attrs = {**node.attrs, "sample_ratio": sample_ratios[node.layer]}
             return Node(node.primitive, node.inputs, (y.type for y in node.outputs), attrs).outputs

@@ -14,7 +14,7 @@ from symbind.graph.types import Array
 
 def exported(network: Network) -> bytes:
     """The network as an ONNX model, for the shapes that it has."""
-    converted = convert([network], {name: type_.shape for name, type_ in network.inputs.items()})
+    converted = convert(network, {name: type_.shape for name, type_ in network.inputs.items()})
     if converted.is_random():
         raise MXNetError("The model draws random numbers, which ONNX Runtime draws differently")
     return converted.model().SerializeToString()

@@ -1,24 +1,20 @@
-"""The sizes at which a network is traced and checked, when some of its extents are free."""
+"""The free axes of a network, and the sizes that can stand as their example."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from symbind._export.network import Network
 from symbind.base import MXNetError
+from symbind.compiler.families import Request
 from symbind.formats.onnx.protos import Dimension
 
-# Far enough from 0 and 1, of both parities, and with no simple relation to each other.
-_OFFSETS = (22, 37, 58, 75)
+# Away from 1 and from the given sizes, where extents are often equal by chance.
+_OFFSETS = (22, 37)
 # A network may take only sizes that are smaller than the given one, or that it can halve often.
 _STEPS = (1, -1, 2, 4, 8, 16, 32, 64, 128)
 
 Declared = Mapping[str, Sequence[Dimension]]
-
-
-@dataclass(frozen=True)
-class Sizes:
-    traced: Sequence[Network]
-    checked: Sequence[Network]
 
 
 def name_free_axes(network: Network, wanted: Declared) -> dict[str, list[Dimension]]:
@@ -48,31 +44,28 @@ def _is_free(extent: Dimension) -> bool:
     return isinstance(extent, str) or extent in (None, -1)
 
 
-def choose_sizes(network: Network, declared: Declared) -> Sizes:
-    given = {
-        dimension: extent
-        for name, type_ in network.inputs.items()
-        for dimension, extent in zip(declared[name], type_.shape, strict=True)
-        if isinstance(dimension, str)
-    }
-    if not given:
-        return Sizes([network], [network])
+def given_sizes(network: Network, declared: Declared) -> dict[Hashable, int]:
+    sizes: dict[Hashable, int] = {}
+    for name, type_ in network.inputs.items():
+        for label, extent in zip(declared[name], type_.shape, strict=True):
+            if isinstance(label, str) and sizes.setdefault(label, extent) != extent:
+                raise MXNetError(f"the axes called {label} are {sizes[label]} and {extent} long")
+    return sizes
 
-    def grown(step: int, offset: int, spread: int) -> Network:
-        sizes = {d: n + step * (offset + spread * i) for i, (d, n) in enumerate(given.items())}
-        if min(sizes.values()) < 1:
-            raise MXNetError("an extent would vanish")
-        shapes = {
-            name: tuple(sizes[d] if isinstance(d, str) else d or 0 for d in shape)
-            for name, shape in declared.items()
-        }
-        return network.resized(shapes)
 
-    failures = []
-    for step in _STEPS:
-        try:
-            traced = [grown(step, offset, 3 + i * i) for i, offset in enumerate(_OFFSETS)]
-            return Sizes(traced, [network, grown(step, 1, 1)])
-        except MXNetError as error:
-            failures.append(error)
-    raise MXNetError(f"it does not run at other sizes of {', '.join(given)}. {failures[0]}")
+def examples(network: Network, declared: Declared) -> Iterator[Request]:
+    """Sizes at which the network runs. The given ones come last."""
+    pattern = tuple((name, tuple(x or 0 for x in shape)) for name, shape in declared.items())
+    given = given_sizes(network, declared)
+
+    def running(offset: int) -> Iterator[Request]:
+        for step in _STEPS:
+            sizes = {x: n + step * (offset + 3 * at) for at, (x, n) in enumerate(given.items())}
+            if min(sizes.values(), default=0) > 0:
+                with suppress(MXNetError):
+                    network.resized(Request(pattern, sizes).shapes(sizes))
+                    yield Request(pattern, sizes)
+
+    for offset in _OFFSETS:
+        yield from itertools.islice(running(offset), 1)
+    yield Request(pattern, given)

@@ -1,5 +1,6 @@
 """Primitives as an ONNX model.
 
 `decompositions` restates the primitives that ONNX lacks, `translation` turns the others into a
-graph of `values`, `fusions` joins some of those, `dynamic` frees extents, and `writer` stores it.
+graph of `values`, `fusions` joins some of those, `measures` computes free extents from the shapes
+of the inputs, and `writer` stores it.
 """

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symbind.graph import Shape
+from symbind.graph.extents import is_symbolic, length, same, span
 from symbind.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Region, Tensor, Window
@@ -23,9 +24,9 @@ def decompose(node: Node) -> Restated:
 def joined_axis(regions: Sequence[Region], shape: Shape) -> int | None:
     """The axis along which `regions` follow one another to fill `shape`, if there is one."""
     for axis, extent in enumerate(shape):
-        bounds = [0, *itertools.accumulate(len(region[axis]) for region in regions)]
-        slabs = [P.along(shape, axis, range(*ends)) for ends in itertools.pairwise(bounds)]
-        if bounds[-1] == extent and list(regions) == slabs:
+        bounds = [0, *itertools.accumulate(length(region[axis]) for region in regions)]
+        slabs = [P.along(shape, axis, span(a, b - a)) for a, b in itertools.pairwise(bounds)]
+        if same(bounds[-1], extent) and same(tuple(regions), tuple(slabs)):
             return axis
     return None
 
@@ -101,6 +102,11 @@ def _assemble(*pieces: Tensor, regions: Sequence[Region], shape: Shape, fill: fl
     return result.reshape(*shape)
 
 
+def _is_plain(window: Window) -> bool:
+    """ONNX's attributes take no padding that crops, or that follows a free extent."""
+    return not is_symbolic(window.padding) and min(map(min, window.padding)) >= 0
+
+
 def _pool(primitive: Primitive, fill: float, x: Tensor, window: Window) -> Restated:
     """Runtimes pool floats over up to three axes, and want less padding than a window."""
     assert primitive.decomposition is not None
@@ -109,14 +115,14 @@ def _pool(primitive: Primitive, fill: float, x: Tensor, window: Window) -> Resta
         result: Tensor = primitive.decomposition(x, window=window)
         return result
     axes = zip(window.padding, window.kernel, strict=True)
-    if all(0 <= width < taps for widths, taps in axes for width in widths):
+    if _is_plain(window) and all(width < taps for widths, taps in axes for width in widths):
         return None
     padded = P.pad(x, window.widths, fill)
     return P.apply_composite(primitive, padded, window=window.without_padding())
 
 
 def _convolution(x: Tensor, filters: Tensor, window: Window, groups: int) -> Restated:
-    if min(map(min, window.padding)) >= 0:
+    if _is_plain(window):
         return None
     return P.convolution(P.pad(x, window.widths), filters, window.without_padding(), groups)
 
@@ -124,7 +130,7 @@ def _convolution(x: Tensor, filters: Tensor, window: Window, groups: int) -> Res
 def _transposed_convolution(
     x: Tensor, filters: Tensor, window: Window, groups: int, shape: Shape
 ) -> Restated:
-    if min(map(min, window.padding)) >= 0:
+    if _is_plain(window):
         return None
     bare = window.without_padding()
     whole = P.transposed_convolution(x, filters, bare, groups, window.padded(shape))

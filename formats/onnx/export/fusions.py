@@ -13,6 +13,7 @@ import numpy as np
 
 from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export.values import Value
+from symbind.graph.extents import is_symbolic, same
 from symbind.graph.types import FLOAT32, Array
 
 
@@ -26,7 +27,7 @@ def fuse(outputs: Sequence[Value]) -> list[Value]:
         if len(new.inputs) == 2 and uses[old.inputs[0]] == 1:
             x, operand = new.inputs
             join = _RULES.get((x.kind, new.kind))
-            if join and operand.array is not None and x.shape == new.shape:
+            if join and operand.kind in (V.CONSTANT, V.EXTENTS) and same(x.shape, new.shape):
                 fused = join(x, operand)
         if fused is not None:
             fused.layer = fused.layer or new.layer
@@ -45,6 +46,8 @@ def _along(operand: Value, x: Value, axes: range) -> Array | None:
     if any(extent != 1 for axis, extent in enumerate(shape) if axis not in axes):
         return None
     part = slice(axes.start, axes.stop)
+    if is_symbolic(x.shape[part]):
+        return None
     return np.broadcast_to(operand.array.reshape(shape[part]), x.shape[part])
 
 
@@ -81,13 +84,15 @@ def _gemm(product: Value, operand: Value) -> Value | None:
 
 def _batch_norm(product: Value, operand: Value) -> Value | None:
     x, factor = product.inputs
-    if len(x.shape) < 3 or x.shape != product.shape or factor.size == 1 or x.dtype != FLOAT32:
+    if len(x.shape) < 3 or x.dtype != FLOAT32:
+        return None
+    if not same(x.shape, product.shape) or same(factor.size, 1):
         return None
     scale, bias = _per_channel(factor, x), _per_channel(operand, x)
     if scale is None or bias is None:
         return None
     mean = np.zeros_like(scale)
-    is_shifted = x.kind == "Add" and x.inputs[0].shape == x.shape
+    is_shifted = x.kind == "Add" and same(x.inputs[0].shape, x.shape)
     if is_shifted and (shift := _per_channel(x.inputs[1], x)) is not None:
         x, mean = x.inputs[0], -shift
     inputs = map(V.constant, (scale, bias, mean, np.ones_like(scale)))
@@ -108,7 +113,8 @@ def _scaled_norm(norm: Value, operand: Value) -> Value | None:
 
 def _mean(total: Value, count: Value) -> Value | None:
     x, axes = total.inputs[0], total.inputs[1].attrs["value"].tolist()
-    if count.number != math.prod(x.shape[axis] for axis in axes):
+    divisor = count.attrs.get("numbers", (count.number,))
+    if not same(divisor, (math.prod(x.shape[axis] for axis in axes),)):
         return None
     if x.dtype == FLOAT32 and axes == list(range(2, len(x.shape))):
         return V.apply("GlobalAveragePool", x, shape=total.shape)
@@ -142,7 +148,7 @@ def _leaky(condition: Value, x: Value, otherwise: Value) -> Value | None:
     """`where(0 < x, x, x * slope)`."""
     if condition.kind != "Less" or condition.inputs[0].number != 0 or condition.inputs[1] is not x:
         return None
-    if otherwise.kind != "Mul" or x not in otherwise.inputs or otherwise.shape != x.shape:
+    if otherwise.kind != "Mul" or x not in otherwise.inputs or not same(otherwise.shape, x.shape):
         return None
     left, right = otherwise.inputs
     slope = right if left is x else left

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export.values import Value
 from symbind.graph import DType, Shape
+from symbind.graph.extents import same, typical
 
 Order = tuple[int, ...]
 
@@ -44,11 +45,12 @@ class Held:
         return replace(self, order=tuple(map(axes.index, self.order)), shape=shape)
 
     def reshaped(self, shape: Shape) -> Held:
-        if _long(shape) == _long(self.shape):  # Only axes of extent 1 come or go.
-            kept = iter(n for n, full in zip(self.distinct, self.shape, strict=True) if full != 1)
-            distinct = tuple(1 if extent == 1 else next(kept) for extent in shape)
+        if same(_long(shape), _long(self.shape)):  # Only axes of extent 1 come or go.
+            pairs = zip(self.distinct, self.shape, strict=True)
+            kept = iter(n for n, full in pairs if not same(full, 1))
+            distinct = tuple(1 if same(extent, 1) else next(kept) for extent in shape)
             return replace(Held.of(V.reshape(self._row_major(), distinct)), shape=shape)
-        source = self._row_major() if self.distinct == self.shape else self.whole()
+        source = self._row_major() if same(self.distinct, self.shape) else self.whole()
         return Held.of(V.reshape(source, shape))
 
     def compact(self, order: Sequence[int] | None = None) -> Value:
@@ -69,7 +71,9 @@ class Held:
 
     def _row_major(self) -> Value:
         """A value of any shape, that has the distinct elements in the tensor's order."""
-        long = [axis for axis, n in zip(self.order, self.value.shape, strict=True) if n != 1]
+        long = [
+            axis for axis, n in zip(self.order, self.value.shape, strict=True) if not same(n, 1)
+        ]
         return self.value if long == sorted(long) else self.compact()
 
 
@@ -81,9 +85,9 @@ def common_order(operands: Sequence[Held]) -> Order:
     """The order that moves the fewest elements at run time."""
     weights = dict.fromkeys((x.order for x in operands), 0)
     for x in operands:
-        weights[x.order] += x.value.size if x.value.array is None else 0
+        weights[x.order] += typical(x.value.size) if x.value.array is None else 0
     return max(weights, key=weights.__getitem__)
 
 
-def _long(shape: Shape) -> list[int]:
-    return [extent for extent in shape if extent != 1]
+def _long(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if not same(extent, 1))

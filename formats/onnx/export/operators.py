@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export.decompositions import joined_axis
 from symbind.formats.onnx.export.layouts import Held, Order, common_order, in_order
 from symbind.formats.onnx.export.values import Value
-from symbind.graph import DType, Shape
+from symbind.graph import DType, Shape, TensorType
+from symbind.graph.extents import is_symbolic, length, pinned, same, span
 from symbind.graph.types import BOOL, FLOAT64, INT32, INT64, UINT32
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Primitive, Region, Window
+from symbind.ops.primitives.sources import Arguments, listed
 
 Rule = Callable[..., Held | Sequence[Held]]
 
@@ -55,7 +57,7 @@ _LOGICAL = {
 }
 _COMPARISONS = ("Equal", "Less", "LessOrEqual")
 _REDUCTIONS = {"add": "Sum", "multiply": "Prod", "maximum": "Max", "minimum": "Min"}
-_BEFORE_THE_START = int(np.iinfo(INT64).min)
+_BEFORE_THE_START, _PAST_THE_END = int(np.iinfo(INT64).min), int(np.iinfo(INT64).max)
 
 
 def _widened(x: Value) -> Value:
@@ -108,17 +110,41 @@ def _cast(x: Value, dtype: DType) -> Value:
     return V.cast(V.cast(x, INT64) if wraps else x, dtype)
 
 
+def _table(
+    shape: Shape, function: Callable[..., Any], arguments: Arguments, type_: TensorType
+) -> Held:
+    """One that only Python can fill is pinned to its size."""
+    if function is listed:
+        return Held.of(V.reshape(V.constant(cast(Shape, arguments), type_.dtype), shape))
+    return Held.of(V.constant(P.TABLE.reference(function, arguments, type_)))
+
+
+def _bounds(indices: range, extent: int) -> tuple[int, int]:
+    """A slice's start and stop. ONNX counts a negative one from the end."""
+
+    def plain(bound: int) -> int:
+        if not is_symbolic(bound) or is_symbolic(bound - extent):
+            return bound
+        return bound - extent if bound < extent else _PAST_THE_END
+
+    start, stop = indices.start, indices.stop
+    if indices.step < 0 and is_symbolic(stop):  # It may be -1.
+        return plain(start), stop - extent
+    return plain(start), plain(stop) if indices.step > 0 or stop >= 0 else _BEFORE_THE_START
+
+
 def _slice(shape: Shape, x: Held, region: Region) -> Held:
     cuts = {
         place: region[axis]
         for place, (axis, extent) in enumerate(zip(x.order, x.value.shape, strict=True))
-        if extent != 1 and region[axis] != range(extent)
+        if not same(extent, 1) and not same(region[axis], span(0, extent))
     }
     if not cuts:
         return replace(x, shape=shape)
-    starts, steps = V.ints(r.start for r in cuts.values()), V.ints(r.step for r in cuts.values())
-    stops = V.ints(r.stop if r.stop >= 0 else _BEFORE_THE_START for r in cuts.values())
-    kept = tuple(len(cuts.get(place, range(n))) for place, n in enumerate(x.value.shape))
+    bounds = (_bounds(indices, x.value.shape[place]) for place, indices in cuts.items())
+    starts, stops = map(V.ints, zip(*bounds, strict=True))
+    steps = V.ints(indices.step for indices in cuts.values())
+    kept = tuple(length(cuts[at]) if at in cuts else n for at, n in enumerate(x.value.shape))
     part = V.restate("Slice", x.value, starts, stops, V.ints(cuts), steps, shape=kept)
     return Held(part, x.order, shape)
 
@@ -132,7 +158,7 @@ def _assemble(
         return Held.of(V.apply("Concat", *values, shape=result, axis=order.index(axis)), order)
     (region,), wide = regions, _widened(values[0])
     before = [region[axis].start for axis in order]
-    after = [shape[axis] - region[axis].start - len(region[axis]) for axis in order]
+    after = [shape[axis] - region[axis].start - length(region[axis]) for axis in order]
     widths, filler = V.ints(before + after), V.constant(fill, wide.dtype)
     padded = V.restate("Pad", wide, widths, filler, shape=result)
     return Held.of(V.cast(padded, values[0].dtype), order)
@@ -174,7 +200,7 @@ def _standardize(_: Shape, x: Held, axes: Order, eps: float) -> list[Held]:
 
 def _matmul(shape: Shape, a: Held, b: Held) -> Held:
     left, right = (V.expand(x.compact(), x.distinct[:-2] + x.shape[-2:]) for x in (a, b))
-    product = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *shape[-2:])
+    product = (*P.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *shape[-2:])
     result = V.apply("MatMul", _widened(left), _widened(right), shape=product)
     return replace(Held.of(V.cast(result, a.dtype)), shape=shape)
 
@@ -186,6 +212,7 @@ def _slide(kind: str, shape: Shape, x: Held, window: Window, *others: Value, **a
         attrs["dilations"] = window.dilation
     attrs |= {"kernel_shape": window.kernel, "strides": window.stride}
     attrs["pads"] = tuple(widths[side] for side in (0, 1) for widths in window.padding)
+    attrs = {name: pinned(value) for name, value in attrs.items()}  # ONNX's cannot vary.
     result = V.restate(kind, x.whole(order), *others, shape=in_order(shape, order), **attrs)
     return Held.of(result, order)
 
@@ -214,13 +241,13 @@ def _sum_pool(shape: Shape, x: Held, window: Window) -> Held:
 
 
 def _clipped(indices: Value, extent: int) -> Value:
-    if indices.array is not None:
+    if indices.array is not None and not is_symbolic(extent):
         return V.constant(np.clip(indices.array, 0, extent - 1))
     return V.apply("Clip", indices, V.constant(0, INT64), V.constant(extent - 1, INT64))
 
 
 def _gather(shape: Shape, x: Held, indices: Held) -> Held:
-    if indices.distinct[0] == 1:  # All of the batch takes the same rows.
+    if same(indices.distinct[0], 1):  # All of the batch takes the same rows.
         rows = V.reshape(V.expand(indices.compact(), (1, shape[1])), shape[1:2])
         taken = V.restate("Gather", x.whole(), _clipped(rows, x.shape[1]), shape=shape, axis=1)
         return Held.of(taken)
@@ -276,6 +303,7 @@ RULES: dict[Primitive, Rule] = {
     P.SOFTMAX: functools.partial(_softmax, "Softmax"),
     P.STANDARDIZE: _standardize,
     P.SUM_POOL: _sum_pool,
+    P.TABLE: _table,
     P.TRANSPOSE: lambda _, x, axes: x.transposed(axes),
     P.TRANSPOSED_CONVOLUTION: _transposed_convolution,
     P.WHERE: _pointwise(_where),

@@ -1,6 +1,6 @@
 """From primitives to ONNX values. What follows from the weights alone is computed on the way."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,13 +17,8 @@ _MOST_NEW_ELEMENTS = 2**16
 _MOST_NAMED_LAYERS = 10
 
 
-def translate(
-    outputs: Sequence[Tensor], sources: Mapping[str, Value], varying: Container[Node] = ()
-) -> list[Value]:
-    """The values of decomposed tensors, given one for each placeholder.
-
-    Nodes in `varying` depend on a free extent, so they are left to run time.
-    """
+def translate(outputs: Sequence[Tensor], sources: Mapping[str, Value]) -> list[Value]:
+    """The values of decomposed tensors, given one for each placeholder."""
     held: dict[Tensor, Held] = {}
     refused: dict[str, None] = {}
     for node in P.nodes_of(outputs):
@@ -34,7 +29,7 @@ def translate(
             results = [Held.of(sources[node.attrs["name"]])]
         else:
             inputs = [held[x] for x in node.inputs]
-            folded = None if node in varying else _fold(node, inputs)
+            folded = None if P.varies(node) else _fold(node, inputs)
             results = folded or _apply(node, inputs) or _refuse(node, refused)
         for y, result in zip(node.outputs, results, strict=False):
             result.value.layer = result.value.layer or node.layer
@@ -63,7 +58,8 @@ def _refuse(node: Node, refused: dict[str, None]) -> list[Held]:
 def _apply(node: Node, inputs: Sequence[Held]) -> Sequence[Held]:
     if (rule := _rule(node)) is None:
         return []
-    result = rule(node.outputs[0].shape, *inputs, **node.attrs)
+    with P.in_layer(node.layer):  # It is to blame for any guard.
+        result = rule(node.outputs[0].shape, *inputs, **node.attrs)
     return [result] if isinstance(result, Held) else result
 
 

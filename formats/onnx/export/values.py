@@ -13,10 +13,13 @@ from onnx import helper
 
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape, topological_order
+from symbind.graph.extents import at_least, is_symbolic, same
 from symbind.graph.types import INT64, Array
+from symbind.ops.primitives import broadcast_shapes
 
 OPSET = 18
 INPUT, CONSTANT = "Input", "Constant"
+EXTENTS = "Extents"  # `numbers` that are symbolic, until `measures` computes them
 
 
 class NoOnnxForm(MXNetError):
@@ -51,12 +54,17 @@ class Value:
 
 
 def constant(value: ArrayLike, dtype: DType | None = None, layer: str = "") -> Value:
+    """A number, or those of a flat tuple, may be symbolic."""
+    if is_symbolic(value):
+        numbers = value if isinstance(value, tuple) else (value,)
+        shape = (len(numbers),) if numbers is value else ()
+        return cast(Value(EXTENTS, (), shape, INT64, {"numbers": numbers}, layer), dtype or INT64)
     array = np.asarray(value, dtype)
     return Value(CONSTANT, (), array.shape, array.dtype, {"value": array}, layer)
 
 
 def ints(numbers: Iterable[int]) -> Value:
-    return constant(list(numbers), INT64)
+    return constant(tuple(numbers), INT64)
 
 
 def iota(count: int) -> Value:
@@ -67,7 +75,7 @@ def apply(
     kind: str, *inputs: Value, shape: Shape | None = None, dtype: DType | None = None, **attrs: Any
 ) -> Value:
     """A node. By default its inputs broadcast, and it has the element type of the last one."""
-    shape = np.broadcast_shapes(*(x.shape for x in inputs)) if shape is None else shape
+    shape = broadcast_shapes(*(x.shape for x in inputs)) if shape is None else shape
     return Value(kind, inputs, shape, inputs[-1].dtype if dtype is None else dtype, attrs)
 
 
@@ -81,26 +89,33 @@ def cast(x: Value, dtype: DType) -> Value:
         return x
     if x.array is not None:
         return constant(x.array.astype(dtype), layer=x.layer)
+    if x.kind == EXTENTS and x.dtype == INT64:
+        return replace(x, dtype=dtype)
     return apply("Cast", x, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(dtype))
 
 
 def reshape(x: Value, shape: Shape) -> Value:
     if x.kind == "Reshape":
         x = x.inputs[0]
-    if x.shape == shape:
+    if same(x.shape, shape):
         return x
-    if x.array is not None:
+    if x.array is not None and not is_symbolic(shape):
         return constant(x.array.reshape(shape), layer=x.layer)
-    literal_zeros = {"allowzero": 1} if 0 in shape else {}
-    return restate("Reshape", x, ints(shape), shape=shape, **literal_zeros)
+    if x.kind == EXTENTS:
+        return replace(x, shape=shape)
+    # Where they serve, 0 for "as it is" and -1 for "the rest" spare the arithmetic.
+    free = [axis for axis, extent in enumerate(shape) if is_symbolic(extent)]
+    kept = [a for a in free if same(x.shape[a : a + 1], (shape[a],)) and at_least(shape[a]) > 0]
+    if len(free) > len(kept) + 1 or any(same(extent, 0) for extent in shape):
+        return restate("Reshape", x, ints(shape), shape=shape, allowzero=1)
+    spelt = (0 if axis in kept else -1 if axis in free else n for axis, n in enumerate(shape))
+    return restate("Reshape", x, ints(spelt), shape=shape)
 
 
 def expand(x: Value, shape: Shape) -> Value:
     """`x`, repeated along its axes of extent 1. It has the rank of `shape`."""
-    if x.shape == shape:
-        return x
-    growth = (1 if old == new else new for old, new in zip(x.shape, shape, strict=True))
-    return restate("Expand", x, ints(growth), shape=shape)
+    growth = tuple(new if same(old, 1) else 1 for old, new in zip(x.shape, shape, strict=True))
+    return x if all(same(n, 1) for n in growth) else restate("Expand", x, ints(growth), shape=shape)
 
 
 def values_of(outputs: Iterable[Value]) -> list[Value]:
