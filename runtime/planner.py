@@ -22,8 +22,8 @@ from symbind.compiler.inference import Inferred, infer_and_trace
 from symbind.graph import DType, PartialShape, Port, layers_of
 from symbind.graph.extents import Extent, Family, extents_in, pinned, substituted
 from symbind.ops import primitives as P
-from symbind.ops.calls import output_name
 from symbind.ops.tracing import Trace
+from symbind.runtime.explanations import explained
 from symbind.runtime.locks import new_lock
 from symbind.runtime.plan import Mode, Plan, evident_parameters, recent
 
@@ -100,7 +100,8 @@ class Planner:
         lines: list[str] = []
         for (mode, _), families in list(self._programs.items()):
             for number, member in enumerate(families.members, 1):
-                lines += _explained(member, "Training" if mode.is_train else "Inference", number)
+                title = f"{'Training' if mode.is_train else 'Inference'} program {number}"
+                lines += explained(title, member, member.made.graph)
         return "\n".join(lines) or "No program has been planned yet."
 
     def _add_graph(self, request: Request) -> tuple[Member[Inferred], list[int]]:
@@ -213,17 +214,3 @@ class _SizedShapes(Mapping[Port, PartialShape | None]):
 
     def _value_of(self, extent: Extent) -> int:
         return self._values[self._positions[extent]]
-
-
-def _explained(member: Member[_Compiled], kind: str, number: int) -> Iterator[str]:
-    graph, request, guards = member.made.graph, member.request, member.evaluate.guards
-    example = ", ".join(f"{name} {shape}" for name, shape in request.shapes(request.sizes).items())
-    yield f"{kind} program {number}, planned at {example}"
-    if member.cause:
-        yield f"  because the one before needs {member.cause} ({member.cause.origin})"
-    ports = (graph.variables[name] for name, _ in request.pattern if name in graph.variables)
-    for port in (*ports, *graph.outputs):
-        yield f"  {output_name(port)}: {graph.shapes[port]}"
-    equalities = [guard for guard in guards if guard.relation == "=="]
-    yield from (f"  needs {guard} ({guard.origin})" for guard in equalities)
-    yield f"  and {len(guards) - len(equalities)} bounds"

@@ -79,7 +79,8 @@ class Session:
 
     def explain(self) -> str:
         """The symbolic shapes of each program that is kept, and the guard that caused it."""
-        return "\n".join(planner.explain() for planner in self._planners.values())
+        texts = [planner.explain() for planner in self._planners.values()]
+        return "\n".join(texts) or "No program has been planned yet."
 
     def run(self, inputs: Inputs, constants: Mapping[str, Array] = {}) -> list[Array]:
         """The outputs of inference, as NumPy arrays that the caller owns."""

@@ -48,6 +48,10 @@ class PreparedModel(base.BackendRep):
         """How many programs are kept at present."""
         return self._served.session.plan_count
 
+    def explain(self) -> str:
+        """The shapes that each program serves, and the guard that caused it."""
+        return self._served.session.explain()
+
     def run(self, inputs: Any, **kwargs: Any) -> "Outputs":
         """The outputs, by position or by name. `inputs` is a list, a dict, or the only input."""
         _refuse(kwargs, "run")

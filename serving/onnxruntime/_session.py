@@ -147,6 +147,10 @@ class InferenceSession:
 
         threading.Thread(target=work, name="run_async").start()
 
+    def explain(self) -> str:
+        """symbind's own: the shapes that each program serves, and the guard that caused it."""
+        return self._served.session.explain()
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 

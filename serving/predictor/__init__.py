@@ -87,6 +87,10 @@ class Predictor:
 
     __call__ = predict
 
+    def explain(self) -> str:
+        """The shapes that each program serves, and the guard that caused it."""
+        return self._session.explain()
+
     def _sources(
         self, inputs: tuple[Any, ...], named_inputs: Mapping[str, Any]
     ) -> dict[str, Buffer | Array]:

@@ -113,8 +113,8 @@ def test_explain_names_the_guard_that_caused_a_plan():
         (exe := exe.reshape(allow_up_sizing=True, a=(a, 3), b=(b, 3))).forward()
     text = exe.explain()
     assert text.count("Inference program") == 2
-    assert "because the one before needs b[0] == a[0] (layer 'sum')" in text
-    assert "sum_output: (a[0], a[1])" in text
+    assert "because the one before needs b.shape[0] == a.shape[0] (layer 'sum')" in text
+    assert "sum_output: (n, l)" in text
 
 
 def test_memory_follows_the_largest_shape_and_not_their_number():
