@@ -80,7 +80,7 @@ def _nudged(variables: Mapping[str, Array]) -> dict[str, Array]:
 def _evaluate(network: Network, variables: Mapping[str, Array]) -> list[Array]:
     """The outputs, from the references of the primitives. As in ONNX, no index is refused."""
     arrays = {SEED: _CHECKED_SEED} | {variable_array(name): x for name, x in variables.items()}
-    computation = network.inference().rewrite(
+    computation = network.unrolled().rewrite(
         lambda node: decompose(node) if node.primitive is P.ROUTINE else None
     )
     nodes, results = computation.nodes(), computation.results()

@@ -101,7 +101,7 @@ def _primitives(network: Network) -> list[Tensor]:
             return Node(node.primitive, node.inputs, (y.type for y in node.outputs), attrs).outputs
         return None
 
-    computation = network.inference().rewrite(hinted)
+    computation = network.unrolled().rewrite(hinted)
     # What stands for a node may need decomposing too.
     while (decomposed := computation.rewrite(decompose)).results() != computation.results():
         computation = decomposed

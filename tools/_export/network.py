@@ -88,6 +88,10 @@ class Network:
             Computation({FORWARD: self.computation().stages[FORWARD]})
         )
 
+    def unrolled(self) -> Computation:
+        """`inference`, with a copy of each loop's body for each of its steps."""
+        return passes.drop_gradient_marks(passes.unroll_loops(self.inference()))
+
     @allocating()
     def sample_inputs(self, seed: int = 0) -> dict[str, Array]:
         """Random inputs from 0 to 1, except that those which index a table range over it."""

@@ -17,6 +17,7 @@ from symbind._export.sizes import given_sizes
 from symbind.base import MXNetError
 from symbind.compiler.families import Request
 from symbind.graph.extents import Evaluator, Family, Guard, Sizes, extents_in, substituted
+from symbind.graph.types import FLOAT32, FLOAT64, INT32, INT64
 
 Point = tuple[int, ...]  # an extent for each free axis
 
@@ -83,8 +84,10 @@ class _Search:
             limit = max(quick, min(4 * self._cost(smallest[0]), affordable))
             larger = self._running(x for x in reversed(points) if self._cost(x) <= limit)
             for point, network in (smallest, next(larger, smallest)):
-                probe = found[point] = self._probe(point, network)
-                if probe.guard and self._cost(point) > affordable:
+                probe = self._probe(point, network)
+                if not probe.guard or self._cost(point) <= affordable:
+                    found[point] = probe
+                elif not _counts_further(network, self._given):
                     raise TiedToSize(probe.guard, f"{self._spelt(point)} is too large to check")
         self._require_freedom(groups.values())
         return list(found.values())
@@ -186,6 +189,13 @@ class _Search:
 
     def _spelt(self, point: Point) -> str:
         return ", ".join(f"{name} = {size}" for name, size in self._sizes(point).items())
+
+
+def _counts_further(network: Network, given: Network) -> bool:
+    """Whether indices have outgrown 32 bits. A model has fixed types, so it ends before that."""
+    changes = {(given.graph.dtypes[port], dtype) for port, dtype in network.graph.dtypes.items()}
+    changes = {(old, new) for old, new in changes if old != new}
+    return bool(changes) and changes <= {(FLOAT32, FLOAT64), (INT32, INT64)}
 
 
 def _moved(point: Point, axes: Sequence[int], by: int) -> Point:

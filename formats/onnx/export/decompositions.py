@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from symbind.formats.onnx.export import tables
 from symbind.graph import Shape
 from symbind.graph.extents import is_symbolic, length, same, span
 from symbind.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64
@@ -166,6 +167,7 @@ _RULES: dict[Primitive, Callable[..., Restated]] = {
     P.SOFTMAX: _kept,
     P.STANDARDIZE: _kept,
     P.SUM_POOL: functools.partial(_pool, P.SUM_POOL, 0),
+    P.TABLE: tables.computed,
     P.TRANSPOSED_CONVOLUTION: _transposed_convolution,
     P.WINDOWS: _windows,
 }

@@ -1,15 +1,17 @@
 """Symbolic extents, as ONNX's arithmetic on the shapes of a model's inputs."""
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from symbind.formats.onnx.export import values as V
+from symbind.formats.onnx.export.translation import translate
 from symbind.formats.onnx.export.values import Value
 from symbind.graph.extents import Extent, Family, at_least
 from symbind.graph.extents.polynomials import Monomial
-from symbind.graph.types import BOOL, INT64
+from symbind.graph.types import BOOL, FLOAT32, INT64
 from symbind.ops import primitives as P
 
 _EXTREMES: dict[Callable[..., Any], str] = {min: "Min", max: "Max"}
@@ -24,16 +26,7 @@ _RELATIONS: dict[Callable[..., Any], str] = {
 
 def measured(outputs: Sequence[Value], axes: Mapping[Hashable, tuple[Value, int]]) -> list[Value]:
     """The graph in which nodes compute each extent. `axes` has an input's axis for each symbol."""
-    measures = _Measures(axes)
-
-    def rule(_: Value, value: Value) -> Value:
-        if value.kind != V.EXTENTS:
-            return value
-        with P.in_layer(value.layer):
-            numbers = measures.vector(value.attrs["numbers"])
-        return V.cast(V.reshape(numbers, value.shape), value.dtype)
-
-    results = V.rewrite(outputs, rule)
+    results = _Measures(axes).within(outputs)
     V.credit_layers(results)
     return results
 
@@ -43,11 +36,21 @@ class _Measures:
 
     def __init__(self, axes: Mapping[Hashable, tuple[Value, int]]) -> None:
         self._axes = axes
-        self.vector = functools.cache(self._vector)
+        self._vector = functools.cache(self._joined)
         self._number = functools.cache(self._polynomial)
         self._atom = functools.cache(self._applied)
 
-    def _vector(self, numbers: tuple[int, ...]) -> Value:
+    def within(self, outputs: Sequence[Value]) -> list[Value]:
+        def rule(_: Value, value: Value) -> Value:
+            if value.kind != V.EXTENTS:
+                return value
+            with P.in_layer(value.layer):
+                numbers = self._vector(value.attrs["numbers"])
+            return V.cast(V.reshape(numbers, value.shape), value.dtype)
+
+        return V.rewrite(outputs, rule)
+
+    def _joined(self, numbers: tuple[int, ...]) -> Value:
         parts = list(map(self._number, numbers))
         return V.apply("Concat", *parts, shape=(len(parts),), axis=0) if parts[1:] else parts[0]
 
@@ -63,7 +66,7 @@ class _Measures:
         )
 
     def _applied(self, family: Family, atom: int) -> Value:
-        function, arguments, _ = family.atoms[atom]
+        function, arguments, part = family.atoms[atom]
         if function is None:
             x, axis = self._axes[arguments[0]]
             return Value("Shape", (x,), (1,), INT64, {"start": axis, "end": axis + 1})
@@ -77,6 +80,12 @@ class _Measures:
         if function in _RELATIONS:
             holds = V.apply(_RELATIONS[function], *map(self._number, arguments), dtype=BOOL)
             return V.cast(holds, INT64)
+        if function.__name__ == "_scaled":  # a resized extent
+            extent, scale = V.cast(self._number(arguments[0]), FLOAT32), arguments[1]
+            return V.cast(V.apply("Mul", extent, V.constant(scale, FLOAT32)), INT64)
+        if function.__name__ == "shape_arithmetic":  # primitives, which it has NumPy evaluate
+            y = inspect.getclosurevars(function).nonlocals["y"]
+            return self.within(translate([y.reshape(-1)[part, None].astype(INT64)], {}))[0]
         return V.ints(
             [int(family.extent((((atom,), 1),)))]
         )  # Only Python knows it, so it is pinned.

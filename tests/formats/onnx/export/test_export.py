@@ -245,7 +245,9 @@ class TestFreeAxes:
             exported(symbol, params, shapes, dynamic=True, dynamic_input_shapes={"x": (None, 2, 5)})
 
     def test_a_batch_that_is_written_into_the_graph_is_refused(self):
-        with pytest.raises(MXNetError, match=r"(?s)other sizes of batch.*fixed"):
+        with pytest.raises(
+            MXNetError, match=r"(?s)other sizes of batch: layer 'fixed' needs 6.batch == 12"
+        ):
             exported(S.reshape(S.var("x"), (2, 6), name="fixed"), {}, [(2, 2, 3)], dynamic=True)
 
 

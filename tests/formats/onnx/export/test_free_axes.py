@@ -1,0 +1,149 @@
+"""An export is right at every size of its free axes, or else it is refused with the reason."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import symbind as mx
+from symbind.base import MXNetError
+from symbind.graph import extents
+from symbind.ops import definition, registry
+from symbind.ops import primitives as P
+from symbind.ops.primitives import Tensor
+from tests.formats.onnx import graphs
+from tests.formats.onnx.export.support import assert_same, exported, kinds, random_params
+from tests.formats.onnx.graphs import normal
+
+S = mx.sym
+X = S.var("x")
+FREE = {"dynamic": True, "dynamic_input_shapes": [("batch", "length", 4)]}
+
+
+@pytest.fixture
+def layer_of(monkeypatch):
+    """Makes a layer called "odd" of a function of primitives."""
+
+    monkeypatch.setattr(registry, "_operators", dict(registry._operators))
+
+    def make(body):
+        def function(data: Tensor) -> Tensor:
+            return body(data, data.shape[1])
+
+        definition.operator("_odd")(function)
+        return S.load_json(S.relu(X, name="odd").tojson().replace('"relu"', '"_odd"'))
+
+    return make
+
+
+@pytest.mark.parametrize(("count", "given"), [(8, 64), (500, 6)])
+def test_a_slice_may_end_on_either_side_of_the_given_length(count, given):
+    symbol = S.mean(S.slice(X, begin=(None, 0), end=(None, count)), axis=1)
+    model = exported(symbol, {}, [(2, given, 4)], **FREE)
+    for length in (1, 3, count, 2 * count):
+        assert_same(model, symbol, {}, x=normal(2, length, 4))
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda n: 3 * n * n - n + 7,
+        lambda n: (5 - n) // 3,
+        lambda n: 40 // n + n % 4,
+        lambda n: extents.minimum(n, 6) - extents.maximum(n - 9, 0),
+        lambda n: extents.indicator(n, operator.ge, 5),
+    ],
+)
+def test_extents_become_arithmetic(layer_of, number):
+    symbol = layer_of(lambda x, n: x + P.constant(number(n), x.dtype))
+    model = exported(symbol, {}, [(2, 3, 4)], **FREE)
+    for length in (1, 4, 5, 7, 12, 90):
+        assert_same(model, symbol, {}, x=normal(1, length, 4))
+
+
+@pytest.mark.parametrize(
+    ("body", "guard"),
+    [
+        (lambda x, n: x if n > 2 else -x, "length >= 3"),
+        (lambda x, n: x if n < 3000 else -x, "2999 >= length"),
+        (lambda x, n: x if n != 700 else -x, "length != 700"),
+        (lambda x, n: x if n % 7 else -x, r"length != 7\*\(length // 7\)"),
+        (lambda x, n: x if n != x.shape[0] else -x, "length != batch"),
+        (lambda x, n: x[:, : min(n, 10**6)], "1000000 >= length"),
+        (lambda x, n: x if n < 10**7 else -x, "9999999 >= length, and .* too large to check"),
+        (lambda x, n: x * float(n) ** 0.5, r"length == \d+"),
+        (lambda x, n: x + extents.deferred(int.bit_length)(n), r"bit_length\(length\) == \d"),
+    ],
+)
+def test_a_guard_that_picks_between_two_behaviours_is_refused(layer_of, body, guard):
+    with pytest.raises(MXNetError, match=f"what the layer 'odd' does changes .* needs {guard}"):
+        exported(layer_of(body), {}, [(2, 5, 4)], **FREE)
+
+
+def test_a_guard_that_picks_between_two_equal_ways_is_harmless(layer_of):
+    symbol = layer_of(lambda x, n: 2 * x if n > 8 else x + x)
+    assert_same(exported(symbol, {}, [(2, 5, 4)], **FREE), symbol, {}, x=normal(1, 2, 4))
+
+
+def test_guards_that_only_refuse_bad_shapes_are_harmless():
+    """The sides must be multiples of 4, and at least 8."""
+    small = S.Pooling(S.var("data"), kernel=(4, 4), stride=(4, 4))
+    small = S.Convolution(small, kernel=(2, 2), num_filter=2)
+    large = S.Deconvolution(small, kernel=(8, 8), stride=(4, 4), num_filter=2)
+    symbol = S.concat(large, S.var("data"))
+    params, free = random_params(symbol, data=(1, 1, 8, 8)), [(None, 1, None, None)]
+    model = exported(symbol, params, [(1, 1, 8, 8)], dynamic=True, dynamic_input_shapes=free)
+    assert_same(model, symbol, params, data=normal(3, 1, 20, 12))
+
+
+def test_axes_of_two_names_that_must_be_equal():
+    symbol, free = S.var("a") + S.var("b"), [("rows", 3), ("others", 3)]
+    model = exported(symbol, {}, [(2, 3), (2, 3)], dynamic=True, dynamic_input_shapes=free)
+    assert_same(model, symbol, {}, a=normal(5, 3), b=normal(5, 3))
+
+
+def test_a_mean_over_free_axes_and_a_reshape_that_keeps_them_need_no_arithmetic():
+    symbol = S.mean(S.reshape(X, (0, 0, 2, 2)), axis=1, keepdims=True)
+    assert set(kinds(exported(symbol, {}, [(2, 3, 4)], **FREE))) == {"Reshape", "ReduceMean"}
+
+
+def test_a_loop_is_unrolled_under_a_free_batch():
+    def step(row, state):
+        return (state := S.BlockGrad(S.tanh(row + state))), state
+
+    symbol = S.Group(list(S.contrib.foreach(step, X, S.var("h"))))
+    shapes, free = {"x": (5, 2, 4), "h": (2, 4)}, {"x": (5, None, 4), "h": (None, 4)}
+    model = exported(symbol, {}, shapes, dynamic=True, dynamic_input_shapes=free)
+    assert_same(model, symbol, {}, x=normal(5, 7, 4), h=normal(7, 4))
+
+
+def test_indices_that_would_widen_past_what_float16_counts_are_refused():
+    with pytest.raises(MXNetError, match=r"'top' does changes .* needs 2049 >= length"):
+        exported(S.argmax(X, axis=1, name="top"), {}, [(2, 3, 4)], "float16", **FREE)
+    model = exported(symbol := S.argmax(X, axis=1), {}, [(2, 3, 4)], **FREE)
+    assert_same(model, symbol, {}, x=normal(1, 3000, 4))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f'y = Pad<mode="{mode}">(x, pads)' for mode in ("edge", "reflect", "wrap")),
+        'y = Resize(x, "", scales)',
+        'y = Resize<mode="cubic", exclude_outside=1>(x, "", scales)',
+        *(
+            f'y = Resize<mode="linear", coordinate_transformation_mode="{way}">(x, "", scales)'
+            for way in ("align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
+        ),
+        """shape = Shape(x)  real = Cast<to=1>(shape)  scaled = Mul(real, scales)
+        whole = Floor(scaled)  sizes = Cast<to=7>(whole)  y = Resize(x, "", "", sizes)""",
+        'y = MaxPool<kernel_shape=[3, 2], strides=[2, 2], auto_pad="SAME_UPPER">(x)',
+    ],
+)
+def test_what_is_tabulated_for_each_shape(text):
+    weights = {"pads": [0, 0, 2, 0, 0, 0, 1, 3], "scales": np.float32([1, 1, 1.5, 0.6])}
+    proto = graphs.model(f"(float[1, 2, h, w] x) => (float[1, 2, ?, ?] y) {{ {text} }}", **weights)
+    symbol, params, _ = mx.onnx.import_model(proto)
+    free = [(1, 2, "h", "w")]
+    model = exported(symbol, params, [(1, 2, 6, 5)], dynamic=True, dynamic_input_shapes=free)
+    for shape in ((1, 2), (4, 9), (13, 10)):
+        assert_same(model, symbol, params, x=normal(1, 2, *shape))
