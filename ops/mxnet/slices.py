@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from symbind.base import MXNetError
+from symbind.graph.extents import sliced, span
 from symbind.graph.types import BOOL
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -19,7 +20,7 @@ def _region(x: Tensor, begin: Bounds, end: Bounds, step: Bounds) -> P.Region:
     if not len(begin) == len(end) == len(steps) <= x.ndim or 0 in steps:
         raise MXNetError("begin, end and step need an item per sliced axis, and no step may be 0")
     parts = list(map(slice, begin, end, steps)) + [slice(None)] * (x.ndim - len(begin))
-    return tuple(range(extent)[part] for extent, part in zip(x.shape, parts, strict=True))
+    return tuple(sliced(extent, part) for extent, part in zip(x.shape, parts, strict=True))
 
 
 @operator(*with_sparse("slice"), "crop")
@@ -63,7 +64,7 @@ def _window(data: Tensor, axes: Iterable[int], starts: Iterable[int], extents: I
     for axis, start, extent in zip(axes, starts, extents, strict=True):
         if not 0 <= start <= start + extent <= data.shape[axis]:
             raise MXNetError(f"axis {axis} of {data.shape} has no {extent} elements from {start}")
-        region[axis] = range(start, start + extent)
+        region[axis] = span(start, extent)
     return P.take_region(data, region)
 
 
@@ -89,7 +90,7 @@ def crop(
     if len(data) not in (1, 2) or any(x.ndim != 4 for x in data):
         raise MXNetError("expected one or two inputs with the axes (batch, channel, height, width)")
     size = data[1].shape[2:] if len(data) == 2 else h_w
-    if len(size) != 2 or len(offset) != 2 or min(size) < 1:
+    if len(size) != 2 or len(offset) != 2 or any(extent < 1 for extent in size):
         raise MXNetError("h_w must be two positive numbers, and offset two numbers")
     if center_crop:
         offset = tuple((had - kept) // 2 for had, kept in zip(data[0].shape[2:], size, strict=True))

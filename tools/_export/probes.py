@@ -21,7 +21,7 @@ from symbind.graph.types import FLOAT32, FLOAT64, INT32, INT64
 
 Point = tuple[int, ...]  # an extent for each free axis
 
-_NEAR = 256  # Every size is tried this far beyond the smallest, and around where a guard turns.
+_NEAR = 65  # Every size is tried this near to the smallest, and to where a guard turns.
 _MOST_ELEMENTS = 2**31  # of one tensor
 # Of the largest tensor in a check, or else as a multiple of that at the given size.
 _QUICK, _AFFORDABLE = (2**16, 2), (2**22, 32)
@@ -122,7 +122,7 @@ class _Search:
             return 0 if is_steady else bisect.bisect(steps, False, key=has_turned)
 
         turns = set(map(turn, self._guards))
-        centres = {0, *turns, *(3 * by for by in turns)}
+        centres = {0, 2 * _NEAR, *turns, *(3 * by for by in turns)}
         offsets = {by for centre in centres for by in range(centre - _NEAR, centre + _NEAR)}
         least = 1 - min(origin[axis] for axis in line)
         for by in offsets.union(range(least, 0)):

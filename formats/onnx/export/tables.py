@@ -13,7 +13,9 @@ from symbind.ops.shared.arithmetic import floor_mod
 from symbind.ops.shared.resampling import cubic_far, cubic_near
 
 
-def computed(function: Callable[..., Any], arguments: Arguments, type_: TensorType) -> Tensor | None:
+def computed(
+    function: Callable[..., Any], arguments: Arguments, type_: TensorType
+) -> Tensor | None:
     rule = _RULES.get(function.__name__)
     return None if rule is None else rule(*arguments).astype(type_.dtype).reshape(*type_.shape)
 

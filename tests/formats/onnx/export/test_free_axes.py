@@ -134,8 +134,6 @@ def test_indices_that_would_widen_past_what_float16_counts_are_refused():
             f'y = Resize<mode="linear", coordinate_transformation_mode="{way}">(x, "", scales)'
             for way in ("align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
         ),
-        """shape = Shape(x)  real = Cast<to=1>(shape)  scaled = Mul(real, scales)
-        whole = Floor(scaled)  sizes = Cast<to=7>(whole)  y = Resize(x, "", "", sizes)""",
         'y = MaxPool<kernel_shape=[3, 2], strides=[2, 2], auto_pad="SAME_UPPER">(x)',
     ],
 )
@@ -147,3 +145,12 @@ def test_what_is_tabulated_for_each_shape(text):
     model = exported(symbol, params, [(1, 2, 6, 5)], dynamic=True, dynamic_input_shapes=free)
     for shape in ((1, 2), (4, 9), (13, 10)):
         assert_same(model, symbol, params, x=normal(1, 2, *shape))
+
+
+def test_a_size_that_comes_by_way_of_floats():
+    text = """(float[1, 1, n] x) => (float[1, 1, ?] y) {
+        shape = Shape(x)  real = Cast<to=1>(shape)  scaled = Mul(real, scales)
+        whole = Floor(scaled)  sizes = Cast<to=7>(whole)  y = Resize(x, "", "", sizes) }"""
+    symbol, params, _ = mx.onnx.import_model(graphs.model(text, scales=np.float32([1, 1, 2.5])))
+    model = exported(symbol, params, [(1, 1, 6)], dynamic=True, dynamic_input_shapes=[(1, 1, "n")])
+    assert_same(model, symbol, params, x=normal(1, 1, 9))
