@@ -26,11 +26,14 @@ def _differentiate(
             affected.add(node)
 
     totals: dict[Tensor, Tensor] = {}
+    sums: dict[Tensor, Tensor] = {}  # of several shares, before they are rounded to float16
 
     def contribute(x: Tensor, grad: Tensor | None) -> None:
         if grad is not None and x.dtype.kind == "f" and x.node in affected:
             assert grad.type == x.type, f"{x} got a gradient of type {grad.type}"
-            totals[x] = totals[x] + grad if x in totals else grad
+            if x in totals:
+                grad = sums[x] = (sums.get(x) or P.widen(totals[x])) + P.widen(grad)
+            totals[x] = grad.astype(x.dtype)
 
     for output, output_grad in heads:
         contribute(output, output_grad)

@@ -98,6 +98,9 @@ def _parse_bool(text: str) -> bool:
 
 
 def _parse_float(text: str) -> float:
+    """An integer of 64 bits stays one, if a float would round it."""
+    if (match := _INTEGER.match(text)) and -(2**63) <= (whole := int(match[0])) < 2**64:
+        return float(whole) if float(whole) == whole else whole
     try:
         return float(_TRUTH.get(text.lower(), text.removesuffix("L")))
     except ValueError:
@@ -107,7 +110,7 @@ def _parse_float(text: str) -> float:
 def _parse_int(text: str) -> int:
     if match := _INTEGER.match(text):
         value = int(match[0])
-    elif math.isfinite(number := _parse_float(text)) and number.is_integer():
+    elif math.isfinite(number := _parse_float(text)) and number == int(number):
         value = int(number)  # Python 2's `/` left no fraction; Python 3's leaves `.0`.
     else:
         raise ValueError("expected a whole number")

@@ -1,5 +1,6 @@
 """Shape and type inference, in the forms that MXNet's scripts give and expect."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import listed
 from symbind.base.numpy_shapes import is_np_shape, unknown_extent
 from symbind.compiler import inference
-from symbind.graph import PartialShape, Port, layers_of
+from symbind.graph import DType, PartialShape, Port, layers_of
 from symbind.graph.types import as_dtype
 from symbind.ops.calls import variable_names
 from symbind.runtime.arguments import as_partial_shape
@@ -49,11 +50,23 @@ def infer_types(
     if not partial and is_anchored and all(port in found for port in outputs):
         # Labels and indices may have any type. Answer with the one that `simple_bind` picks.
         found = inference.infer_dtypes(outputs, given, complete=True)
+        found |= _types_at_declared_shapes(outputs, given)
 
     def spell(port: Port) -> type | None:
         return found[port].type if port in found else None
 
     return _answer(outputs, spell, None if partial else found.__contains__, "types")
+
+
+def _types_at_declared_shapes(
+    outputs: Sequence[Port], given: Mapping[str, DType]
+) -> Mapping[Port, DType]:
+    """The type of a position, such as that of `argmax`, is wider along a long axis."""
+    with contextlib.suppress(MXNetError):  # Shapes that disagree are for `infer_shape` to report.
+        graph = inference.infer(outputs, {}, given)
+        if None not in map(graph.known_shape, graph.variables.values()):
+            return graph.dtypes
+    return {}
 
 
 def _by_name(

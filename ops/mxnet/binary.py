@@ -8,12 +8,19 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape
-from symbind.graph.types import BOOL, FLOAT16, FLOAT64, INT64
+from symbind.graph.types import BOOL, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import in_floats, is_true, with_sparse
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import floor_mod, guard_zero, product, root, whole_power
+from symbind.ops.shared.arithmetic import (
+    fits_float16,
+    floor_mod,
+    guard_zero,
+    product,
+    root,
+    whole_power,
+)
 from symbind.ops.shared.axes import with_rank
 
 Function = Callable[[Tensor, Tensor], Tensor]
@@ -55,10 +62,7 @@ def _of_scalar(names: Sequence[str], function: ScalarFunction, doc: str) -> None
 
 
 def _wide_enough(x: Tensor, scalar: float) -> Tensor:
-    """A count or an epsilon may be outside float16's range, although the result is not."""
-    limits = np.finfo(FLOAT16)
-    fits = scalar == 0 or float(limits.smallest_normal) <= abs(scalar) <= float(limits.max)
-    return x if fits else P.widen(x)
+    return x if fits_float16(scalar) else P.widen(x)
 
 
 def _define(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from symbind.base import MXNetError
 from symbind.graph import TensorType
+from symbind.graph.extents import minimum
 from symbind.graph.types import BOOL, INT32, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
@@ -94,7 +95,7 @@ def _rank(all_scores: Array, valid: Array, order: Array) -> None:
 def ranking(scores: Tensor, valid: Tensor, limit: int) -> Tensor:
     """The indices of the best `limit` scores of each row, or of all. Valid ones come first."""
     images, count = scores.shape
-    result = TensorType((images, min(limit, count) if limit > 0 else count), INT64)
+    result = TensorType((images, minimum(limit, count) if limit > 0 else count), INT64)
     return P.routine(_rank, [scores, valid], [result], batched=True)[0]
 
 
@@ -153,7 +154,7 @@ def suppress(
     at most `limit` survivors, and their indices followed by -1s.
     """
     images, count, _ = boxes.shape
-    limit = count if limit is None else min(limit, count)
+    limit = count if limit is None else minimum(limit, count)
     labels = P.full(valid.shape, 0, boxes.dtype) if labels is None else labels
     results = [
         TensorType(valid.shape, BOOL),
@@ -205,7 +206,7 @@ def match(scores: Tensor, threshold: float, limit: int = 0) -> tuple[Tensor, Ten
     results = [TensorType((images, count), INT32) for count in (rows, columns, rows)]
     scalars = [
         float(P.widen(scores).dtype.type(threshold)),
-        min(rows, columns, limit if limit > 0 else rows),
+        minimum(minimum(rows, columns), limit if limit > 0 else rows),
     ]
     by_row, by_column, _ = P.routine(_match, [scores], results, scalars, batched=True)
     return by_row, by_column

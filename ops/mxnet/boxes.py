@@ -5,6 +5,7 @@ from typing import Literal
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
+from symbind.graph.extents import maximum
 from symbind.ops import primitives as P
 from symbind.ops.definition import operator
 from symbind.ops.mxnet import box_geometry as geometry
@@ -81,7 +82,7 @@ def bipartite_matching(
     """Pair rows with columns, best score first: the column of each row, and the reverse, or -1."""
     scores = _as_matrices(data)
     found = geometry.match(*((-scores, -threshold) if is_ascend else (scores, threshold)), topk)
-    dtype = type_that_counts_to(max(scores.shape[1:]) - 1, data.dtype)
+    dtype = type_that_counts_to(maximum(*scores.shape[1:]) - 1, data.dtype)
     return [y.astype(dtype).reshape(*data.shape[:-2], y.shape[1]) for y in found]
 
 

@@ -42,7 +42,7 @@ def _channels(data: Shape, kernel: Ints, layout: Layout | None) -> int:
 
 def _filter_shape(many: int, each: int, kernel: Ints, groups: int, layout: Layout | None) -> Shape:
     """The weight of a convolution from `each` channels to `many`."""
-    if min(many, groups, *kernel) < 1:
+    if many < 1 or min(groups, *kernel) < 1:
         raise MXNetError("num_filter, num_group and the kernel's extents must be positive")
     if many % groups or each % groups:
         raise MXNetError(f"num_group={groups} must divide both {each} and {many} channels")
@@ -117,15 +117,16 @@ def deconvolution(
     reach = tuple((extent - 1) * step + span for extent, step, span in axes)
     if any(target_shape):
         excess = [most - wanted for most, wanted in zip(reach, target_shape, strict=True)]
-        if min(excess) < 0:
+        if any(extent < 0 for extent in excess):
             raise MXNetError(f"target_shape={target_shape} is larger than the reach {reach}")
         window = make_window(kernel, stride, dilate, tuple((e + 1) // 2 for e in excess))
         adj = tuple(e % 2 for e in excess)
-    adj = adj if any(adj) else (0,) * window.rank
+    elif not any(adj):
+        adj = (0,) * window.rank
     if not all(0 <= extra < step for extra, step in zip(adj, window.stride, strict=True)):
         raise MXNetError(f"adj={adj} must be from 0 to less than the stride {window.stride}")
     size = [n - sum(p) + extra for n, p, extra in zip(reach, window.padding, adj, strict=True)]
-    if min(size) < 1:
+    if any(extent < 1 for extent in size):
         raise MXNetError(f"the pad leaves nothing of an output of {reach}")
     return convolve_transposed(data, weight, bias, window, num_group, tuple(size), axis)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import DType, PartialShape, Shape
+from symbind.graph.extents import maximum
 from symbind.graph.types import DTYPES, FLOAT32, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -86,11 +87,12 @@ def _counts_to(count: int, start: float, step: float, repeat: int, dtype: DType)
         return 0
     first, stride = int(start), int(step)
     last = first + stride * ((count - 1) // repeat)
+    low, high = (first, last) if stride > 0 else (last, first)
     if dtype.kind == "i":
-        return max(first, last, -1 - first, -1 - last)
-    if dtype.kind == "u" and min(first, last) < 0:
+        return maximum(high, -1 - low)
+    if dtype.kind == "u" and low < 0:
         raise MXNetError(f"{dtype.name} cannot hold the numbers from {first} to {last}")
-    largest, common = max(first, last, -first, -last), first | stride
+    largest, common = maximum(high, -low), first | stride
     if dtype.kind == "f" and common and largest <= int(np.finfo(dtype).max):
         return largest // (common & -common)  # Shared factors of 2 go into the exponent.
     return largest
@@ -176,4 +178,4 @@ def shape_array(data: AnyType) -> Tensor:
 @operator("size_array", dtypes=_int64)
 def size_array(data: AnyType) -> Tensor:
     """The number of elements of `data`, as int64."""
-    return P.constant([data.size], INT64)
+    return P.constant((data.size,), INT64)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from symbind.base import MXNetError
 from symbind.graph import Shape, TensorType
+from symbind.graph.extents import span
 from symbind.graph.types import FLOAT64, INT32, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
@@ -92,7 +93,8 @@ def _align(
     logs = P.move_axis(P.log_softmax(scores), 0, 1)
     batch, most_steps, _ = logs.shape
     places = 2 * labels.shape[1] + 1
-    paths = P.assemble([labels], [(range(batch), range(1, places, 2))], (batch, places), blank)
+    odd_places = span(0, batch), span(1, labels.shape[1], 2)
+    paths = P.assemble([labels - blank], [odd_places], (batch, places)) + blank
     sizes = 2 * P.clip(lengths, 0, labels.shape[1]) + 1
     problem = [logs, paths, P.clip(steps, 0, most_steps), sizes]
     reached, likelihood = P.routine(

@@ -7,7 +7,7 @@ import math
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape
-from symbind.graph.types import INT32, INT64
+from symbind.graph.types import FLOAT64, INT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Floats
 from symbind.ops.definition import operator
@@ -59,11 +59,12 @@ def multibox_prior(
     _require_positive(sizes=sizes, ratios=ratios)
     cells = _cells(data)
     height, width = data.shape[2:]
-    step = steps[::-1] if min(steps) > 0 else (1 / width, 1 / height)
-    centres = (cells + P.constant(offsets[::-1], cells.dtype)) * P.constant(step, cells.dtype)
+    step = P.constant(steps[::-1]) if min(steps) > 0 else 1 / P.constant((width, height), FLOAT64)
+    centres = (cells + P.constant(offsets[::-1], cells.dtype)) * step.astype(cells.dtype)
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    sides = [(size * ratio**0.5 * height / width, size / ratio**0.5) for size, ratio in kinds]
-    anchors = geometry.corners(centres, P.constant(sides, cells.dtype)).reshape(1, -1, 4)
+    sides = P.constant([(size * ratio**0.5, size / ratio**0.5) for size, ratio in kinds])
+    sides = sides * P.constant((height, 1), FLOAT64) / P.constant((width, 1), FLOAT64)
+    anchors = geometry.corners(centres, sides.astype(cells.dtype)).reshape(1, -1, 4)
     return (P.clip(anchors, 0, 1) if clip else anchors).astype(data.dtype)
 
 

@@ -6,17 +6,19 @@ A random transform draws for each image of a batch.
 import functools
 import math
 from collections.abc import Callable
+from operator import gt
 
 import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
+from symbind.graph.extents import ceil_div, choose, indicator, maximum, minimum
 from symbind.graph.types import FLOAT32, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Floats, Ints
 from symbind.ops.definition import operator
 from symbind.ops.primitives import Random, Tensor
-from symbind.ops.shared.arithmetic import saturate, weighted
+from symbind.ops.shared.arithmetic import ratio, saturate, weighted
 from symbind.ops.shared.axes import with_rank
 from symbind.ops.shared.resampling import cubic_far, cubic_near
 
@@ -55,9 +57,9 @@ def normalize(data: Tensor, *, mean: Floats = (0.0,) * 4, std: Floats = (1.0,) *
     channels = _checked(data).shape[-3]
 
     def per_channel(name: str, values: Floats) -> Tensor:
-        if len(values) != channels and len(set(values)) != 1:
+        if len(set(values)) != 1 and len(values) != channels:
             raise MXNetError(f"{name} has {len(values)} values for {channels} channels")
-        return P.constant(values[: channels if len(values) == channels else 1])[:, None, None]
+        return P.constant(values if len(set(values)) > 1 else values[:1])[:, None, None]
 
     x = _as_floats(data)
     centre, scale = (per_channel(*item).astype(x.dtype) for item in (("mean", mean), ("std", std)))
@@ -116,14 +118,14 @@ _FILTERS: dict[int, tuple[int, Callable[[Tensor], Tensor]]] = {
 _NEAREST, _AREA = 0, 3
 
 
-def _resample(x: Tensor, axis: int, extent: int, interp: int, any_grows: bool) -> Tensor:
-    scale = x.shape[axis] / extent
+def _resample(x: Tensor, axis: int, extent: int, interp: int, any_grows: int) -> Tensor:
+    scale = ratio(x.shape[axis], extent)
     if interp == _NEAREST:
         return P.take(x, P.iota(extent) * x.shape[axis] / extent, axis)
     starts = P.iota(extent, FLOAT64)[:, None] * scale
     if interp == _AREA:
         # Where either side grows, OpenCV reads two pixels, and the second stands for all the rest.
-        count = 2 if any_grows else math.ceil(scale) + 1
+        count = choose(any_grows, 2, ceil_div(x.shape[axis], extent) + 1)
         taps = P.floor(starts) + P.iota(count, FLOAT64)
         ends = P.where(P.iota(count) < count - 1, taps + 1, math.inf)
         weights = P.relu(P.minimum(ends, starts + scale) - P.maximum(taps, starts))
@@ -150,8 +152,9 @@ def resize(data: Tensor, *, size: Ints = (), keep_ratio: bool = False, interp: i
     height, width = size[-1], size[0]
     sides = _checked(data).shape[-3:-1]
     if keep_ratio and len(size) == 1:
-        height, width = (side * size[0] // min(sides) for side in sides)
-    x, any_grows = _as_floats(data), height > sides[0] or width > sides[1]
+        height, width = (side * size[0] // minimum(*sides) for side in sides)
+    x = _as_floats(data)
+    any_grows = indicator(maximum(height - sides[0], width - sides[1]), gt, 0)
     for axis, extent in ((-3, height), (-2, width)):
         x = _resample(x, axis, extent, interp, any_grows)
     return saturate(x if data.dtype.kind == "f" else P.floor(x + 0.5), data.dtype)

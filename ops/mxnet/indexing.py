@@ -70,7 +70,8 @@ def embedding(
 def _one_per_line(index: Tensor, data: Tensor, axis: int) -> Tensor:
     """`index`, which holds a position for each line of `data` along `axis`, with that axis kept."""
     kept = P.with_extent(data.shape, axis, 1)
-    if [n for n in index.shape if n != 1] != [n for n in kept if n != 1]:
+    usual = kept if index.ndim == data.ndim else without_axis(data.shape, axis)
+    if index.shape != usual and [n for n in index.shape if n != 1] != [n for n in kept if n != 1]:
         raise MXNetError(f"expected one index for each line along axis {axis} of {data.shape}")
     return P.reshape(index, kept)
 
@@ -134,7 +135,7 @@ def _rows_at(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape, Shape]:
     if indices.ndim < 2 or not 0 < indices.shape[0] <= len(shape):
         raise MXNetError(f"indices of shape {indices.shape} do not address the shape {shape}")
     addressed, rest = shape[: indices.shape[0]], shape[indices.shape[0] :]
-    given = as_integers(indices, for_nan=max(addressed))
+    given = as_integers(indices, for_nan=sum(addressed))
     extents = with_rank(P.constant(addressed, INT64), indices.ndim)
     coordinates = P.where(given < 0, given + extents, given)
     flat = flat_index(P.unstack(coordinates, 0), addressed)

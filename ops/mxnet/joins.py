@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
+from operator import lt
 
 from symbind.base import MXNetError
 from symbind.graph import PartialShape, Shape
-from symbind.graph.extents import is_unknown
+from symbind.graph.extents import indicator, is_unknown
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
@@ -118,9 +119,9 @@ def split_v2(
     extent = data.shape[P.axis_index(axis, data.ndim)]
     if sections > 0:
         least, longer = divmod(extent, sections)
-        extents = [least + (part < longer) for part in range(sections)]
+        extents = [least + indicator(part, lt, longer) for part in range(sections)]
     else:
         extents = [stop - start for start, stop in itertools.pairwise((*indices, extent))]
-        if indices[0] != 0 or min(extents) < 0:
+        if indices[0] != 0 or any(part < 0 for part in extents):
             raise MXNetError(f"indices must rise from 0 to at most {extent}, unlike {indices}")
     return _parts(data, extents, axis, squeeze_axis)

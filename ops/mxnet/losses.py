@@ -6,12 +6,13 @@ from typing import Any, Literal
 
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape
+from symbind.graph.extents import maximum
 from symbind.graph.types import INT32
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, State, Updated, operator
 from symbind.ops.mxnet.habits import KEEPS_SHAPE, counts_like_data
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import as_integers
+from symbind.ops.shared.arithmetic import as_integers, ratio
 from symbind.ops.shared.axes import as_matrix, positions_along
 
 Normalization = Literal["null", "batch", "valid"]
@@ -42,7 +43,8 @@ def _class_label_shape(
     else:
         usual = data[:-1] or (1,)
         others = [] if preserve_shape else [data[:1]]
-    return {} if label in (data, *others) else {"label": usual}
+    alike = [shape for shape in (data, *others) if label is not None and len(shape) == len(label)]
+    return {} if label in alike else {"label": usual}
 
 
 def _class_targets(label: Tensor, x: Tensor, axis: int, ignored: int | None) -> list[Tensor]:
@@ -92,12 +94,13 @@ def softmax_output(
     probabilities = P.softmax(x, axis)
 
     def gradient(incoming: Tensor) -> list[Tensor]:
-        has_classes = label.shape != data.shape and (label.size != x.size or x.shape[axis] == 1)
+        is_like_data = label.ndim == data.ndim and label.shape == data.shape
+        has_classes = not is_like_data and (label.size != x.size or x.shape[axis] == 1)
         read = _class_targets if has_classes else _given_targets
         targets, counts = read(label, x, axis, int(ignore_label) if use_ignore else None)
         if smooth_alpha:
-            share = smooth_alpha / max(x.shape[axis] - 1, 1)
-            targets = targets * (1 - smooth_alpha - share) + share
+            share = ratio(smooth_alpha, maximum(x.shape[axis] - 1, 1))
+            targets = targets * (1 - smooth_alpha - share).astype(x.dtype) + share.astype(x.dtype)
         error = probabilities - targets
         if use_ignore:
             error = P.where(counts, error, 0)
@@ -107,7 +110,7 @@ def softmax_output(
             return [error * (grad_scale / _count(counts, x.dtype))]
         positions = math.prod(x.shape[2:]) if multi_output and has_classes else 1
         terms = counts.size if normalization == "batch" else positions
-        return [error * (grad_scale / max(terms, 1))]
+        return [error * ratio(grad_scale, maximum(terms, 1), x.dtype)]
 
     return P.loss(probabilities, [x], gradient).astype(data.dtype).reshape(*data.shape)
 
@@ -127,7 +130,7 @@ def _regression(
         x = P.widen(data)
         prediction = predict(x)
         error = prediction - label.astype(x.dtype).reshape(*x.shape)
-        scale = grad_scale / max(math.prod(x.shape[1:]), 1)
+        scale = ratio(grad_scale, maximum(math.prod(x.shape[1:]), 1), x.dtype)
         return P.loss(prediction, [x], lambda _: [slope(error) * scale]).astype(data.dtype)
 
     body.__doc__ = doc
@@ -183,7 +186,7 @@ def make_scaled_loss(
     def gradient(_: Tensor) -> list[Tensor]:
         x = P.widen(data)
         rows = math.prod(x.shape[:1]) if normalization == "batch" else 1
-        scale = P.full_like(x, grad_scale / max(rows, 1))
+        scale = P.broadcast_to(ratio(grad_scale, maximum(rows, 1), x.dtype), x.shape)
         if normalization == "valid":
             scale /= _count(x > valid_thresh, x.dtype)
         return [scale.astype(data.dtype)]

@@ -35,6 +35,6 @@ def batch_dot(
 @operator("khatri_rao", count="num_args")
 def khatri_rao(*args: Tensor) -> Tensor:
     """The Kronecker product of each column of the matrices."""
-    if {x.ndim for x in args} != {2} or len({x.shape[1] for x in args}) > 1:
+    if {x.ndim for x in args} != {2} or any(x.shape[1] != args[0].shape[1] for x in args):
         raise MXNetError("expected one or more matrices, all with the same number of columns")
     return functools.reduce(lambda a, b: as_matrix(P.multiply(a[:, None], b), 2), args)

@@ -45,7 +45,7 @@ def _decode(codes: Ints, source: Shape) -> Iterator[int]:
 def _factors(extent: int, first: int, second: int) -> tuple[int, int]:
     outer = extent // second if first == _INFER and second > 0 else first
     inner = extent // first if second == _INFER and first > 0 else second
-    if min(outer, inner) < 0 or outer * inner != extent:
+    if outer < 0 or inner < 0 or outer * inner != extent:
         raise MXNetError(f"cannot split an extent of {extent} into {first} and {second}")
     return outer, inner
 
@@ -126,8 +126,9 @@ def expand_dims(data: Tensor, *, axis: int) -> Tensor:
 @operator("squeeze")
 def squeeze(data: Tensor, *, axis: Ints | None = None) -> Tensor:
     """Remove these axes of extent 1; by default, all such axes."""
-    units = [a for a, extent in enumerate(data.shape) if extent == 1]
-    return at_least_1d(P.squeeze(data, units if axis is None else axis))
+    if axis is None:
+        axis = tuple(a for a, extent in enumerate(data.shape) if extent == 1)
+    return at_least_1d(P.squeeze(data, axis))
 
 
 def _permutation(axes: Ints, rank: int) -> Ints:

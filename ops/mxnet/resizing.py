@@ -1,11 +1,13 @@
 """Layers that change the height and width of images."""
 
+from operator import gt
 from typing import Literal
 
 import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
+from symbind.graph.extents import deferred, indicator
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
@@ -65,7 +67,7 @@ def upsampling(
         enlarged = [_enlarge(x, (height * scale, width * scale)) for x in (data, *others)]
         if multi_input_mode == "concat":
             return P.concatenate(enlarged, 1)
-        if len({x.shape for x in enlarged}) > 1:
+        if any(x.shape != enlarged[0].shape for x in enlarged):
             raise MXNetError("inputs that are added need the same batch size and channels")
         return add_n(*enlarged)
     if others:
@@ -84,14 +86,18 @@ def upsampling(
 def _resized_extent(extent: int, given: int, scale: float | None, mode: ResizeMode) -> int:
     if mode.startswith("to_"):
         _, parity, direction = mode.split("_")
-        fits = extent % 2 == (parity == "odd")
-        return extent if fits else extent + (1 if direction == "up" else -1)
+        return extent + (extent + (parity == "odd")) % 2 * (1 if direction == "up" else -1)
     if scale is None:
         return given
     if not 0 < scale < 2**31:
         raise MXNetError(f"a scale must be between 0 and 2**31, not {scale}")
     odd = extent % 2 if mode == "odd_scale" else 0
-    return int(np.float32(extent - odd) * np.float32(scale)) + odd  # Rounded as MXNet rounds.
+    return _scaled(extent - odd, scale) + odd
+
+
+@deferred
+def _scaled(extent: int, scale: float) -> int:
+    return int(np.float32(extent) * np.float32(scale))  # Rounded as MXNet rounds.
 
 
 @operator(
@@ -119,13 +125,13 @@ def bilinear_resize(
         size = tuple(_resized_extent(*axis, mode) for axis in axes)
     else:
         size = _image_size(like)
-    if min(size) < 1:
+    if any(extent < 1 for extent in size):
         raise MXNetError(f"the output's size {size} must be positive")
     x = P.move_axis(P.widen(data), 1, -1)
     for axis in (2, 1):  # Rows last: they are copied whole, and there may be many more by then.
         count = size[axis - 1]
-        positions = resampling.sample_positions(x.shape[axis], count, align_corners or count == 1)
-        x = resampling.interpolate(x, axis, positions)
+        positions = resampling.sample_positions(x.shape[axis], count, align_corners)
+        x = resampling.interpolate(x, axis, positions * indicator(count, gt, 1))  # One is at 0.
     return P.move_axis(x, -1, 1).astype(data.dtype)
 
 

@@ -15,6 +15,7 @@ from symbind.ops.mxnet import distributions
 from symbind.ops.mxnet.creation import stated_shape
 from symbind.ops.mxnet.habits import check_can_number
 from symbind.ops.primitives import Random, Tensor
+from symbind.ops.shared.arithmetic import doublings
 from symbind.ops.shared.axes import with_rank
 
 _LIMITS: dict[str, Callable[[float], bool]] = {
@@ -195,8 +196,8 @@ def _count_not_above(rows: Tensor, values: Tensor) -> Tensor:
     """A binary search: how many entries of each ascending row, its last aside, each value meets."""
     last = rows.shape[1] - 1
     count = P.full(values.shape, 0, INT64)
-    for bit in reversed(range(last.bit_length())):
-        trial = P.minimum(count + 2**bit, last)
+    for stride in reversed(doublings(rows.shape[1])):
+        trial = P.minimum(count + stride, last)
         count = P.where(P.take_along_axis(rows, trial - 1, 1) <= values, trial, count)
     return count
 

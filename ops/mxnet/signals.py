@@ -8,6 +8,7 @@ from symbind.graph.types import FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.shared.arithmetic import doublings
 
 Complex = tuple[Tensor, Tensor]
 
@@ -80,8 +81,8 @@ def _hawkes_shapes(lda: Shape, lags: Shape) -> dict[str, Shape]:
 
 def _decayed_sums(values: Tensor, decays: Tensor) -> Tensor:
     """`sums[:, t] = decays[:, t] * sums[:, t - 1] + values[:, t]`, in doubling strides."""
-    for bit in range((values.shape[1] - 1).bit_length()):
-        later = [(0, 0), (2**bit, -(2**bit)), (0, 0)]
+    for stride in doublings(values.shape[1]):
+        later = [(0, 0), (stride, -stride), (0, 0)]
         values, decays = values + decays * P.pad(values, later), decays * P.pad(decays, later)
     return values
 

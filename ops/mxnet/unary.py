@@ -194,4 +194,5 @@ def quadratic(data: Tensor, *, a: float = 0.0, b: float = 0.0, c: float = 0.0) -
 @operator("_contrib_div_sqrt_dim", same_shape=True)
 def div_sqrt_dim(data: Tensor) -> Tensor:
     """Divide by the square root of the last extent."""
-    return in_floats(lambda x: x / math.sqrt(data.shape[-1]), data)
+    divisor = P.sqrt(P.constant(data.shape[-1], FLOAT64))
+    return in_floats(lambda x: x / divisor.astype(x.dtype), data)

@@ -101,12 +101,14 @@ def _define_many(
     lists: Mapping[str, str],
     count: str = "num_weights",
     is_preloaded: bool = False,
+    order: Sequence[str] = (),
     ignored: Sequence[str] = (),
 ) -> None:
     """Register `step` for several weights, whose arrays come as one flat list.
 
     `lists` renames the attributes that have a value for each weight. If the operator
-    `is_preloaded`, these come as its last arrays instead.
+    `is_preloaded`, these come as its last arrays instead. The attributes of `step` that are named
+    in `order` come first.
     """
     inputs, attributes = _parameters(step)
     names = [p.name for p in inputs if p.annotation != AnyType]
@@ -135,6 +137,7 @@ def _define_many(
         return Parameter(lists[p.name], p.kind, annotation=Ints if p.annotation is int else Floats)
 
     kept = [p for p in attributes if not (is_preloaded and p.name in lists)]
+    kept.sort(key=lambda p: order.index(p.name) if p.name in order else len(order))
     last = [*lists.values()] if is_preloaded else [p.name for p in inputs[len(names) :]]
     doc = f"A step for each of several weights. The arrays are {', '.join(names)} for each"
     body = _declared(
@@ -153,16 +156,20 @@ def _define_all_many() -> None:
     _declared(lamb, "Both phases of LAMB.", *inputs, *attributes)
     rates = {"lr": "lrs", "wd": "wds"}
     lamb_rates = {"lr": "learning_rates", "wd": "wds", "t": "step_count"}
+    lamb_order = ["lr", "beta1", "beta2", "epsilon", "wd", "rescale_grad"]
+    lamb_order += ["lower_bound", "upper_bound", "clip_gradient", "bias_correction"]
     forms: dict[str, Callable[[Step], Step]] = {"multi": lambda step: step, "multi_mp": _mixed}
     for prefix, form in forms.items():
         for step in (updates.sgd_update, updates.sgd_mom_update):
             name = f"{prefix}_{step.__name__}"
-            _define_many(name, form(step), rates, ignored=["momentum"])
+            _define_many(name, form(step), rates, order=[*rates], ignored=["momentum"])
             _define_many(
                 f"preloaded_{name}", form(step), rates, is_preloaded=True, ignored=["momentum"]
             )
         _define_many(f"_{prefix}_adamw_update", form(updates.adamw_update), rates | {"eta": "etas"})
-        _define_many(f"_{prefix}_lamb_update", form(lamb), lamb_rates, "num_tensors")
+        _define_many(
+            f"_{prefix}_lamb_update", form(lamb), lamb_rates, "num_tensors", order=lamb_order
+        )
 
 
 _define_all_many()

@@ -5,11 +5,13 @@ from typing import Literal
 
 from symbind.base import MXNetError
 from symbind.graph import DType, PartialShape, Shape
+from symbind.graph.extents import maximum
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.convolution import make_window
 from symbind.ops.primitives import Tensor, Window
+from symbind.ops.shared.arithmetic import ratio
 from symbind.ops.shared.bilinear import (
     channels_first,
     channels_last,
@@ -28,7 +30,7 @@ def bilinear_sampler(data: Tensor, grid: Tensor) -> Tensor:
     """`data` at the x and y of `grid`, which run from -1 at the first pixel to 1 at the last."""
     images, grid = channels_last(data), P.widen(grid)
     count, height, width, _ = images.shape
-    y, x = (grid[:, 1] + 1) * ((height - 1) / 2), (grid[:, 0] + 1) * ((width - 1) / 2)
+    y, x = ((grid[:, at] + 1) * ratio(n - 1, 2, grid.dtype) for at, n in ((1, height), (0, width)))
     return channels_first(interpolate(images, P.iota(count)[:, None, None], y, x), data.dtype)
 
 
@@ -36,7 +38,7 @@ def _normalized_grid(shape: Shape, dtype: DType) -> tuple[Tensor, Tensor]:
     """The x and y of each pixel, from -1 to 1, and the size of a pixel in those units."""
     height, width = shape
     places = P.iota(width, dtype), P.iota(height, dtype)[:, None]
-    pixel = P.constant([2 / max(width - 1, 1), 2 / max(height - 1, 1)], dtype)[:, None, None]
+    pixel = P.stack([ratio(2, maximum(n - 1, 1), dtype) for n in (width, height)])[:, None, None]
     return P.stack([P.broadcast_to(x, shape) for x in places]) * pixel - 1, pixel
 
 

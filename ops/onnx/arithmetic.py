@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from symbind.graph import DType
+from symbind.graph.extents import same
 from symbind.graph.types import BOOL, FLOAT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
@@ -81,7 +82,7 @@ def mean(first: Tensor, *others: Tensor) -> Tensor:
 @onnx_operator("Pow")
 def power(base: Tensor, exponent: AnyType) -> Tensor:
     # Exporters write the squares and cubes of LayerNorm and GELU as powers.
-    if exponent.size == 1 and (known := P.constant_value(exponent)) is not None:
+    if same(exponent.size, 1) and (known := P.constant_value(exponent)) is not None:
         base = P.broadcast_to(base, P.broadcast_shapes(base.shape, exponent.shape))
         if known.item() in (1, 2, 3):
             return whole_power(base, int(known.item()))

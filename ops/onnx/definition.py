@@ -6,12 +6,11 @@ import itertools
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 
 from symbind.base import MXNetError
-from symbind.graph import DType
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -22,17 +21,12 @@ PREFIX = "onnx."
 MICROSOFT = "com.microsoft."  # what the names of ONNX Runtime's own operators begin with
 
 
-class Number(NamedTuple):
-    value: Any
-    dtype: DType
-
-
 # Inputs whose values decide shapes or axes. A body gets the value, which must be known at bind.
 # Integers may be symbolic, but not those of an array.
 Known = Annotated[Array, "known"]
 KnownInts = Annotated[Ints, "known"]
 KnownInt = Annotated[int, "known"]
-KnownNumber = Annotated[Number, "known"]
+KnownTensor = Annotated[Tensor, "known"]
 # An input of which only the shape and the element type matter.
 Measured = Annotated[Tensor, "measured"]
 
@@ -76,15 +70,11 @@ def _as_int(x: Tensor) -> int:
     return P.known_integers(x.reshape())[0]
 
 
-def _as_number(x: Tensor) -> Number:
-    return Number(_as_array(x).item() if x.dtype.kind == "f" else _as_int(x), x.dtype)
-
-
 _READERS: Mapping[object, Callable[[Tensor], object]] = {
     Known: _as_array,
     KnownInts: P.known_integers,
     KnownInt: _as_int,
-    KnownNumber: _as_number,
+    KnownTensor: lambda x: x,
 }
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from symbind.base import MXNetError
 from symbind.graph import TensorType
+from symbind.graph.extents import maximum
 from symbind.graph.types import Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -113,6 +114,6 @@ def affine_grid(theta: Tensor, size: KnownInts, *, align_corners: bool = False) 
     grid = columns[rank]
     for axis, extent in enumerate(extents):
         steps = P.iota(extent, matrices.dtype) * 2
-        units = steps / max(extent - 1, 1) - 1 if align_corners else (steps + 1) / extent - 1
+        units = steps / maximum(extent - 1, 1) - 1 if align_corners else (steps + 1) / extent - 1
         grid += along_axis(units, 1 + axis, rank + 2) * columns[rank - 1 - axis]
     return grid.astype(theta.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
-from symbind.graph.extents import same, span
+from symbind.graph.extents import is_symbolic, same, span
 from symbind.graph.types import BOOL, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
@@ -30,7 +30,7 @@ def checked(indices: Tensor, extent: int) -> Tensor:
     known = P.constant_value(indices)
     if known is None or np.any(known < 0):
         indices = P.where(indices < 0, indices + extent, indices)
-    failure = f"an index is outside its axis of {extent} elements"
+    failure = "an index is outside its axis" + f" of {extent} elements" * (not is_symbolic(extent))
     if known is None:
         return P.require(indices, (indices >= 0) & (indices < extent), failure)
     if known.size and not (-extent <= int(known.min()) and int(known.max()) < extent):

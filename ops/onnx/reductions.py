@@ -9,7 +9,7 @@ from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.onnx.definition import KnownInt, KnownInts, onnx_operator
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import guard_zero, whole_power
+from symbind.ops.shared.arithmetic import doublings, guard_zero, whole_power
 
 
 def _as_float(x: Tensor) -> Tensor:
@@ -80,10 +80,9 @@ def _define_search(name: str, first: Callable[[Tensor, int, bool], Tensor]) -> N
 
 def _running_product(x: Tensor, axis: int) -> Tensor:
     """Each round doubles the number of factors that an element holds."""
-    product, reach = P.widen(x), 1
-    while reach < x.shape[axis]:
+    product = P.widen(x)
+    for reach in doublings(x.shape[axis]):
         product *= _delayed(product, axis, reach, 1)
-        reach *= 2
     return product.astype(x.dtype)
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.graph.extents import maximum
 from symbind.graph.types import FLOAT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
@@ -31,7 +32,7 @@ def _grid_taps(place: Tensor, mode: Mode) -> list[tuple[Tensor, Tensor]]:
 
 
 def _reflected(index: Tensor, extent: int, about_centres: bool) -> Tensor:
-    period = max(2 * (extent - about_centres), 1)
+    period = maximum(2 * (extent - about_centres), 1)
     index = floor_mod(index, period)
     return P.where(index < extent, index, period - index - (not about_centres))
 

@@ -220,7 +220,7 @@ def average_pool(
     counts = _tap_counts(
         window, data.shape, stated if count_include_pad else stated.without_padding()
     )
-    divisor = counts if isinstance(counts, int) else counts.astype(data.dtype)
+    divisor = counts.astype(data.dtype) if isinstance(counts, Tensor) else counts
     return _channels_first((P.sum_pool(data, window) / divisor).astype(x.dtype))
 
 

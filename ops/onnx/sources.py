@@ -7,11 +7,11 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.graph import DType, Shape
 from symbind.graph.extents import ceil_div, is_unknown, maximum
-from symbind.graph.types import BOOL, FLOAT32, INT64, UINT8, Array
+from symbind.graph.types import BOOL, FLOAT32, FLOAT64, INT64, UINT8, Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import State
-from symbind.ops.onnx.definition import KnownInts, KnownNumber, Measured, onnx_operator
+from symbind.ops.onnx.definition import KnownInts, KnownTensor, Measured, onnx_operator
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import diagonal_numbers
 
@@ -59,15 +59,18 @@ def size_of(x: Measured) -> Tensor:
 
 
 @onnx_operator("Range", dtypes=lambda start: {"output": start}, ignored=("stash_type",))
-def range_of(start: KnownNumber, limit: KnownNumber, delta: KnownNumber) -> Tensor:
-    first, step = start.value, delta.value
-    if step == 0:
+def range_of(start: KnownTensor, limit: KnownTensor, delta: KnownTensor) -> Tensor:
+    first, last, step = (x.reshape() for x in (start, limit, delta))
+    if not P.known_integers(P.not_equal(step, 0).astype(INT64))[0]:
         raise MXNetError("delta must not be 0")
-    span = limit.value - first
-    count = math.ceil(span / step) if isinstance(span, float) else ceil_div(span, step)
-    wide = np.promote_types(start.dtype, FLOAT32) if isinstance(span, float) else start.dtype
-    values: Tensor = P.iota(maximum(count, 0), wide) * step + first
-    return values.astype(start.dtype)
+    if start.dtype.kind == "f":
+        steps = (last.astype(FLOAT64) - first.astype(FLOAT64)) / step.astype(FLOAT64)
+        (count,) = P.known_integers(P.ceil(steps).astype(INT64))
+    else:
+        (low,), (high,), (stride,) = map(P.known_integers, (first, last, step))
+        count = ceil_div(high - low, stride)
+    first, step = P.widen(first), P.widen(step)
+    return (P.iota(maximum(count, 0), step.dtype) * step + first).astype(start.dtype)
 
 
 def _type_or_own(x: DType, dtype: DType | None) -> dict[str, DType]:

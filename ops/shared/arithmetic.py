@@ -1,14 +1,31 @@
 """Remainders, powers, products and conversions that differ from the primitives' own."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
 
 from symbind.graph import DType
-from symbind.graph.types import INT64
+from symbind.graph.types import FLOAT16, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Operand, Tensor
+
+
+def ratio(a: float, b: float, dtype: DType = FLOAT64) -> Tensor:
+    """`a / b` as Python rounds it, for numbers that may be symbolic."""
+    return (P.constant(a, FLOAT64) / b).astype(dtype)
+
+
+def fits_float16(number: float) -> bool:
+    """A count or an epsilon may be outside float16's range, although a result is not."""
+    limits = np.finfo(FLOAT16)
+    return number == 0 or float(limits.smallest_normal) <= abs(number) <= float(limits.max)
+
+
+def doublings(limit: int) -> list[int]:
+    """The powers of two below `limit`. Extents between the same two of them share a plan."""
+    return list(itertools.takewhile(lambda n: n < limit, (2**bit for bit in itertools.count())))
 
 
 def floor_mod(a: Tensor, b: Operand) -> Tensor:

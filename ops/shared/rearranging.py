@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from symbind.base import MXNetError
 from symbind.graph import Shape
+from symbind.graph.extents import same
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
 
@@ -12,7 +13,7 @@ def _copied(x: Tensor, shape: Shape, times: Sequence[int], whole_axes: bool) -> 
     """Copies of `x`, taken to be of `shape`, through a new axis beside each one that grows."""
     spaced, copies, merged = [], [], []
     for extent, count in zip(shape, times, strict=True):
-        if count == 1:
+        if same(count, 1):
             spaced += [extent]
             copies += [extent]
         else:

@@ -2,10 +2,11 @@
 
 from typing import TypeVar
 
+from symbind.graph.extents import maximum
 from symbind.graph.types import FLOAT64, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
-from symbind.ops.shared.arithmetic import weighted
+from symbind.ops.shared.arithmetic import ratio, weighted
 from symbind.ops.shared.axes import with_rank
 
 Distance = TypeVar("Distance", Tensor, Array)
@@ -30,8 +31,8 @@ def sample_positions(extent: int, count: int, align_corners: bool) -> Tensor:
     """Where `count` even samples lie on an axis: from end to end, or at the centres of parts."""
     steps = P.iota(count, FLOAT64)
     if align_corners:
-        return steps * ((extent - 1) / max(count - 1, 1))
-    return (steps + 0.5) * (extent / max(count, 1)) - 0.5
+        return steps * ratio(extent - 1, maximum(count - 1, 1))
+    return (steps + 0.5) * ratio(extent, maximum(count, 1)) - 0.5
 
 
 def interpolate(x: Tensor, axis: int, positions: Tensor) -> Tensor:

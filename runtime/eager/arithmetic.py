@@ -5,8 +5,10 @@ from numbers import Real
 
 import numpy as np
 
-from symbind.graph.types import Array, DType
+from symbind.graph.types import FLOAT16, Array, DType
+from symbind.ops.attributes import to_text
 from symbind.ops.primitives import convert
+from symbind.ops.shared.arithmetic import fits_float16
 from symbind.runtime.buffer import Buffer, as_numbers, submit
 from symbind.runtime.eager import tape
 from symbind.runtime.eager.imperative import note, run_operator
@@ -56,12 +58,16 @@ def combine(name: str, lhs: Operand, rhs: Operand, out: Buffer | None = None) ->
         )
         if is_plain_power or (name in _TESTS and kind != "f"):
             form = name if array is lhs else _TESTS[name]
-            attrs = {"scalar": str(float(as_numbers(other)))}
+            attrs = {"scalar": to_text(as_numbers(other))}
             return run_operator(f"_{form}_scalar", [array], attrs, outs)[0]
         if kind == "b":
             (counts,) = run_operator("Cast", [array], {"dtype": "int64"})
             lhs, rhs = (counts, other) if array is lhs else (other, counts)
             return combine(name, lhs, rhs, out)
+        if array.values.dtype == FLOAT16 and not fits_float16(other):
+            (wide,) = run_operator("Cast", [array], {"dtype": "float32"})
+            result = combine(name, *((wide, other) if array is lhs else (other, wide)))
+            return run_operator("Cast", [result], {"dtype": "float16"}, outs)[0]
     is_on_host = array.storage.ctx.device_type != "gpu"
     if not (is_on_host and name in _UFUNCS and _suits_ufunc(array.values, other, out)):
         return run_operator(f"broadcast_{name}", _buffers(lhs, rhs, array), {}, outs)[0]

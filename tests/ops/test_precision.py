@@ -210,3 +210,37 @@ def test_only_an_lstm_has_a_cell_to_clip():
     options = {"state_size": 1, "num_layers": 1, "lstm_state_clip_min": 0, "lstm_state_clip_max": 1}
     with pytest.raises(mx.MXNetError, match="for mode='lstm' only"):
         run("RNN", normal(1, 1, 1), normal(12), normal(1, 1, 1), mode="gru", **options)
+
+
+def test_a_scalar_outside_float16_in_eager_arithmetic():
+    x = mx.nd.array([7000, 35000], dtype="float16")
+    quotient = x / 70000
+    assert quotient.dtype == np.float16
+    np.testing.assert_allclose(quotient.asnumpy(), [0.1, 0.5], 1e-3)
+    np.testing.assert_allclose((70000 / x).asnumpy(), [10, 2], 1e-3)
+    x *= 1e-8
+    np.testing.assert_allclose(x.asnumpy(), [7e-5, 35e-5], 1e-3)
+
+
+def test_large_integer_scalars_are_exact():
+    large = 2**60 + 1
+    x = mx.nd.array(np.int64([large, large - 1]), dtype="int64")
+    assert (x == large).asnumpy().tolist() == [1, 0]
+    assert (x - large).asnumpy().tolist() == [0, -1]
+    assert mx.nd.clip(x, large, large + 2).asnumpy().tolist() == [large, large]
+    assert (mx.sym.var("x") - large).eval(x=x)[0].asnumpy().tolist() == [0, -1]
+
+
+def test_float16_gradients_add_up_in_float32(reference_target):
+    x = mx.sym.var("x")
+    net = mx.sym.Group([x * 2048, *(x + n for n in range(8)), x * 2048])
+    executor = net.simple_bind(mx.cpu(), type_dict={"x": "float16"}, x=(1,))
+    executor.forward(is_train=True)
+    executor.backward([mx.nd.ones(1, dtype="float16")] * 10)
+    assert executor.grad_dict["x"].asscalar() == 4104
+
+
+def test_infer_type_knows_of_wider_positions_along_declared_axes():
+    for length, expected in (100, np.float16), (5000, np.float32):
+        net = mx.sym.argmax(mx.sym.var("x", shape=(2, length)), axis=1) + 1
+        assert net.infer_type(x="float16")[1] == [expected]

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from symbind.base import MXNetError
-from symbind.graph.types import INT64
+from symbind.graph.extents import maximum
+from symbind.graph.types import FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
@@ -33,6 +34,12 @@ def _after(past: Tensor | None, new: Tensor) -> Tensor:
     return new if past is None else P.concatenate([past, new.astype(past.dtype)], 2)
 
 
+def _scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
+    products = P.widen(query) @ P.widen(key).mT
+    usual = P.constant(query.shape[-1], FLOAT64) ** -0.5
+    return products * (scale or usual.astype(products.dtype))
+
+
 def _only(is_visible: Tensor, scores: Tensor) -> Tensor:
     """Not minus infinity, which would make NaN of a row in which nothing is visible."""
     return P.where(is_visible, scores, float(np.finfo(scores.dtype).min))
@@ -44,7 +51,7 @@ def _unmasked(mask: Tensor, batch: int, length: int, total: int) -> Tensor:
         keys, bounds = P.iota(total), mask.astype(INT64).reshape(mask.size, 1, 1, 1)
         before_end = keys < bounds[:batch]
         return before_end if mask.size == batch else before_end & (keys >= bounds[batch:])
-    if mask.shape in ((batch, total), (batch, length, total)):
+    if mask.shape == ((batch, total) if mask.ndim == 2 else (batch, length, total)):
         return P.expand_dims(mask > 0, range(1, 5 - mask.ndim))
     raise MXNetError(f"a mask of shape {mask.shape} is not supported for {total} keys")
 
@@ -60,9 +67,9 @@ def _attend(
     causal_from: int | None,
 ) -> Tensor:
     """With `causal_from`, the first query has that position among the keys, and sees no later."""
-    batch, _, length, size = query.shape
+    batch, _, length, _ = query.shape
     total = key.shape[2]
-    scores = plus(P.widen(query) @ P.widen(key).mT * (scale or size**-0.5), bias)
+    scores = plus(_scores(query, key, scale), bias)
     if mask is not None:
         scores += (~_unmasked(mask, batch, length, total)).astype(scores.dtype) * masked
     if causal_from is not None:
@@ -274,7 +281,7 @@ def group_query_attention(
         query = _split_heads(query, num_heads)
         key, value = _split_heads(key, kv_num_heads), _split_heads(value, kv_num_heads)
     batch, _, length, size = query.shape
-    total = total_length if past_key is None else max(total_length, past_key.shape[2])
+    total = total_length if past_key is None else maximum(total_length, past_key.shape[2])
     ends = last_positions.astype(INT64).reshape(batch, 1) + 1
     positions = checked(P.maximum(ends - length, 0) + P.iota(length), total)
     if do_rotary:
@@ -285,7 +292,7 @@ def group_query_attention(
     key, value = (_cached(*x, positions, total) for x in ((past_key, key), (past_value, value)))
 
     grouped = batch, kv_num_heads, num_heads // kv_num_heads * length
-    scores = P.widen(query).reshape(*grouped, size) @ P.widen(key).mT * (scale or size**-0.5)
+    scores = _scores(query.reshape(*grouped, size), key, scale)
     scores = scores.reshape(batch, num_heads, length, total)
     if softcap > 0:
         scores = softcap * P.tanh(scores / softcap)

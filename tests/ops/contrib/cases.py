@@ -195,14 +195,17 @@ def all_cases(seed=0):
             yield f"{found[0]}-{number}", found
 
 
+def function_of(mx, op):
+    for space in ("contrib", "linalg", "image"):
+        if op.startswith(f"_{space}_"):
+            return getattr(getattr(mx.sym, space), op[len(space) + 2 :])
+    return getattr(mx.sym._internal if op[0] == "_" else mx.sym, op)
+
+
 def run(mx, op, inputs, grads, attrs):
     """The outputs, and then the gradients for seeded gradients of the outputs."""
     names = [f"input{position}" for position in range(len(inputs))]
-    function = getattr(mx.sym._internal if op[0] == "_" else mx.sym, op, None)
-    for space in ("contrib", "linalg", "image"):
-        if op.startswith(f"_{space}_"):
-            function = getattr(getattr(mx.sym, space), op[len(space) + 2 :])
-    symbol = function(*map(mx.sym.Variable, names), **attrs)
+    symbol = function_of(mx, op)(*map(mx.sym.Variable, names), **attrs)
     args = {name: mx.nd.array(x, dtype=x.dtype) for name, x in zip(names, inputs, strict=True)}
     buffers = {names[at]: mx.nd.zeros_like(args[names[at]]) for at in grads}
     executor = symbol.bind(mx.cpu(), args, buffers or None, "write" if grads else "null")
