@@ -11,7 +11,7 @@ from symbind.ops.calls import Call, make_call
 from symbind.ops.declaration import Operator
 from symbind.ops.primitives import Tensor
 from symbind.ops.tracing import Tracer
-from symbind.runtime.eager.programs import Definition
+from symbind.runtime.eager.tasks import Definition
 
 Traced = tuple[Sequence[Tensor], Mapping[Tensor, Tensor]]
 

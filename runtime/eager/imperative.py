@@ -18,8 +18,9 @@ from symbind.runtime.buffer import Buffer, copy, fitted
 from symbind.runtime.context import Context, usable
 from symbind.runtime.eager import tape
 from symbind.runtime.eager.definitions import Gradient, OperatorCall
-from symbind.runtime.eager.programs import Definition, SmallProgram, program_for
+from symbind.runtime.eager.programs import SmallProgram, program_for
 from symbind.runtime.eager.tape import Gradients
+from symbind.runtime.eager.tasks import Definition
 from symbind.runtime.seeds import next_seed
 
 # Operators in users' Python keep state from forward to backward, so they record themselves.

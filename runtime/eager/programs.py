@@ -3,23 +3,20 @@
 import functools
 import math
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from symbind import engine
-from symbind.base import MXNetError
 from symbind.compiler import Computation, Program, Target
-from symbind.compiler.build import FORWARD
 from symbind.compiler.passes import expand_composites
 from symbind.graph import DType, Shape, TensorType
 from symbind.ops import primitives as P
-from symbind.ops.calls import FAULTS
 from symbind.ops.primitives import Node, Tensor
 from symbind.ops.tracing import SEED
 from symbind.runtime.buffer import Buffer, effects, is_same_view
 from symbind.runtime.context import Context
 from symbind.runtime.eager.evaluator import Evaluator
+from symbind.runtime.eager.tasks import SLIDING, Definition, Pairs, Task
 from symbind.runtime.plan import target_for
 from symbind.runtime.steps import Linked, Step, block
 
@@ -34,21 +31,8 @@ _WORTH_A_PRODUCT = 2**21
 
 _PROGRAMS_KEPT = 1024
 _MOST_KEPT_BYTES = 64 << 20
-_SLIDING = (P.CONVOLUTION, P.TRANSPOSED_CONVOLUTION, P.FILTER_GRADIENT)
-_PRODUCTS = (P.MATMUL, *_SLIDING)
+_PRODUCTS = (P.MATMUL, *SLIDING)
 _VIEWS = (P.RESHAPE, P.TRANSPOSE, P.SLICE, P.BROADCAST)
-
-Pairs = tuple[tuple[int, int], ...]
-
-
-class Definition(Hashable, Protocol):
-    """What to compute, for inputs of any types: an operator's call, say, or its gradient."""
-
-    @property
-    def name(self) -> str: ...
-
-    def trace(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Mapping[Tensor, Tensor]]:
-        """The outputs, and new values for the inputs that are states. It may read `SEED`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +45,8 @@ class SmallProgram:
     states: frozenset[int]  # the inputs that it updates
     moves: tuple[int, ...] | None  # if the outputs are only inputs in other shapes, which ones
     is_random: bool
+    _task: Task
+    _shapes: tuple[Shape, ...]
     _computation: Computation
     _evaluator: Evaluator | None  # None if the work is heavy enough for the default target
     _cost: float | None  # nanoseconds in NumPy, unless it calls code that may block
@@ -149,7 +135,9 @@ def _in_place(inputs: Sequence[Buffer], out: Sequence[Buffer]) -> Pairs:
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _compile(small: SmallProgram, target: Target) -> Program:
-    return target.compile(small._computation)
+    if not target.takes_extents or small._cost is None:
+        return target.compile(small._computation)
+    return small._task.program(small._shapes, target)
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
@@ -159,20 +147,9 @@ def _trace(
     in_place: Pairs,
     is_trained: bool,
 ) -> SmallProgram:
-    types = [TensorType(*layout) for layout in layouts]
-    inputs = [P.placeholder(str(position), type_) for position, type_ in enumerate(types)]
-    try:
-        with P.in_layer(definition.name):
-            outputs, updates = definition.trace(inputs)
-    except FAULTS as error:
-        details = f"\n  inputs: {', '.join(map(str, types))}" if types else ""
-        cause = None if isinstance(error, MXNetError) else error
-        raise MXNetError(f"{definition.name}: {error}{details}") from cause
-    stores = {x.node.attrs["name"]: new.astype(x.dtype) for x, new in updates.items()}
-    # An `out` of another type is refused by the caller, who can name both types.
-    places = {at: x for at, x in in_place if at < len(outputs) and outputs[at].type == types[x]}
-    stores |= {str(places.get(i, len(inputs) + i)): y for i, y in enumerate(outputs)}
-    computation = Computation({FORWARD: stores})
+    task = Task(definition, tuple([dtype for _, dtype in layouts]), in_place)
+    shapes = tuple([shape for shape, _ in layouts])
+    computation, inputs, outputs, states = task.trace(shapes)
     nodes = computation.nodes()
     read = {node.attrs["name"] for node in nodes if node.primitive is P.PLACEHOLDER}
     may_block = P.calls_python(nodes)
@@ -183,9 +160,11 @@ def _trace(
         definition.name,
         tuple(y.type for y in outputs),
         frozenset(map(int, read - {SEED})),
-        frozenset(map(inputs.index, updates)),
+        frozenset(map(inputs.index, states)),
         _moves(inputs, outputs),
         SEED in read,
+        task,
+        shapes,
         computation,
         None if is_heavy else Evaluator(expand_composites(computation), definition.name),
         None if may_block else sum(y.size for node in nodes for y in node.outputs),
@@ -208,7 +187,7 @@ def _is_heavy(node: Node) -> bool:
     if node.primitive is P.LOOP:
         body = node.attrs["body"].nodes()
         return node.attrs["course"].steps * len(body) >= _LONG_LOOP or any(map(_is_heavy, body))
-    if node.primitive in _SLIDING:
+    if node.primitive in SLIDING:
         return largest >= _MANY_TAPS
     is_large = largest >= (_LONG_LOOP if node.primitive is P.ROUTINE else _LARGE)
     return is_large or _products(node) >= _MANY_PRODUCTS
