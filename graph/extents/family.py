@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
@@ -149,10 +150,10 @@ class Family:
     def typical(self, terms: Polynomial) -> int:
         def of_atom(number: int) -> int:
             if number not in self._typical:
-                atom = self.atoms[number]
-                found = (
-                    _called(atom, lambda x: self.typical(x.terms)) if atom.function else _TYPICAL
-                )
+                atom, found = self.atoms[number], _TYPICAL
+                if atom.function:
+                    with suppress(ZeroDivisionError):  # Typical sizes need not pass the guards.
+                        found = _called(atom, lambda x: self.typical(x.terms))
                 self._typical[number] = found
             return self._typical[number]
 
@@ -331,7 +332,7 @@ class Extent(_Integer):
         if type(other) is Extent and other.family is not self.family:
             return False
         is_equal = at_least(self) <= at_most(other) and not self - other
-        if is_equal and type(other) is int and len(self.terms[0][0]) > 1:
+        if is_equal and type(other) is int and other and len(self.terms[0][0]) > 1:
             self.family.pin_symbols_of(self)
         return is_equal
 

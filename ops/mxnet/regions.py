@@ -237,7 +237,7 @@ def deformable_psroi_pooling(
         inside &= (place >= -0.5) & (place <= extent - 0.5)
         places.append(P.clip(place, 0, extent - 1))
 
-    by_class = data.reshape(data.shape[0] * classes, -1, *data.shape[2:])
+    by_class = data.reshape(data.shape[0] * classes, data.shape[1] // classes, *data.shape[2:])
     which = image.astype(INT64) * classes + P.iota(classes).reshape(-1, 1, 1, 1)
     images, which = _by_position(by_class, which, _cell(pooled_size, groups), groups**2)
     counted = inside[..., None]
