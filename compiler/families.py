@@ -17,6 +17,7 @@ Made = TypeVar("Made")
 
 # An input's extents: a number is fixed, None is free, and free ones of one name are mostly equal.
 Declared: TypeAlias = tuple[int | str | None, ...]
+Declarations: TypeAlias = Mapping[str, Declared]
 Shapes: TypeAlias = Mapping[str, Shape]
 
 _MOST_ROUNDS = 4
@@ -57,7 +58,7 @@ class Request(NamedTuple):
         }
 
 
-def _labels(declared: Mapping[str, Declared], name: str) -> Iterator[int | str | None]:
+def _labels(declared: Declarations, name: str) -> Iterator[int | str | None]:
     return itertools.chain(declared.get(name, ()), itertools.repeat(None))
 
 

@@ -9,7 +9,9 @@ from symbind.runtime.context import Context
 from symbind.runtime.eager import tape
 from symbind.runtime.eager.tape import Gradients, Leaf
 from symbind.runtime.locks import new_lock
-from symbind.runtime.session import Call, Session
+from symbind.runtime.piece import Call
+from symbind.runtime.relay import RelayCall
+from symbind.runtime.session import Session
 
 Buffers = Mapping[str, Buffer]
 
@@ -69,7 +71,7 @@ class _Recorded(tape.Entry):
         self,
         function: GraphFunction,
         placed: _Placed,
-        call: Call,
+        call: Call | RelayCall,
         is_train: bool,
         variables: Buffers,
         places: Buffers,

@@ -10,6 +10,7 @@ from symbind.base.collection import collection_paused
 from symbind.compiler import Program, Target
 from symbind.compiler.build import Buckets
 from symbind.compiler.families import (
+    Declarations,
     Declared,
     Families,
     Member,
@@ -45,7 +46,6 @@ class Planner:
     """Any thread may ask for plans. One that needs no new program never waits for one that does.
 
     fixed: the shapes of the variables that are no inputs, as far as they are known.
-    declared: what is known of the shapes of inputs.
     parameters: as for `Plan`.
     most: how many programs are kept for each mode.
     """
@@ -57,13 +57,12 @@ class Planner:
         dtypes: Mapping[str, DType],
         grad_req: Mapping[str, str],
         target: Target,
-        declared: Mapping[str, Declared] = {},
         parameters: frozenset[str] | None = None,
         most: int = 16,
     ) -> None:
         self.grad_req, self.target, self.parameters = grad_req, target, parameters
         self._outputs, self._fixed, self._dtypes = outputs, fixed, dtypes
-        self._declared, self._most = declared, most
+        self._most = most
         self._refusal = "" if target.takes_extents else f"the target {target.name!r}"
         self._graphs: Families[Inferred] = Families(most)
         self._programs: dict[tuple[Mode, Buckets], Families[_Compiled]] = {}
@@ -74,14 +73,16 @@ class Planner:
         """How many programs are kept."""
         return sum(len(families.members) for families in list(self._programs.values()))
 
-    def plan(self, shapes: Shapes) -> Plan:
-        request = Request.of(shapes, self._declared)
-        if not (found := self._graphs.find(request)):
-            with self._lock, collection_paused():
-                found = self._graphs.find(request) or self._add_graph(request)
-        member, values = found
+    def plan(self, shapes: Shapes, declared: Mapping[str, Declared] = {}) -> Plan:
+        """`declared` is what is known of the shapes of inputs."""
+        member, values = self._graph(request := Request.of(shapes, declared))
         sized = _SizedShapes(member.made.shapes, member.evaluate.positions, values)
         return _SharedPlan(self, request, replace(member.made, shapes=sized))
+
+    def declare_outputs(self, shapes: Shapes, declared: Declarations) -> list[Declared]:
+        """The symbolic shapes of the outputs, for a graph that takes them as its inputs."""
+        graph = self._graph(Request.of(shapes, declared))[0].made
+        return [substituted(graph.shapes[port] or (), str) for port in graph.outputs]
 
     def program(self, request: Request, mode: Mode, buckets: Buckets) -> Program:
         families = self._programs.setdefault((mode, buckets), Families(self._most))
@@ -103,6 +104,12 @@ class Planner:
                 title = f"{'Training' if mode.is_train else 'Inference'} program {number}"
                 lines += explained(title, member, member.made.graph)
         return "\n".join(lines) or "No program has been planned yet."
+
+    def _graph(self, request: Request) -> tuple[Member[Inferred], list[int]]:
+        if found := self._graphs.find(request):
+            return found
+        with self._lock, collection_paused():
+            return self._graphs.find(request) or self._add_graph(request)
 
     def _add_graph(self, request: Request) -> tuple[Member[Inferred], list[int]]:
         sketch = symbolic_or_pinned(lambda pin: self._sketch(request, pin), self._refusal)

@@ -30,9 +30,9 @@ from symbind.ops import registry
 from symbind.ops.attributes import to_text
 from symbind.ops.calls import make_call
 from symbind.ops.declaration import Operator
-from symbind.ops.onnx.control import argument
 from symbind.ops.onnx.definition import MICROSOFT, PREFIX
 from symbind.ops.onnx.sources import constant_attributes
+from symbind.ops.roles import CONTAINER, argument
 
 _READERS_OF_FOUR_BITS = ("DequantizeLinear", "GatherBlockQuantized")
 _NCHWC = (
@@ -84,6 +84,10 @@ class Converter:
             try:
                 shape, dtype = protos.declared_shape(value.type), protos.declared_dtype(value)
                 port = make_variable(value.name, shape, dtype, is_parameter=False)
+                if kinds := protos.containers(value.type):
+                    port = Port(
+                        replace(port.layer, attrs={**port.layer.attrs, CONTAINER: kinds[0]})
+                    )
             except Unsupported as reason:
                 port = stand_in(Refusal(str(reason), f"input {value.name!r}"))
             self.scope.values[value.name] = Value(port, self.scope.level, value.type)
@@ -205,7 +209,7 @@ class Converter:
         scope: Scope,
     ) -> list[Value]:
         bodies = sorted((a for a in node.attribute if a.HasField("g")), key=lambda a: a.name)
-        plain = (a for a in node.attribute if not (a.HasField("g") or a.name.startswith("__")))
+        plain = (a for a in node.attribute if not (_is_structure(a) or a.name.startswith("__")))
         count = max(at for at, output in enumerate(node.output) if output) + 1
         op = functions.full_name(node)
         form = upgrades.Form[Value](op, list(inputs), {a.name: self._attribute(a) for a in plain})
@@ -282,6 +286,11 @@ class Converter:
             case AttributeProto.TENSOR:
                 return protos.to_array(attribute.t, self._folders)
         raise Unsupported(f"the kind of the attribute {attribute.name}")
+
+
+def _is_structure(attribute: AttributeProto) -> bool:
+    """Whether it is a body, or the type of an empty optional."""
+    return attribute.HasField("g") or attribute.HasField("tp")
 
 
 def _has_four_bits(inputs: Iterable[Value | None]) -> bool:

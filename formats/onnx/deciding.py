@@ -1,12 +1,22 @@
-"""Finds the variables whose values decide shapes, axes or branches, and so are needed at bind."""
+"""Finds the variables whose values decide shapes, axes or branches, as `bind` needs them to."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from symbind.graph import Layer, Port, layers_of
 from symbind.ops.calls import call_of
-from symbind.ops.onnx.control import argument, captured
-from symbind.ops.onnx.definition import PREFIX, ROLES, Roles
+from symbind.ops.onnx.definition import PREFIX
+from symbind.ops.roles import ROLES, Roles, argument, captured
+
+
+def settled_variables(outputs: Sequence[Port], small: Collection[str]) -> set[str]:
+    """The variables that decide something together with none but `small` ones.
+
+    Made constants, they spare a cut. What any other variable decides is read at run time.
+    """
+    deciding = deciding_variables(outputs)
+    at_run_time = set[Layer]().union(*(deciding[name] for name in deciding.keys() - set(small)))
+    return {name for name, needers in deciding.items() if needers - at_run_time}
 
 
 def deciding_variables(
@@ -26,7 +36,7 @@ def deciding_variables(
         roles, own = ROLES.get(call.operator.name, Roles()), call.operator.name.removeprefix(PREFIX)
         names = [*call.input_names, *[""] * len(layer.inputs)]
         for name, port in zip(names, layer.inputs, strict=False):
-            if name in roles.known:
+            if name in roles.known or (roles.is_counted and name not in roles.measured):
                 users[port.layer].add(layer)
             elif name not in roles.measured and not layer.subgraphs:
                 users[port.layer] |= users[layer]

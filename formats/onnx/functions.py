@@ -7,7 +7,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto
 
 from symbind.base import MXNetError
-from symbind.formats.onnx.protos import Unsupported
+from symbind.formats.onnx.protos import Unsupported, contained
 
 MAX_NODES = 1_000_000
 MAX_NESTING = 32
@@ -84,7 +84,7 @@ def _built_for(
     schema: Schema, version: int, node: NodeProto, input_types: Sequence[TypeProto]
 ) -> bytes:
     given = zip(node.input, input_types, strict=True)
-    if not all(type_.tensor_type.elem_type for name, type_ in given if name):
+    if not all(contained(type_).tensor_type.elem_type for name, type_ in given if name):
         raise Unsupported(f"{node.op_type} (on inputs of unknown type)")
     try:
         content: bytes = schema.get_context_dependent_function_with_opset_version(

@@ -13,7 +13,8 @@ from symbind.formats.onnx.conversion import make_layer, make_variable
 from symbind.graph import Layer, Port, layers_of
 from symbind.graph.types import FLOAT16, FLOAT32, Array
 from symbind.ops.calls import call_of
-from symbind.ops.onnx.definition import PREFIX, ROLES, Roles
+from symbind.ops.onnx.definition import PREFIX
+from symbind.ops.roles import ROLES, Roles
 
 _VIEWS = {
     PREFIX + op

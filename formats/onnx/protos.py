@@ -69,9 +69,24 @@ def held_as(code: int) -> DType | None:
     return FOUR_BITS.get(code, _DTYPES_BY_CODE.get(code))
 
 
+def containers(type_: TypeProto) -> tuple[str, ...]:
+    """ "optional" and "sequence", for those that a type wraps around its tensors."""
+    kind = type_.WhichOneof("value")
+    if kind not in ("optional_type", "sequence_type"):
+        return ()
+    return kind.removesuffix("_type"), *containers(getattr(type_, kind).elem_type)
+
+
+def contained(type_: TypeProto) -> TypeProto:
+    """What is inside those."""
+    for kind in containers(type_):
+        type_ = getattr(type_, f"{kind}_type").elem_type
+    return type_
+
+
 def other_kind(value: ValueInfoProto) -> str | None:
-    """What to call an input or output that is no tensor."""
-    kind = value.type.WhichOneof("value")
+    """What to call an input or output that neither is a tensor nor contains just tensors."""
+    kind = contained(value.type).WhichOneof("value")
     return (
         None if kind in ("tensor_type", None) else f"an input or output of {kind.replace('_', ' ')}"
     )
@@ -80,7 +95,7 @@ def other_kind(value: ValueInfoProto) -> str | None:
 def declared_dtype(value: ValueInfoProto) -> DType:
     if kind := other_kind(value):
         raise Unsupported(kind)
-    return dtype_of(value.type.tensor_type.elem_type)
+    return dtype_of(contained(value.type).tensor_type.elem_type)
 
 
 def declared_shape(type_: TypeProto) -> tuple[Dimension, ...] | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,7 +16,7 @@ from symbind.base.errors import BadValue
 from symbind.formats import files
 from symbind.formats.onnx import protos
 from symbind.formats.onnx.conversion import Converter, make_constant, make_layer, make_variable
-from symbind.formats.onnx.deciding import deciding_variables
+from symbind.formats.onnx.deciding import settled_variables
 from symbind.formats.onnx.functions import opsets_of
 from symbind.formats.onnx.half import to_half
 from symbind.formats.onnx.outline import inputs_with_defaults
@@ -25,20 +26,33 @@ from symbind.formats.onnx.widening import to_single
 from symbind.graph import DType, Layer, Port, layers_of, map_layers, rebuild
 from symbind.graph.types import FLOAT16, FLOAT32, Array
 from symbind.ops.calls import call_of
-from symbind.ops.onnx.definition import PREFIX
+from symbind.ops.roles import Value
 
 MAX_DECIDING_ELEMENTS = 2**16
-_AT_RUN_TIME = "(decided by the data at run time)"
 
 
 @dataclass(frozen=True)
 class Input:
-    """An input as the model declares it. Its value is needed at bind if it `decides` a shape."""
+    """An input as the model declares it. `bind` needs its value if it `decides` a shape.
+
+    `containers` are the optionals and sequences around its tensors, the outermost first.
+    """
 
     name: str
     shape: tuple[protos.Dimension, ...] | None
     dtype: DType
     decides: bool
+    containers: tuple[str, ...] = ()
+
+    def checked_value(self, value: Any) -> Value:
+        """`checked`, also for a list of tensors, or None for an optional that is empty."""
+        if value is None and "optional" in self.containers:
+            return None
+        if "sequence" not in self.containers:
+            return self.checked(value)
+        if not isinstance(value, list | tuple):
+            raise BadValue(f"The input {self.name!r} is a sequence, so it must be a list of arrays")
+        return list(map(self.checked, value))
 
     def checked(self, value: ArrayLike) -> Array:
         """`value` as an array of this input's element type, if it is one that the model takes."""
@@ -58,8 +72,6 @@ class Input:
             raise BadValue(
                 f"The input {self.name!r} must have shape {self.shape}, not {array.shape}"
             )
-        if self.decides and array.size > MAX_DECIDING_ELEMENTS:
-            raise BadValue(f"The input {self.name!r} decides a shape, so it must be small")
         return array
 
     def _allows(self, shape: Sequence[int]) -> bool:
@@ -117,10 +129,9 @@ class Model:
             return make_variable(x.name, x.shape, x.dtype, is_parameter=False).layer
 
         outputs = map_layers(self.outputs, free)
-        deciding = deciding_variables(outputs)
         return replace(
             self,
-            inputs=(*self.inputs, *(replace(x, decides=n in deciding) for n, x in freed.items())),
+            inputs=(*self.inputs, *freed.values()),
             outputs=outputs,
             weights={name: x for name, x in self.weights.items() if name not in freed},
             defaults=tuple(x for x in self.defaults if x.name not in freed),
@@ -164,20 +175,9 @@ def _read(
         raise MXNetError(f"it has no value called {unknown[0]!r}.{hint}")
     outputs = tuple(_named(converter.scope.get(name).port, name) for name in names)
 
-    deciding = deciding_variables(outputs)
     declared = {value.name: value for value in proto.graph.output if value.name in names}
-    undecided = sorted(deciding.keys() - set(_small_variables(converter)))
-    needers = sorted((layer.name, layer.op or "") for n in undecided for layer in deciding[n])
-    raise_any(
-        [
-            *refusals_in(outputs),
-            *filter(None, map(_refusal_of_output, declared.values())),
-            *(
-                Refusal(f"{op.removeprefix(PREFIX)} {_AT_RUN_TIME}", converter.describe(name))
-                for name, op in needers
-            ),
-        ]
-    )
+    raise_any([*refusals_in(outputs), *filter(None, map(_refusal_of_output, declared.values()))])
+    deciding = settled_variables(outputs, list(_small_variables(converter)))
 
     used = {layer.name for layer in layers_of(outputs) if layer.is_variable}
     weights = {n: protos.to_array(t, folders) for n, t in converter.weights.items() if n in used}
@@ -187,7 +187,7 @@ def _read(
 
     def as_input(x: ValueInfoProto) -> Input:
         shape, dtype = protos.declared_shape(x.type), protos.declared_dtype(x)
-        return Input(x.name, shape, dtype, x.name in deciding)
+        return Input(x.name, shape, dtype, x.name in deciding, protos.containers(x.type))
 
     codes = {name: y.type.tensor_type.elem_type for name, y in declared.items()}
     dtypes = {n: onnx.helper.tensor_dtype_to_np_dtype(code) for n, code in codes.items() if code}
@@ -208,7 +208,7 @@ def _can_be_given(value: ValueInfoProto) -> bool:
 
 def _refusal_of_output(value: ValueInfoProto) -> Refusal | None:
     what = protos.other_kind(value)
-    if (code := value.type.tensor_type.elem_type) in protos.FOUR_BITS:
+    if (code := protos.contained(value.type).tensor_type.elem_type) in protos.FOUR_BITS:
         what = f"the element type {protos.type_name(code)}"
     return Refusal(what, f"output {value.name!r}") if what else None
 
@@ -241,7 +241,7 @@ def _small_variables(converter: Converter) -> Iterator[str]:
         if math.prod(tensor.dims) <= MAX_DECIDING_ELEMENTS:
             yield name
     for value in converter.inputs:
-        if len(protos.declared_shape(value.type) or ()) <= 1:
+        if len(protos.declared_shape(value.type) or ()) <= 1 and not protos.containers(value.type):
             yield value.name
 
 

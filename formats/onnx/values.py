@@ -14,7 +14,7 @@ from symbind.base import MXNetError
 from symbind.formats.onnx import protos
 from symbind.graph import Layer, Port
 from symbind.ops.calls import call_of
-from symbind.ops.onnx.control import captured
+from symbind.ops.roles import captured
 
 
 @dataclass(eq=False)
@@ -73,6 +73,8 @@ def declared_types(*groups: Iterable[ValueInfoProto]) -> dict[str, TypeProto]:
 
 
 def without_shape(type_: TypeProto) -> TypeProto:
+    if protos.containers(type_):
+        return type_
     return TypeProto(tensor_type=TypeProto.Tensor(elem_type=type_.tensor_type.elem_type))
 
 

@@ -8,6 +8,7 @@ from symbind.graph import DType, Shape
 from symbind.graph.types import FLOAT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
+from symbind.ops.counted import Counted, counted, selecting
 from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import (
     at_least_1d,
@@ -207,3 +208,12 @@ def unravel_index(data: Tensor, *, shape: Ints | None = None) -> Tensor:
         coordinates.append(P.fmod(flat, extent))
         flat = flat / extent
     return _like(data, P.stack([flat, *reversed(coordinates)]), -1 if grid[0] < 0 else max(grid))
+
+
+@counted("_contrib_boolean_mask")
+@operator("_contrib_boolean_mask")
+def boolean_mask(data: Tensor, index: AnyType, *, axis: int = 0) -> Counted:
+    """The slices along `axis` where the vector `index` is nonzero."""
+    if index.shape != (data.shape[P.axis_index(axis, data.ndim)],):
+        raise MXNetError(f"a mask of shape {index.shape} does not fit axis {axis} of {data.shape}")
+    return selecting(index, lambda positions: P.take(data, positions, axis))

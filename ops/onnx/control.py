@@ -5,6 +5,7 @@ the graph around it, which are the last `num_captured` inputs of the layer.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from symbind.base import MXNetError
 from symbind.graph import DType
@@ -14,18 +15,11 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import Known, KnownInt, known_value, onnx_operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.roles import argument, captured
 from symbind.ops.tracing import Body
 
 MAX_ITERATIONS = 10_000
 _LARGEST_FOLDED_STATE = 64
-
-
-def argument(position: int) -> str:
-    return f"argument{position}"
-
-
-def captured(position: int) -> str:
-    return f"captured{position}"
 
 
 def _run(body: Body, arguments: Sequence[Tensor], outer: Sequence[Tensor]) -> list[Tensor]:
@@ -120,7 +114,7 @@ def scan(
     states, outer = list(values[:carried]), values[own:]
     sequences = [
         P.move_axis(x, axis, 0)[:: -1 if backward else 1]
-        for x, axis, backward in _with_settings(
+        for x, axis, backward in with_settings(
             values[carried:own], scan_input_axes, scan_input_directions
         )
     ]
@@ -137,12 +131,12 @@ def scan(
         stacks = _none_like(_run(body, [*states, *blanks], outer)[carried:])
     return states + [
         P.move_axis(y[:: -1 if backward else 1], 0, axis)
-        for y, axis, backward in _with_settings(stacks, scan_output_axes, scan_output_directions)
+        for y, axis, backward in with_settings(stacks, scan_output_axes, scan_output_directions)
     ]
 
 
-def _with_settings(
-    tensors: Sequence[Tensor], axes: Ints, directions: Ints
-) -> list[tuple[Tensor, int, int]]:
+def with_settings(
+    tensors: Sequence[Any], axes: Ints, directions: Ints
+) -> list[tuple[Any, int, int]]:
     zeros = (0,) * len(tensors)
     return list(zip(tensors, axes or zeros, directions or zeros, strict=True))

@@ -5,7 +5,6 @@ import inspect
 import itertools
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, Function, operator
 from symbind.ops.primitives import Tensor
+from symbind.ops.roles import ROLES, Roles
 
 PREFIX = "onnx."
 MICROSOFT = "com.microsoft."  # what the names of ONNX Runtime's own operators begin with
@@ -31,17 +31,6 @@ KnownTensor = Annotated[Tensor, "known"]
 Measured = Annotated[Tensor, "measured"]
 
 MAX_KNOWN_ELEMENTS = 2**24
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The inputs of an operator that are `Known` in any form, and those that are `Measured`."""
-
-    known: frozenset[str] = frozenset()
-    measured: frozenset[str] = frozenset()
-
-
-ROLES: dict[str, Roles] = {}
 
 
 def known_value(x: Tensor, name: str) -> Array:

@@ -12,7 +12,7 @@ from symbind.graph.extents import is_symbolic, same, span
 from symbind.graph.types import BOOL, FLOAT64, INT64
 from symbind.ops import primitives as P
 from symbind.ops.definition import AnyType
-from symbind.ops.onnx.definition import Known, KnownInt, onnx_operator
+from symbind.ops.onnx.definition import KnownInt, onnx_operator
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.arithmetic import as_integers, floor_mod
 from symbind.ops.shared.axes import flat_index, positions_along
@@ -164,14 +164,3 @@ def one_hot(indices: AnyType, depth: KnownInt, values: Tensor, *, axis: int = -1
     classes = positions_along(P.with_extent(indices.shape, axis, depth), axis)
     is_on = P.equal(P.where(indices < 0, indices + depth, indices), classes)
     return P.where(is_on, values[1], values[0])
-
-
-@onnx_operator("Compress")
-def compress(x: Tensor, condition: Known, *, axis: int | None = None) -> Tensor:
-    source = x.reshape(x.size) if axis is None else x
-    return gather(source, P.constant(np.flatnonzero(condition)), axis=axis or 0)
-
-
-@onnx_operator("NonZero", dtypes=lambda: {"output": INT64})
-def non_zero(x: Known) -> Tensor:
-    return P.constant(np.argwhere(x).T, INT64)

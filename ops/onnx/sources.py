@@ -60,17 +60,31 @@ def size_of(x: Measured) -> Tensor:
 
 @onnx_operator("Range", dtypes=lambda start: {"output": start}, ignored=("stash_type",))
 def range_of(start: KnownTensor, limit: KnownTensor, delta: KnownTensor) -> Tensor:
-    first, last, step = (x.reshape() for x in (start, limit, delta))
-    if not P.known_integers(P.not_equal(step, 0).astype(INT64))[0]:
+    start, limit, delta = (x.reshape() for x in (start, limit, delta))
+    first, last, step = map(_whole_number, (start, limit, delta))
+    if step is not None and step == 0:
         raise MXNetError("delta must not be 0")
-    if start.dtype.kind == "f":
-        steps = (last.astype(FLOAT64) - first.astype(FLOAT64)) / step.astype(FLOAT64)
+    if first is None or last is None or step is None:
+        steps = (limit.astype(FLOAT64) - start.astype(FLOAT64)) / delta.astype(FLOAT64)
         (count,) = P.known_integers(P.ceil(steps).astype(INT64))
     else:
-        (low,), (high,), (stride,) = map(P.known_integers, (first, last, step))
-        count = ceil_div(high - low, stride)
-    first, step = P.widen(first), P.widen(step)
-    return (P.iota(maximum(count, 0), step.dtype) * step + first).astype(start.dtype)
+        count = ceil_div(last - first, step)
+    counted = P.iota(maximum(count, 0), P.widen(start).dtype)
+    return (counted * P.widen(delta) + P.widen(start)).astype(start.dtype)
+
+
+def _whole_number(x: Tensor) -> int | None:
+    """Exporters often count in floats. Such a count stays a symbol."""
+    if x.dtype.kind != "f":
+        return P.known_integers(x)[0]
+    if (value := P.constant_value(x)) is not None:
+        return int(value) if float(value).is_integer() else None
+    while (node := x.node).primitive is P.RESHAPE:
+        (x,) = node.inputs
+    if node.primitive is not P.CAST or node.inputs[0].dtype.kind == "f":
+        return None
+    (number,) = P.known_integers(node.inputs[0])
+    return number if abs(number) <= 2 ** np.finfo(x.dtype).nmant else None
 
 
 def _type_or_own(x: DType, dtype: DType | None) -> dict[str, DType]:

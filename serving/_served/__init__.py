@@ -39,7 +39,6 @@ class ServedModel:
             {**weights, **copies},
             ctx,
             declared={x.name: x.shape for x in model.inputs if x.shape is not None},
-            specialise=self.model.with_constants,
             target=target,
             engine=engine,
             max_plans=max_programs,
@@ -47,7 +46,7 @@ class ServedModel:
         )
         self._engine, self._max_programs = engine, max_programs
         self._names = {x.name for x in model.inputs}
-        self._deciding = [x.name for x in model.inputs if x.decides]
+        self._optional = {x.name: None for x in model.inputs if "optional" in x.containers}
         declared = enumerate(model.output_dtypes)
         self._bfloat16 = [(at, x) for at, x in declared if x is not None and x.name == "bfloat16"]
         self._accepted: dict[str, Shape] = {}  # the shape with which each input last passed
@@ -56,17 +55,19 @@ class ServedModel:
     def run(self, feed: Mapping[str, Any]) -> list[Array]:
         """The outputs, as arrays that the caller owns."""
         if feed.keys() != self._names:
+            if self._optional.keys() - feed.keys():
+                return self.run({**self._optional, **feed})
             return self._with_inputs(feed).run(feed)
         arrays, accepted = {}, self._accepted
         for declared in self.model.inputs:
             x = feed[name := declared.name]
             is_exact = type(x) is np.ndarray and x.dtype is declared.dtype
             if not is_exact or x.shape != accepted.get(name):
-                x = declared.checked(x)
-                accepted[name] = x.shape
+                x = declared.checked_value(x)
+                if not declared.containers:
+                    accepted[name] = x.shape
             arrays[name] = x
-        constants = {name: arrays.pop(name) for name in self._deciding} if self._deciding else {}
-        results = self.session.run(arrays, constants)
+        results = self.session.run(arrays)
         for at, dtype in self._bfloat16:
             results[at] = results[at].astype(dtype)
         return results

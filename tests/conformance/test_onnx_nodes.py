@@ -10,6 +10,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 import symbind as mx
+from symbind.formats.onnx import protos
 from symbind.graph.types import DTYPES
 
 pytestmark = [pytest.mark.conformance, pytest.mark.timeout(3600)]
@@ -24,10 +25,17 @@ INVERSE_TRANSFORMS = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 def is_on_numeric_tensors(case):
     """Exotic numbers, such as float8 and int4, count too: they are among the refusals."""
-    graph = case.model.graph
-    codes = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-    in_default_domain = all(node.domain in ("", "ai.onnx") for node in graph.node)
-    return in_default_domain and not codes & {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}
+    in_default_domain = all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
+    others = {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}
+    return in_default_domain and not element_types(case) & others
+
+
+def interface(case):
+    return [value.type for value in (*case.model.graph.input, *case.model.graph.output)]
+
+
+def element_types(case):
+    return {protos.contained(type_).tensor_type.elem_type for type_ in interface(case)}
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +45,18 @@ def cases():
 
 
 def as_array(value):
+    if value is None or isinstance(value, list):  # an empty optional, or a sequence
+        return value and list(map(as_array, value))
     is_proto = isinstance(value, onnx.TensorProto)
     return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
 
 
 def assert_agrees(case, output, wanted):
+    if not isinstance(wanted, np.ndarray):
+        assert type(output) is type(wanted)
+        for pair in zip(output or (), wanted or (), strict=True):
+            assert_agrees(case, *pair)
+        return
     assert (output.shape, output.dtype) == (wanted.shape, wanted.dtype)
     if case.name.startswith(DRAWN):
         assert set(output.flat) <= {0, 1}
@@ -66,9 +81,7 @@ def check(case, target):
 
 
 def is_on_numpys_types(case):
-    graph = case.model.graph
-    codes = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-    return all(onnx.helper.tensor_dtype_to_np_dtype(code) in DTYPES for code in codes)
+    return all(onnx.helper.tensor_dtype_to_np_dtype(code) in DTYPES for code in element_types(case))
 
 
 @pytest.mark.parametrize("target", ["ref", "cpu"])
@@ -90,7 +103,9 @@ def test_each_case_passes_or_is_a_listed_refusal(cases, target):
 
 
 def test_types_follow_from_rules_and_graphs_survive_json(cases):
-    for case in (case for case in cases if case.name not in REFUSED):
+    for case in cases:
+        if case.name in REFUSED or any(map(protos.containers, interface(case))):
+            continue
         symbol, _, _ = mx.onnx.import_model(case.model)
         loaded = mx.sym.load_json(symbol.tojson())
         declared = [as_array(y).dtype for y in case.data_sets[0][1]]

@@ -8,15 +8,13 @@ from symbind.ops import registry
 from symbind.ops.attributes import REQUIRED
 from tests.conformance.recordings import mxnet_operators
 
-ABSENT = {"_contrib_boolean_mask"}
 OPEN_ENDED = {"Custom"}  # The user's class declares its inputs and attributes.
 
-DECLARED = [spec for spec in mxnet_operators() if spec["name"] not in ABSENT | OPEN_ENDED]
+DECLARED = [spec for spec in mxnet_operators() if spec["name"] not in OPEN_ENDED]
 each_operator = pytest.mark.parametrize("spec", DECLARED, ids=lambda spec: spec["name"])
 
 
-def test_the_lists_of_exceptions_are_true():
-    assert not [name for name in ABSENT if registry.find(name)]
+def test_the_open_ended_operators_exist():
     assert all(map(registry.find, OPEN_ENDED))
 
 

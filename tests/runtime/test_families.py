@@ -63,7 +63,7 @@ def session_of(net, example, target):
 
 def results(session, shape):
     """The output and all gradients, from an arena that is full of NaN."""
-    for seat in session._idle_seats:
+    for seat in session._whole._idle_seats:
         seat.workspace._arena.update(lambda values: values.fill(255))
     x = np.random.default_rng(1).standard_normal(shape, np.float32)
     names = [layer.name for layer in layers_of(session.outputs) if layer.is_variable]
@@ -123,7 +123,7 @@ def test_memory_follows_the_largest_shape_and_not_their_number():
     for shape in (*sides, (40, 40)):
         session.run({"data": np.ones((1, CHANNELS, *shape), np.float32)})
     alone = net.simple_bind(mx.cpu(), "null", data=(1, CHANNELS, 40, 40), target="cpu").program()
-    (seat,) = session._idle_seats
+    (seat,) = session._whole._idle_seats
     assert seat.workspace._arena.values.nbytes <= 2 * alone.arena_bytes
 
 

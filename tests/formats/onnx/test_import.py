@@ -80,11 +80,11 @@ UNSUPPORTED = """(float[4,4] x, float8e5m2[1] z) => (float y) {
     kept = Relu(x)
     a = MaxRoiPool<pooled_shape=[1,1]>(kept, x)
     ["wand"] b = com.example.Magic(x)
-    c = NonZero(x)
+    c = ImageDecoder(x)
     d = Cast<to=1>(z)
     e = Relu<sharpness=2>(x)
     f = Relu<sharpness=3>(e)
-    unused = Unique(x)
+    unused = StringNormalizer(x)
     y = Sum(a, b, c, d, f)
 }"""
 
@@ -93,8 +93,8 @@ def test_all_that_is_unsupported_is_named_at_once():
     with pytest.raises(mx.MXNetError) as caught:
         mx.onnx.import_model(model(UNSUPPORTED, domains=["com.example"]))
     assert str(caught.value).endswith(
-        "not supported: MaxRoiPool in node 'a'; NonZero (decided by the data at run time) in node "
-        "'c'; Relu (with the attribute sharpness) in node 'e' and 1 more; com.example.Magic in "
+        "not supported: ImageDecoder in node 'c'; MaxRoiPool in node 'a'; "
+        "Relu (with the attribute sharpness) in node 'e' and 1 more; com.example.Magic in "
         "node 'wand'; the element type float8e5m2 in input 'z'"
     )
 
@@ -203,10 +203,10 @@ def test_a_condition_on_shapes_is_decided_at_each_bind():
     assert_close(executor.grad_dict["w"].asnumpy(), X.T @ np.ones((2, 40), "f"))
 
 
-def test_a_condition_on_data_is_refused_at_import():
+def test_bind_names_the_layer_whose_branch_the_data_decides():
     text = BRANCHES.replace("Shape<end=1>(x)", "ArgMax(x)")
-    with pytest.raises(mx.MXNetError, match=r"If \(decided by the data"):
-        mx.onnx.import_model(model(text, w=W))
+    with pytest.raises(mx.MXNetError, match=r"'y' .* condition must be known at bind"):
+        bind(*mx.onnx.import_model(model(text, w=W)), x=X)
 
 
 LOOP = """(int64 count, float[2,3] x) => (float[2,3] y, float[?,2,3] all) {
@@ -216,15 +216,10 @@ LOOP = """(int64 count, float[2,3] x) => (float[2,3] y, float[?,2,3] all) {
 
 
 @pytest.mark.parametrize("count", [0, 3])
-def test_a_loop_of_known_length_is_unrolled(count):
+def test_a_loop_takes_as_many_steps_as_an_input_says(count):
     last, steps = run(model(LOOP), count, X)
     assert_close(last, X * (count + 1))
     assert_close(steps, X * np.arange(2, count + 2, dtype="f")[:, None, None])
-
-
-def test_an_endless_loop_is_refused():
-    with pytest.raises(mx.MXNetError, match="at most 10000 iterations"):
-        run(model(LOOP), 2**62, X)
 
 
 def test_sequences_inside_a_graph():
@@ -245,14 +240,6 @@ def test_sequences_inside_a_graph():
     assert_close(y, np.hstack([x[:, 4:], x]))
     assert_close(last, x[:, 4:])
     assert count == 4
-
-
-def test_sequences_are_refused_as_outputs_and_when_uneven():
-    with pytest.raises(mx.MXNetError, match="output of sequence type"):
-        run(model("(float[2,3] x) => (seq(float) y) { y = SplitToSequence(x) }"), X)
-    text = "(float[2,3] x) => (float y) { s = SplitToSequence<axis=1>(x, n) y = SequenceAt(s, i) }"
-    with pytest.raises(mx.MXNetError, match="differ in shape"):
-        run(model(text, n=2, i=0), X)
 
 
 def test_a_long_chain():

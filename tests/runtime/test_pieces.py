@@ -1,0 +1,339 @@
+"""Graphs whose data decides sizes, branches and loops. ONNX Runtime is the oracle."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import symbind as mx
+from symbind.compiler.pieces import PieceStep, cut
+from symbind.formats.onnx import reader
+from tests.formats.onnx.graphs import assert_close, model, normal
+
+pytestmark = pytest.mark.usefixtures("reference_target")
+NUMBERS = {"zero": 0, "one": 1, "first": [0], "second": [1], "rest": [-1], "yes": True}
+NUMBERS |= {"naught": np.float32(0), "unit": np.float32(1), "half": np.float32(0.5)}
+
+
+def built(text, **weights):
+    return model(text, **{name: x for name, x in NUMBERS.items() if name in text} | weights)
+
+
+def assert_same(found, expected):
+    if isinstance(expected, list):
+        assert isinstance(found, list)
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif expected is None:
+        assert found is None
+    else:
+        assert_close(found, expected, 1e-5 if expected.dtype.kind == "f" else 0)
+
+
+def agreeing(proto, feeds, target=None):
+    """The prepared model, once it has agreed with ONNX Runtime on each feed."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    oracle = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    prepared = mx.onnx.backend.prepare(proto, target=target)
+    for feed in feeds:
+        assert_same(list(prepared.run(feed)), oracle.run(None, feed))
+    return prepared
+
+
+def steps_of(proto):
+    """A letter for each piece, and the operator of each step between them."""
+    read = reader.read(proto)
+    course = cut(read.outputs, read.weights)
+    steps = course.steps if course else [PieceStep()]
+    return ["P" if isinstance(x, PieceStep) else x.layer.op.removeprefix("onnx.") for x in steps]
+
+
+def rows(*counts):
+    return [{"x": normal(count, 3, seed=count)} for count in counts]
+
+
+DURATIONS = """(float[N,3] x) => (float[?,3] y, float[?,?] z) {
+    h = MatMul(x, w)
+    sizes = Abs(h)
+    total = ReduceSum<keepdims=0>(sizes)
+    rounded = Ceil(total)
+    frames = Cast<to=7>(rounded)
+    times = Range(naught, rounded, unit)
+    column = Unsqueeze(times, second)
+    mean = ReduceMean(h, first)
+    y = Mul(column, mean)
+    listed = Unsqueeze(frames, first)
+    width = Shape<start=1>(y)
+    shape = Concat<axis=0>(width, listed)
+    z = Reshape(y, shape)
+}"""
+
+
+@pytest.mark.parametrize("target", ["ref", "cpu"])
+def test_a_size_from_data_enters_the_next_piece_as_a_symbol(target):
+    proto = built(DURATIONS, w=normal(3, 3))
+    prepared = agreeing(proto, rows(9, 14, 21, 30, 17), target)
+    assert steps_of(proto) == ["P", "P"]
+    assert target == "ref" or prepared.program_count == 2
+
+
+SLICED = """(float[N,3] x, int64[1] start, int64[1] stop, int64[1] axis) => (float[?,?] y) {
+    y = Slice(x, start, stop, axis)
+}"""
+
+
+def test_integer_inputs_are_symbols_and_need_no_cut():
+    def feeds(*triples):
+        names = "start", "stop", "axis"
+        given = (dict(zip(names, np.array(triple)[:, None], strict=True)) for triple in triples)
+        return [{"x": normal(40, 3), **settings} for settings in given]
+
+    proto = built(SLICED)
+    assert steps_of(proto) == ["P"]
+    assert agreeing(proto, feeds((2, 12, 0), (5, 33, 0), (9, 20, 0)), "cpu").program_count == 1
+    odd = (0, 2**63 - 1, 0), (-7, -2, 0), (-9, -1, -2), (1, 3, 1), (1, 2, -1), (30, 4, 0)
+    agreeing(proto, feeds(*odd), "cpu")
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = Tile(x, pair)",
+        "y = ConstantOfShape(pair)",
+        "y, order = TopK<axis=0>(x, count)",
+        "pads = Concat<axis=0>(pair, pair) y = Pad(x, pads)",
+        'y = Resize(x, "", "", pair)',
+        'scales = Cast<to=1>(pair) finer = Add(scales, half) y = Resize(x, "", finer)',
+        "deep = Concat<axis=0>(count, second, second) y = Expand(x, deep)",
+        "top = Squeeze(count) end = Cast<to=1>(top) y = Range(half, end, half)",
+    ],
+)
+def test_operands_from_data(node):
+    text = f"""(float[N,3] x) => (float[] y) {{
+        best = ArgMax<keepdims=0>(x)
+        low = Slice(best, first, second)
+        count = Add(low, second)
+        pair = Concat<axis=0>(count, count)
+        {node}
+    }}"""
+    agreeing(built(text), rows(4, 5, 8, 9))
+
+
+SELECTIONS = """(float[N,3] x) => (int64[2,?] y, float[?,3] kept, float[?,3] u, int64[?] i,
+        int64[?] back, int64[?] n) {
+    positive = Greater(x, naught)
+    y = NonZero(positive)
+    leads = Gather<axis=1>(positive, zero)
+    kept = Compress<axis=0>(x, leads)
+    signs = Sign(x)
+    u, i, back, n = Unique<axis=0, sorted=0>(signs)
+}"""
+
+
+@pytest.mark.parametrize("target", ["ref", "cpu"])
+def test_counts_that_do_not_follow_from_each_other_share_a_cut(target):
+    nothing = {"x": -np.ones((12, 3), "f")}
+    agreeing(proto := built(SELECTIONS), [*rows(20, 31), nothing], target)
+    assert steps_of(proto) == ["P", "P"]
+
+
+def test_unique_takes_nan_for_one_value():
+    x = np.float32([np.nan, 2, np.nan, -1, 2])
+    (y,) = mx.onnx.backend.run_model(built("(float[N] x) => (float[?] y) { y = Unique(x) }"), x)
+    np.testing.assert_array_equal(y, [-1, 2, np.nan])
+
+
+DETECTOR = """(float[2,N,4] boxes, float[2,3,N] scores) => (int64[?,3] kept, float[2,?,4] y) {
+    kept = NonMaxSuppression<center_point_box=CENTRED>(boxes, scores, most, overlap, least)
+    two = Add(one, one)
+    chosen = Gather<axis=1>(kept, two)
+    y = Gather<axis=1>(boxes, chosen)
+}"""
+
+
+@pytest.mark.parametrize(("target", "centred"), [("ref", "0"), ("ref", "1"), ("cpu", "0")])
+def test_a_detector_that_ends_in_suppression(target, centred):
+    limits = {"most": [12], "overlap": np.float32([0.2]), "least": np.float32([0.3])}
+    feeds = [
+        {"boxes": abs(normal(2, n, 4, seed=n)), "scores": normal(2, 3, n).round(1) + shift}
+        for n, shift in ((40, 0), (70, 0), (40, -9))
+    ]
+    agreeing(built(DETECTOR.replace("CENTRED", centred), **limits), feeds, target)
+
+
+BRANCHES = """(float[N,3] x) => (float[] y) {
+    corner = ReduceSum<keepdims=0>(x)
+    positive = Greater(corner, naught)
+    chosen = If(positive) <
+        then_branch = wide () => (float[] a) { a = MatMul(x, w) },
+        else_branch = narrow () => (float[] b) { b = Reshape(x, six) }
+    >
+    y = Neg(chosen)
+}"""
+
+
+def test_a_branch_that_is_not_taken_cannot_fail():
+    proto = built(BRANCHES, w=normal(3, 5), six=[6])
+    prepared = agreeing(proto, [{"x": np.ones((7, 3), "f")}, {"x": -np.ones((2, 3), "f")}])
+    assert steps_of(proto) == ["P", "If", "P"]
+    with pytest.raises(mx.MXNetError, match=r"(?s)'chosen'.*'b' \(onnx.Reshape\)"):
+        prepared.run(-np.ones((7, 3), "f"))
+    assert prepared.run(np.ones((7, 3), "f"))[0].shape == (7, 5)
+
+
+def test_a_branch_on_an_input_is_part_of_one_program():
+    text = BRANCHES.replace(" x)", " x, int64 rate)", 1)
+    proto = built(
+        text.replace("Greater(corner, naught)", "Equal(rate, one)"), w=normal(3, 5), six=[6]
+    )
+    agreeing(proto, [{"x": normal(2, 3), "rate": np.array(rate)} for rate in (1, 8000, 0, 1)])
+    assert steps_of(proto) == ["P"]
+
+
+GROWING = """(float[N,3] x, float limit) => (float[?,3] y, float[?,1,3] added) {
+    y, added = Loop("", yes, x) <body = step (int64 i, bool on, float[?,3] a)
+            => (bool more, float[?,3] b, float[1,3] row) {
+        mixed = MatMul(a, w)
+        peak = ReduceMax(mixed, first)
+        row = Cos(peak)
+        b = Concat<axis=0>(a, row)
+        sizes = Abs(b)
+        total = ReduceSum<keepdims=0>(sizes)
+        more = Less(total, limit)
+    }>
+}"""
+
+
+def test_a_loop_stops_when_its_data_says_and_its_states_may_grow():
+    feeds = [{"x": normal(9, 3), "limit": np.array(limit, "f")} for limit in (60, 0, 90)]
+    assert agreeing(built(GROWING, w=normal(3, 3)), feeds, "cpu").program_count == 1
+
+
+COUNTING = """(int64 count, float[N,3] x) => (float[N,3] y, int64[?] steps) {
+    y, steps = Loop(count, "", x) <body = step (int64 i, bool on, float[N,3] a)
+        => (bool on, float[N,3] b, int64 j) { b = Add(a, unit) j = Identity(i) }>
+}"""
+
+
+def test_a_loop_has_no_limit_and_one_program():
+    feeds = [{"count": np.array(n), "x": np.ones((9, 3), "f")} for n in (0, 3, 10_001)]
+    assert agreeing(built(COUNTING), feeds, "cpu").program_count == 1
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_an_endless_loop_answers_ctrl_c():
+    prepared, x = mx.onnx.backend.prepare(built(COUNTING), target="cpu"), np.ones((9, 3), "f")
+    prepared.run([1, x])
+    timer = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        prepared.run([2**62, x])
+    assert_close(prepared.run([2, x])[0], x + 2)
+
+
+def test_a_short_loop_of_fixed_length_stays_in_its_program():
+    proto = built(COUNTING.replace("int64 count, ", ""), count=4)
+    agreeing(proto, rows(2))
+    assert steps_of(proto) == ["P"]
+
+
+def test_a_loop_heeds_the_condition_of_its_body_even_without_its_own():
+    text = COUNTING.replace("=> (bool on,", "=> (bool more,").replace(
+        "{ b =", "{ more = Less(i, one) b ="
+    )
+    agreeing(built(text), [{"count": np.array(9), "x": normal(2, 3)}])
+
+
+def test_a_scan_whose_body_is_cut():
+    text = """(float[N,3] x) => (float total, float[3,N] y) {
+        total, y = Scan(naught, x) <num_scan_inputs=1, scan_input_directions=[1],
+                scan_output_axes=[1], body = step (float sum, float[3] row)
+                => (float next, float[3] scaled) {
+            positive = Greater(row, naught)
+            kept = Compress(row, positive)
+            part = ReduceSum<keepdims=0>(kept)
+            next = Add(sum, part)
+            scaled = Mul(row, next)
+        }>
+    }"""
+    agreeing(built(text), rows(1, 6))
+
+
+def test_sequences_of_uneven_tensors_pass_in_and_out():
+    text = """(seq(float[?,3]) s, int64 at) => (seq(float[?,3]) t, float[?,3] all, int64 n) {
+        chosen = SequenceAt(s, at)
+        doubled = Concat<axis=0>(chosen, chosen)
+        longer = SequenceInsert(s, doubled, at)
+        t = SequenceErase(longer)
+        all = ConcatFromSequence<axis=0>(t)
+        n = SequenceLength(t)
+    }"""
+    s = [normal(count, 3) for count in (2, 0, 5)]
+    prepared = agreeing(built(text), [{"s": s, "at": np.array(at)} for at in (0, -1, 1)])
+    assert not any(np.shares_memory(x, y) for x in s for y in prepared.run([s, 1])[0])
+    with pytest.raises(mx.MXNetError, match="3 elements has no position 3"):
+        prepared.run([s, 3])
+    with pytest.raises(mx.MXNetError, match="must be a list of arrays"):
+        prepared.run([s[0], 0])
+
+
+def test_a_sequence_of_fixed_structure_needs_no_cut():
+    text = """(float[N,3] x) => (float[?,?] y) {
+        two = Add(one, one)
+        parts = SplitToSequence<axis=1>(x, two)
+        last = SequenceAt(parts, one)
+        longer = SequenceInsert(parts, last, zero)
+        y = ConcatFromSequence<axis=1>(longer)
+    }"""
+    agreeing(proto := built(text), rows(2, 5))
+    assert steps_of(proto) == ["P"]
+
+
+def test_two_sequences_may_grow_from_one():
+    text = """(float[N,3] x) => (seq(float) a, seq(float) b) {
+        none = SequenceEmpty()
+        stem = SequenceInsert(none, x)
+        minus = Neg(x)
+        a = SequenceInsert(stem, minus)
+        b = SequenceInsert(stem, x)
+    }"""
+    agreeing(built(text), rows(2))
+
+
+def test_an_optional_input_may_be_left_out():
+    text = """(optional(float[?,3]) x) => (float[?,3] y) {
+        has = OptionalHasElement(x)
+        y = If(has) <
+            then_branch = given () => (float[?,3] a) { v = OptionalGetElement(x) a = Neg(v) },
+            else_branch = other () => (float[?,3] b) { b = Identity(w) }
+        >
+    }"""
+    agreeing(built(text, w=normal(2, 3)), [*rows(4), {"x": None}, {}])
+
+
+def test_threads_share_the_pieces():
+    prepared = mx.onnx.backend.prepare(built(DURATIONS, w=normal(3, 3)), target="cpu")
+    feeds = rows(*range(9, 33)) * 3
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(prepared.run, feeds))
+    for feed, found in zip(feeds, results, strict=True):
+        assert_same(list(found), list(prepared.run(feed)))
+
+
+def masked_network():
+    data = mx.sym.var("data")
+    hidden = mx.sym.FullyConnected(data, mx.sym.var("w"), num_hidden=3, no_bias=True)
+    kept = mx.sym.contrib.boolean_mask(hidden, mx.sym.var("mask"))
+    return mx.sym.FullyConnected(kept, mx.sym.var("w"), num_hidden=3, no_bias=True)
+
+
+def test_boolean_mask_through_a_predictor():
+    w, x = normal(3, 3), normal(5, 3)
+    predictor = mx.Predictor(masked_network(), {"w": w})
+    for mask in ([1, 0, 2, 0, -1], [0] * 5):
+        (y,) = predictor(data=x, mask=np.array(mask))
+        assert_close(y, (x @ w.T)[np.flatnonzero(mask)] @ w.T)
