@@ -129,7 +129,7 @@ def element_at(sequence: Container, position: AnyType) -> Any:
         return elements[_index(at, len(elements))]
     if not position.node.is_constant:  # under `bind`, which cannot cut
         return gather(P.stack(elements), position.reshape())
-    return elements[_index(*P.known_integers(position.reshape()), len(elements))]
+    return elements[_index(P.known_integers(position.reshape())[0], len(elements))]
 
 
 ROLES[PREFIX + "SequenceAt"] = replace(ROLES[PREFIX + "SequenceAt"], known=frozenset({"position"}))

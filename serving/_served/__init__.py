@@ -64,7 +64,7 @@ class ServedModel:
             is_exact = type(x) is np.ndarray and x.dtype is declared.dtype
             if not is_exact or x.shape != accepted.get(name):
                 x = declared.checked_value(x)
-                if not declared.containers:
+                if isinstance(x, np.ndarray):
                     accepted[name] = x.shape
             arrays[name] = x
         results = self.session.run(arrays)
