@@ -5,7 +5,7 @@ from typing import Any
 
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
-from symbind.compiler.passes import contractions, loops, winograd
+from symbind.compiler.passes import contractions, integers, loops, nibbles, winograd
 from symbind.graph import TensorType
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
@@ -116,6 +116,24 @@ def _contract(left: Tensor, right: Tensor, batch_rank: int) -> list[Tensor]:
     return _of_types([contractions.contract(left, right, batch_rank).type])
 
 
+def _word_contract(left: Tensor, right: Tensor, batch_rank: int) -> Tensor:
+    *outer, words, columns = right.shape
+    numbers = TensorType(
+        (*outer, words * right.dtype.itemsize // left.dtype.itemsize, columns), left.dtype
+    )
+    _contract(left, *_of_types([numbers]), batch_rank)
+    return integers.word_contract(left, right, batch_rank)
+
+
+def _nibble_product(a: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+    panels, blocks, nbytes, width = codes.shape
+    if a.shape[1] != 2 * nbytes * blocks or {scales.shape, zeros.shape} != {
+        (panels, blocks, width)
+    }:
+        raise ValueError("their blocks differ")
+    return nibbles.nibble_product(a, codes, scales, zeros)
+
+
 def _tiled_convolution(x: Tensor, filters: Tensor, window: P.Window, span: int) -> Tensor:
     if filters.shape[0] != span * span + window.taps:
         raise ValueError(f"the filters must have {span * span} points and {window.taps} taps")
@@ -187,6 +205,9 @@ BUILDERS: dict[Primitive, Builder | None] = {
     P.WHERE: P.where,
     P.WINDOWS: P.windows,
     contractions.CONTRACT: _contract,
+    integers.ADJACENT: integers.adjacent,
+    integers.WORD_CONTRACT: _word_contract,
+    nibbles.NIBBLE_PRODUCT: _nibble_product,
     winograd.TILED_CONVOLUTION: _tiled_convolution,
     winograd.TILED_CORRELATION: _tiled_correlation,
 }

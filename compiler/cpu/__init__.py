@@ -4,6 +4,7 @@ import functools
 
 from symbind.compiler import passes
 from symbind.compiler.cpu.machine import Machine
+from symbind.compiler.cpu.nibbles import panel_width
 from symbind.compiler.cpu.program import cpu_program
 from symbind.compiler.cpu.routines import use_routines
 from symbind.compiler.target import Pass, Target, through_passes
@@ -16,6 +17,7 @@ def cpu_target(machine: Machine | None = None) -> Target:
     machine = machine or Machine.host()
     pipeline: list[Pass] = [
         passes.drop_gradient_marks,
+        passes.quantization_pass(machine.dot.left, panel_width(machine)),
         passes.loops_pass(lambda body: through_passes(pipeline, body)),
         passes.merge_lookups,
         passes.expand_composites,

@@ -3,13 +3,33 @@
 import functools
 import platform
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from symbind import native
 from symbind.base.settings import thread_count
 from symbind.graph import DType
+from symbind.graph.types import INT8, INT16, UINT8
 
 _MOST_TILE_ROWS = 7  # Each takes a general register, and x86-64 has no more to spare.
 _MOST_LOOP_LANES = 16
+
+
+class Dot(NamedTuple):
+    """Adds to 32-bit sums the products of numbers of the type `left` and as wide signed ones.
+
+    It is an instruction of the processor's `feature`, or else ordinary arithmetic.
+    """
+
+    left: DType = INT16
+    feature: str = ""
+
+
+# For vectors of so many lanes, the fastest first.
+DOTS = {
+    16: (Dot(UINT8, "avx512vnni"), Dot(INT16, "avx512bw")),
+    8: (Dot(UINT8, "avxvnni"), Dot(INT16, "avx2")),
+    4: (Dot(INT8, "dotprod"), Dot(INT16, "sse2")),
+}
 
 
 @dataclass(frozen=True)
@@ -22,15 +42,19 @@ class Machine:
     lanes: int
     registers: int
     threads: int = field(default_factory=thread_count)
+    dot: Dot = field(default_factory=Dot)
 
     @staticmethod
     def host() -> "Machine":
         features = native.host_features()
         if "avx512f" in features:
-            return Machine(16, 32)
-        if "avx" in features:
-            return Machine(8, 16)
-        return Machine(4, 32 if platform.machine().lower() in ("aarch64", "arm64") else 16)
+            lanes, registers = 16, 32
+        elif "avx" in features:
+            lanes, registers = 8, 16
+        else:
+            lanes, registers = 4, 32 if platform.machine().lower() in ("aarch64", "arm64") else 16
+        dot = next((dot for dot in DOTS[lanes] if dot.feature in features), Dot())
+        return Machine(lanes, registers, dot=dot)
 
     def lanes_of(self, dtype: DType) -> int:
         return self.lanes * 4 // dtype.itemsize
@@ -45,3 +69,10 @@ class Machine:
         """The rows of a tile of 1, 2, ... vectors: its sums, a row of weights and a value fit."""
         widths = range(1, 5 if self.registers >= 32 else 4)
         return tuple(min((self.registers - v - 1) // v, _MOST_TILE_ROWS) for v in widths)
+
+    @property
+    def word_tile_heights(self) -> tuple[int, ...]:
+        """Products of int16 take a register on their way to the sums."""
+        spare = self.registers - 1 - (self.dot.left == INT16)
+        heights = enumerate(self.tile_heights, 1)
+        return tuple(height for v, height in heights if v * (height + 1) <= spare)

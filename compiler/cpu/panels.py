@@ -60,7 +60,7 @@ class Panels:
         distinct = [(extent if stride else 1, stride) for extent, stride in batch]
         panels = ceil_div(source.columns, source.panel_width)
         shape = (*(extent for extent, _ in distinct), panels * source.depth * source.panel_width)
-        packed = View.temporary(TensorType(shape, product.left.dtype))
+        packed = View.temporary(TensorType(shape, product.sums.dtype))
         repeated = list(zip(right.shape[: product.batch_rank], packed.strides, strict=False))
         matrices = source._replace(start=packed, batch_axes=flat_axes(packed, repeated), pack=None)
 
@@ -82,9 +82,9 @@ class Panels:
         )
 
     def _unpacked(self, product: Contraction) -> Matrices:
-        right, heights = product.right, self._machine.tile_heights
-        dtype = product.left.dtype
-        lanes = self._machine.lanes_of(dtype)
+        right, dtype, machine = product.right, product.sums.dtype, self._machine
+        heights = machine.word_tile_heights if product.is_of_words else machine.tile_heights
+        lanes = machine.lanes_of(dtype)
         vectors, height = _best_tile(ceil_div(right.shape[-1], lanes), heights)
         return Matrices(
             start=right,
@@ -97,7 +97,7 @@ class Panels:
             lanes=lanes,
             panel_width=vectors * lanes,
             pack=_packing_kernel(right.dtype, dtype, lanes),
-            multiply=tile_kernel(dtype, self._machine),
+            multiply=_word_kernel(machine) if product.is_of_words else tile_kernel(dtype, machine),
             tile_height=height,
         )
 
@@ -111,6 +111,11 @@ def _packing_kernel(stored: DType, packed: DType, lanes: int) -> Kernel:
 def tile_kernel(dtype: DType, machine: Machine) -> Kernel:
     shape = machine.lanes_of(dtype), machine.tile_heights
     return Kernel.specialised("tiles", "tile_multiplier", dtype.name, *shape)
+
+
+def _word_kernel(machine: Machine) -> Kernel:
+    (left, feature), shape = machine.dot, (machine.lanes, machine.word_tile_heights)
+    return Kernel.specialised("dots", "word_multiplier", feature, left.name, *shape)
 
 
 def flat_axes(view: View, axes: Sequence[tuple[int, int]]) -> Axes:

@@ -8,11 +8,13 @@ from symbind.compiler.computation import Computation
 from symbind.compiler.cpu.calls import call_task
 from symbind.compiler.cpu.loops import loop_tasks
 from symbind.compiler.cpu.machine import Machine
+from symbind.compiler.cpu.nibbles import nibble_task
 from symbind.compiler.cpu.panels import Panels, Rights
 from symbind.compiler.cpu.products import packs_ahead, product_tasks
 from symbind.compiler.cpu.repeats import repeat_tasks
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.cpu.winograd import correlation_task
+from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
 from symbind.compiler.passes.winograd import TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule.buffers import Buffer
@@ -59,6 +61,8 @@ class _Selection:
                 tasks += repeat_tasks(step, body.tasks)
             elif isinstance(step, Call) and step.node.primitive is TILED_CORRELATION:
                 tasks.append(correlation_task(step, machine))
+            elif isinstance(step, Call) and step.node.primitive is NIBBLE_PRODUCT:
+                tasks.append(nibble_task(step, machine))
             elif isinstance(step, Call):
                 tasks.append(call_task(step))
             elif step.contraction is None:

@@ -7,6 +7,7 @@ from symbind.compiler.passes.contractions import form_contractions
 from symbind.compiler.passes.lookups import merge_lookups
 from symbind.compiler.passes.loops import leave_choices_to_host, loops_pass
 from symbind.compiler.passes.phases import split_into_phases
+from symbind.compiler.passes.quantization import quantization_pass
 from symbind.compiler.passes.simplify import simplify
 from symbind.compiler.passes.widening import widen_narrow_types
 from symbind.compiler.passes.winograd import winograd_pass
@@ -20,6 +21,7 @@ __all__ = [
     "loops_pass",
     "merge_common_subexpressions",
     "merge_lookups",
+    "quantization_pass",
     "simplify",
     "split_into_phases",
     "unroll_loops",

@@ -83,7 +83,7 @@ def group_last(x: Tensor) -> Tensor:
     return P.move_axis(x, 0, -2).reshape(*x.shape[1:-1], -1)
 
 
-def _is_depthwise(inputs: int, outputs: int, window: Window, groups: int) -> bool:
+def is_depthwise(inputs: int, outputs: int, window: Window, groups: int) -> bool:
     return 1 < groups == inputs == outputs and window.taps <= _MOST_DEPTHWISE_TAPS
 
 
@@ -92,8 +92,8 @@ def _taps(x: Tensor, window: Window) -> Iterator[tuple[Shape, Tensor]]:
     return ((tap, seen[..., *tap, :]) for tap in itertools.product(*map(range, window.kernel)))
 
 
-def _convolution(x: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
-    if _is_depthwise(x.shape[-1], filters.shape[-1], window, groups):
+def convolution(x: Tensor, filters: Tensor, window: Window, groups: int) -> Tensor:
+    if is_depthwise(x.shape[-1], filters.shape[-1], window, groups):
         return functools.reduce(P.add, (seen * filters[tap] for tap, seen in _taps(x, window)))
     seen = P.windows(x, window)
     if groups == 1:
@@ -103,7 +103,7 @@ def _convolution(x: Tensor, filters: Tensor, window: Window, groups: int) -> Ten
 
 def _filter_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Tensor:
     pixel_axes = range(1 + window.rank)
-    if _is_depthwise(x.shape[-1], grad.shape[-1], window, groups):
+    if is_depthwise(x.shape[-1], grad.shape[-1], window, groups):
         sums = [P.reduce_sum(seen * grad, pixel_axes) for _, seen in _taps(x, window)]
         return P.stack(sums).reshape(*window.kernel, 1, -1)
     seen = group_first(P.windows(x, window), groups)
@@ -113,6 +113,6 @@ def _filter_gradient(x: Tensor, grad: Tensor, window: Window, groups: int) -> Te
 
 _RESTATEMENTS: dict[Primitive, Callable[..., Tensor]] = {
     P.MATMUL: lambda a, b: contract(a, b, a.ndim - 2),
-    P.CONVOLUTION: _convolution,
+    P.CONVOLUTION: convolution,
     P.FILTER_GRADIENT: _filter_gradient,
 }

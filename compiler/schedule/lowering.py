@@ -15,7 +15,9 @@ import numpy as np
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import CONTRACT
+from symbind.compiler.passes.integers import ADJACENT, WORD_CONTRACT
 from symbind.compiler.passes.loops import REPEAT, STEP
+from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
 from symbind.compiler.passes.winograd import TILED_CONVOLUTION, TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule import formulas
@@ -34,7 +36,7 @@ _MOST_LOADS = 10
 # A value with several uses is recomputed for each if that reads no more memory than keeping it.
 _MOST_RECOMPUTED_OPERATIONS = 4
 _CHEAP = {"add", "subtract", "multiply", "negative", "relu", "less", "less_equal", "where"}
-_CALLS = {P.ROUTINE, P.HOST, TILED_CORRELATION}
+_CALLS = {P.ROUTINE, P.HOST, TILED_CORRELATION, NIBBLE_PRODUCT}
 
 
 def lower(computation: Computation) -> dict[str, list[Step]]:
@@ -241,6 +243,15 @@ class _Lowering:
     def _contract(self, y: Tensor, left: Tensor, right: Tensor, batch_rank: int) -> Formula:
         return self._product(y, self._in_memory(left), right, batch_rank)
 
+    def _adjacent(self, y: Tensor, x: Tensor) -> tuple[View]:
+        view = self._in_memory(x)
+        return (view if same(view.strides[-1], 1) else self._copy((view,), x),)
+
+    def _word_contract(self, y: Tensor, left: Tensor, right: Tensor, batch_rank: int) -> Formula:
+        (numbers,), count = self._adjacent(left, left), 4 // left.dtype.itemsize
+        words = numbers.restrided([*numbers.axes[:-1], (right.shape[-2], count)])
+        return self._product(y, words, right, batch_rank)
+
     def _tiled(self, y: Tensor, x: Tensor, filters: Tensor, window: Window, span: int) -> Formula:
         if (images := self._in_memory(x)).strides[-1] != 1:
             images = self._copy((images,), x)
@@ -303,6 +314,8 @@ _RULES: dict[Primitive, Callable[..., Formula]] = {
     P.ASSEMBLE: _Lowering._assemble,
     P.FOLD: _Lowering._fold,
     CONTRACT: _Lowering._contract,
+    WORD_CONTRACT: _Lowering._word_contract,
+    ADJACENT: _Lowering._adjacent,
     TILED_CONVOLUTION: _Lowering._tiled,
 }
 

@@ -41,6 +41,11 @@ class Contraction:
     tiling: Tiling | None = None
 
     @property
+    def is_of_words(self) -> bool:
+        """Whether each element of `left` is the first of the integers that fill 32 bits."""
+        return self.left.dtype != self.sums.dtype
+
+    @property
     def depth_rank(self) -> int:
         return len(self.right.shape) - self.batch_rank - 1
 

@@ -1,16 +1,16 @@
-"""Linear quantisation. Integer products run in float64, which holds their sums exactly."""
+"""Linear quantisation."""
 
 from symbind.base import MXNetError
 from symbind.graph import DType
-from symbind.graph.types import FLOAT32, FLOAT64, INT32, UINT8
+from symbind.graph.types import FLOAT32, INT32, UINT8
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import onnx_operator
-from symbind.ops.onnx.products import matmul
-from symbind.ops.onnx.sliding import AutoPad, conv
+from symbind.ops.onnx.sliding import AutoPad, conv_window
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.arithmetic import saturate
+from symbind.ops.shared.axes import transposed
 
 
 def _spread(values: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -24,9 +24,8 @@ def _spread(values: Tensor, like: Tensor, axis: int, block_size: int = 0) -> Ten
     return P.reshape(values, P.with_extent((1,) * like.ndim, axis, like.shape[axis]))
 
 
-def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
-    wide = x.astype(FLOAT64)
-    return wide if zero is None else wide - _spread(zero.astype(FLOAT64), x, axis)
+def _zero_point(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    return P.constant(0, x.dtype) if zero is None else _spread(zero, x, axis)
 
 
 def _quantized(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
@@ -97,7 +96,11 @@ def dequantize(
 def integer_matmul(
     a: AnyType, b: AnyType, a_zero: AnyType | None = None, b_zero: AnyType | None = None
 ) -> Tensor:
-    return matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)).astype(INT32)
+    if b.ndim == 1:
+        return P.squeeze(integer_matmul(a, b[:, None], a_zero, b_zero), -1)
+    if a.ndim == 1:
+        return P.squeeze(integer_matmul(a[None], b, a_zero, b_zero), -2)
+    return P.integer_matmul(a, b, _zero_point(a, a_zero, -2), _zero_point(b, b_zero, -1))
 
 
 @onnx_operator("QLinearMatMul", dtypes=lambda zero: {"output": zero})
@@ -129,11 +132,10 @@ def integer_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    x, weight = _centred(x, x_zero, 1), _centred(weight, weight_zero, 0)
-    y = conv(
-        x, weight, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
-    )
-    return y.astype(INT32)
+    window = conv_window(x, weight, auto_pad, dilations, pads, strides)
+    images, filters = P.move_axis(x, 1, -1), transposed(weight, (*range(2, weight.ndim), 1, 0))
+    zeros = _zero_point(images, x_zero, -1), _zero_point(filters, weight_zero, -1)
+    return P.move_axis(P.integer_convolution(images, filters, *zeros, window, group), -1, 1)
 
 
 @onnx_operator("QLinearConv", dtypes=lambda zero: {"output": zero}, ignored=("kernel_shape",))
@@ -154,17 +156,15 @@ def quantized_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    x, weight = _centred(x, x_zero, 1), _centred(weight, weight_zero, 0)
-    bias = None if bias is None else bias.astype(FLOAT64)
-    total = conv(
-        x,
-        weight,
-        bias,
+    total = integer_conv(
+        *(x, weight, x_zero, weight_zero),
         auto_pad=auto_pad,
         dilations=dilations,
         group=group,
         pads=pads,
         strides=strides,
     )
+    if bias is not None:
+        total += _spread(bias.astype(INT32), total, 1)
     ratio = x_scale.reshape() * _spread(weight_scale, total, 1) / scale.reshape()
     return _quantized(total.astype(ratio.dtype) * ratio, zero.reshape(), zero.dtype)

@@ -70,6 +70,12 @@ def _rounded_up(window: Window, shape: Shape) -> Window:
     return replace(window, padding=tuple(padding))
 
 
+def conv_window(
+    x: Tensor, weight: Tensor, auto_pad: AutoPad, dilations: Ints, pads: Ints, strides: Ints
+) -> Window:
+    return _auto_padded(_window(weight.shape[2:], strides, dilations, pads), x.shape, auto_pad)
+
+
 @onnx_operator("Conv", ignored=("kernel_shape",))
 def conv(
     x: Tensor,
@@ -82,7 +88,7 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = _auto_padded(_window(weight.shape[2:], strides, dilations, pads), x.shape, auto_pad)
+    window = conv_window(x, weight, auto_pad, dilations, pads, strides)
     return convolve(x, weight, bias, window, group)
 
 

@@ -119,6 +119,14 @@ from symbind.ops.primitives.normalization import (
     standardize,
 )
 from symbind.ops.primitives.products import MATMUL, matmul
+from symbind.ops.primitives.quantized import (
+    INTEGER_CONVOLUTION,
+    INTEGER_MATMUL,
+    NIBBLE_MATMUL,
+    integer_convolution,
+    integer_matmul,
+    nibble_matmul,
+)
 from symbind.ops.primitives.random import SEED_TYPE, Random
 from symbind.ops.primitives.reductions import (
     CUMSUM,

@@ -8,6 +8,7 @@ from symbind.graph.types import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    INT32,
     INT64,
     UINT16,
     UINT32,
@@ -31,6 +32,8 @@ def cast(x: Lanes, dtype: DType) -> Lanes:
     grows = dtype.itemsize > x.dtype.itemsize or x.dtype == BOOL
     if x.is_float and dtype.kind == "f":
         return x.convert("fpext" if grows else "fptrunc", dtype)
+    if x.dtype == FLOAT32 and dtype.itemsize == 1:
+        return _lowest_byte(x).convert("trunc", dtype)
     if x.is_float:
         return cast(_saturated(x, UINT64 if dtype == UINT64 else INT64), dtype)
     signed = x.dtype.kind == "i"
@@ -44,6 +47,12 @@ def _saturated(x: Lanes, dtype: DType) -> Lanes:
     kind = "fptosi" if dtype.kind == "i" else "fptoui"
     name = f"llvm.{kind}.sat.{mangled(result)}.{mangled(x.value.type)}"
     return x.like(call_function(x.builder, name, result, [x.value]), dtype)
+
+
+def _lowest_byte(x: Lanes) -> Lanes:
+    """As that of `_saturated`, which few processors do in vectors. Large floats end in zeros."""
+    small = (abs(x) < 2.0**31).choose(x, 0).convert("fptosi", INT32)
+    return x.compare(">=", 2.0**63).choose(-1, small)
 
 
 def _rounded_to_odd(x: Lanes) -> Lanes:

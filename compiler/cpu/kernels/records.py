@@ -113,6 +113,26 @@ class Product(NamedTuple):
     blocks: Blocks
 
 
+class Nibbles(NamedTuple):
+    """A float32 matrix times panels of four-bit weights. All arrays are row-major."""
+
+    left: View
+    rows: int
+    depth: int
+    codes: View  # [panel][pair of steps][column within the panel]
+    scales: View  # [panel][run of `scaled_depth` steps][column within the panel]
+    zeros: View  # likewise
+    panels: int
+    scaled_depth: int
+    sums: View
+    block_rows: int
+    block_panels: int
+    across: int
+    total: int
+    per_item: int
+    multiply: Kernel
+
+
 class Tiles(NamedTuple):
     """Float32 images with adjacent channels, cut into squares of `side`, `step` pixels apart."""
 

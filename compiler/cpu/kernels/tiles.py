@@ -23,6 +23,8 @@ from symbind.native.intrinsics import call, helper, intrinsic
 
 _MOST_FETCHING_TILES = 6
 
+Step = Callable[[Lanes, Lanes, Lanes], Lanes]  # from a value, weights and sums to the next sums
+
 
 class Strip(NamedTuple):
     """`sums[r, :] += left[row_offsets[r] + depth_offsets[k]] * panel[k, :]`, for all r and k.
@@ -73,7 +75,9 @@ def fetch_stride(panel_stride: int, rows: int, height: int) -> int:
     return -(-panel_stride // min(max(rows // height, 1), _MOST_FETCHING_TILES))
 
 
-def tile_multiplier(dtype: str, lanes: int, heights: Sequence[int]) -> Callable[..., Any]:
+def tile_multiplier(
+    dtype: str, lanes: int, heights: Sequence[int], step: Step = Lanes.times_plus
+) -> Callable[..., Any]:
     """The `multiply` function of `Matrices`: one tile of a strip, from some row on.
 
     A tile of v vectors is up to `heights[v - 1]` rows high. The function returns its height.
@@ -97,7 +101,7 @@ def tile_multiplier(dtype: str, lanes: int, heights: Sequence[int]) -> Callable[
                 builder.position_at_end(block)
                 rows = [builder.add(row, WORD(r)) for r in range(height)]
                 _emit_tile(
-                    builder, np.dtype(dtype), vector, rows, width, strip._replace(ahead=ahead)
+                    builder, np.dtype(dtype), vector, rows, width, strip._replace(ahead=ahead), step
                 )
                 builder.store(WORD(height), covered)
                 builder.branch(done)
@@ -115,7 +119,13 @@ def tile_multiplier(dtype: str, lanes: int, heights: Sequence[int]) -> Callable[
 
 
 def _emit_tile(
-    builder: Any, dtype: DType, vector: Any, rows: Sequence[Any], width: int, strip: Strip
+    builder: Any,
+    dtype: DType,
+    vector: Any,
+    rows: Sequence[Any],
+    width: int,
+    strip: Strip,
+    step: Step,
 ) -> None:
     def entry(table: Any, index: Any) -> Any:
         return builder.load(builder.gep(pointer_to(builder, WORD, table), [index]))
@@ -135,7 +145,7 @@ def _emit_tile(
     def emit_steps(fetches: bool) -> None:
         with rolled_loop(builder, strip.depth) as k:  # Unrolled, it would spill the sums.
             if fetches:
-                _prefetch(builder, vectors_at(strip.ahead, k, strip.ahead_stride)[0])
+                emit_prefetch(builder, vectors_at(strip.ahead, k, strip.ahead_stride)[0])
             offset = entry(strip.depth_offsets, k)
             places = vectors_at(strip.panel, k, strip.panel_stride)
             weights = [Lanes(builder, builder.load(place, align=1), dtype) for place in places]
@@ -143,7 +153,7 @@ def _emit_tile(
                 scalar = builder.load(pointer_to(builder, vector.element, start, offset))
                 x = Lanes(builder, repeat(builder, scalar, vector.count), dtype)
                 for weight, total in zip(weights, row_totals, strict=True):
-                    builder.store(x.times_plus(weight, x.like(builder.load(total))).value, total)
+                    builder.store(step(x, weight, x.like(builder.load(total))).value, total)
 
     with builder.if_else(cgutils.is_true(builder, strip.ahead)) as branches:
         for branch, fetches in zip(branches, (True, False), strict=True):
@@ -153,7 +163,7 @@ def _emit_tile(
         builder.store(builder.load(total), home, align=1)
 
 
-def _prefetch(builder: Any, place: Any) -> None:
+def emit_prefetch(builder: Any, place: Any) -> None:
     for_reading, into_second_level, as_data = INDEX(0), INDEX(2), INDEX(1)
     arguments = [builder.bitcast(place, cgutils.voidptr_t), for_reading, into_second_level, as_data]
     call_function(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
@@ -162,6 +172,6 @@ def _prefetch(builder: Any, place: Any) -> None:
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        _prefetch(builder, pointer_to(builder, WORD, values[0]))
+        emit_prefetch(builder, pointer_to(builder, WORD, values[0]))
 
     return types.none(types.int64), generate

@@ -38,12 +38,17 @@ def matmul_n_bits(
     """`b` holds N rows of K weights. `groups` gives each of the K its block, if out of order."""
     blocks = -(-K // block_size)
     step = P.widen(scales).reshape(N, blocks, 1)
-    zero = P.full_like(step, 2 ** (bits - 1))
+    zero = P.full((N, blocks), 2 ** (bits - 1), UINT8)
     if zeros is not None:
-        rows = zeros.reshape(N, zeros.size // N)
-        rows = _unpacked(rows, bits, blocks) if zeros.dtype == UINT8 else rows
-        zero = rows.astype(step.dtype).reshape(N, blocks, 1)
-    numbers = _unpacked(b.reshape(N, blocks, b.size // (N * blocks)), bits, block_size)
+        zero = zeros.reshape(N, zeros.size // N)
+        zero = _unpacked(zero, bits, blocks) if zeros.dtype == UINT8 else zero
+    codes = b.reshape(N, blocks, b.size // (N * blocks))
+    is_packed = b.dtype == zero.dtype == UINT8 and 2 * codes.shape[-1] == block_size
+    if bits == 4 and is_packed and groups is None and a.shape[-1:] == (K,):
+        rows = P.widen(a).reshape(math.prod(a.shape[:-1]), K)
+        y = P.nibble_matmul(rows, codes, step.reshape(N, blocks), zero)
+        return plus(y.reshape(*a.shape[:-1], N), bias).astype(a.dtype)
+    numbers, zero = _unpacked(codes, bits, block_size), zero.astype(step.dtype).reshape(*step.shape)
     if groups is not None:
         numbers = numbers.reshape(N, blocks * block_size, 1)[:, :K]
         step, zero = (gather(x, groups[:K], axis=1) for x in (step, zero))

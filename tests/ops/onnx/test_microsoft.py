@@ -221,6 +221,11 @@ def test_products_of_integers(case):
     case.assert_as_on_onnxruntime(share=2e-5)
 
 
+@cases(lstm(1), n_bits(4, 40, "packed"))
+def test_quantised_products_on_kernels(case):
+    case.assert_as_on_onnxruntime("cpu", share=2e-5)
+
+
 @pytest.mark.parametrize("op", ["GatherBlockQuantized", "DequantizeLinear"])
 def test_stored_four_bit_integers(op):
     data, zeros, scales = four_bits(9, 48), four_bits(9, 3), floats(9, 3)

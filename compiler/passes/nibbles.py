@@ -1,0 +1,49 @@
+"""Lays weights of four bits out in panels, which a kernel widens as it multiplies."""
+
+import numpy as np
+
+from symbind.compiler.computation import Computation
+from symbind.compiler.passes.integers import adjacent
+from symbind.graph import TensorType
+from symbind.graph.extents import ceil_div, is_symbolic
+from symbind.graph.types import FLOAT32, Array
+from symbind.ops import primitives as P
+from symbind.ops.primitives import Node, Primitive, Tensor
+
+_BLOCK_SIZES = (16, 32, 64, 128, 256)
+
+
+def _reference(a: Array, *panels: Array) -> Array:
+    rows = (np.moveaxis(x, -1, 1).reshape(-1, *x.shape[1:-1]) for x in panels)
+    product: Array = P.NIBBLE_MATMUL.reference(a, *rows)
+    return product
+
+
+# NIBBLE_MATMUL over whole blocks, with the weights' columns as (panel, ..., column in the panel).
+NIBBLE_PRODUCT = Primitive("nibble_product", _reference)
+
+
+def nibble_product(a: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
+    result = TensorType((a.shape[0], codes.shape[0] * codes.shape[-1]), FLOAT32)
+    return NIBBLE_PRODUCT((a, codes, scales, zeros), result)
+
+
+def form_nibble_products(computation: Computation, panel_width: int) -> Computation:
+    """Keep weights of four bits as they are, where the product is in float32."""
+
+    def restate(node: Node) -> Tensor | None:
+        a, *weights = node.inputs
+        columns, blocks, nbytes = shape = weights[0].shape
+        if a.dtype != FLOAT32 or is_symbolic(shape) or 2 * nbytes not in _BLOCK_SIZES:
+            return None
+        if a.size == 0 or columns == 0:
+            return None
+        left = P.pad(a, [(0, 0), (0, 2 * nbytes * blocks - a.shape[1])])
+        return nibble_product(left, *map(in_panels, weights))[:, :columns]
+
+    def in_panels(x: Tensor) -> Tensor:
+        panels = ceil_div(x.shape[0], panel_width)
+        whole = P.pad(x, [(0, panels * panel_width - x.shape[0]), *[(0, 0)] * (x.ndim - 1)])
+        return adjacent(P.move_axis(whole.reshape(panels, panel_width, *x.shape[1:]), 1, -1))
+
+    return computation.rewrite(restate, [P.NIBBLE_MATMUL])

@@ -1,0 +1,152 @@
+"""Products of integers and of four-bit weights on `cpu`, against their decompositions."""
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from llvmlite import ir
+
+from symbind.compiler.cpu import Machine, cpu_target
+from symbind.compiler.cpu.kernels.dots import step_of
+from symbind.compiler.cpu.kernels.lanes import Lanes
+from symbind.compiler.cpu.machine import DOTS, Dot
+from symbind.graph.types import FLOAT32, INT8, INT16, INT32, UINT8
+from symbind.ops import primitives as P
+from symbind.ops.onnx.quantization import dequantize
+from symbind.ops.onnx.sliding import conv
+from tests.compiler.harness import assert_matches_ref, execute, normal, trace
+
+MACHINES = {
+    "host": Machine.host(),
+    **{t.name: Machine(4, 8, dot=Dot(t)) for t in (INT16, UINT8, INT8)},  # few tiles to compile
+}
+on_each_dot = pytest.mark.parametrize("machine", MACHINES.values(), ids=MACHINES)
+
+
+def whole(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(shape).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def summaries(function, *arrays, **options):
+    computation, _ = trace(function, arrays, **options)
+    return [task.summary for task in cpu_target().compile(computation).tasks]
+
+
+@on_each_dot
+def test_every_edge_of_a_tile_and_of_a_word(machine):
+    target = cpu_target(machine)
+    for m, k, n in np.random.default_rng(0).integers(5, [20, 40, 70], (12, 3)).tolist():
+        arrays = whole(UINT8, m, k), whole(INT8, k, n), whole(UINT8, m, 1), whole(INT8, n)
+        assert_matches_ref(P.integer_matmul, *arrays, target=target, steady=(1, 3))
+
+
+@on_each_dot
+def test_the_largest_products_do_not_saturate(machine):
+    a, b = np.full((7, 5000), 255, UINT8), np.full((5000, 9), -128, INT8)
+    computation, named = trace(P.integer_matmul, (a, b, np.uint8(0), np.int8(127)))
+    assert (execute(computation, named, cpu_target(machine))["y0"] == -5000 * 255 * 255).all()
+
+
+@pytest.mark.parametrize("name", ["host", "uint8"])
+def test_batches_of_other_signs_and_layouts(name):
+    def product(a, b, a_zero, b_zero):
+        return P.integer_matmul(a.mT, b.mT, a_zero, b_zero)
+
+    arrays = whole(INT8, 2, 1, 12, 7), whole(UINT8, 3, 9, 12), np.int8(-7), np.uint8(200)
+    assert_matches_ref(product, *arrays, target=cpu_target(MACHINES[name]))
+
+
+@pytest.mark.parametrize("name", ["host", "uint8"])
+@pytest.mark.parametrize("channels, groups, outputs", [(8, 1, 21), (10, 2, 12), (6, 6, 6)])
+def test_convolutions_are_padded_with_their_zero_point(name, channels, groups, outputs):
+    def convolve(x, *others):
+        window = P.Window((3, 2), (2, 1), (1, 2), ((1, 2), (1, 0)))
+        return P.integer_convolution(P.move_axis(x, 1, -1), *others, window, groups)
+
+    x, filters = whole(UINT8, 2, channels, 9, 8), whole(INT8, 3, 2, channels // groups, outputs)
+    arrays = x, filters, np.uint8(77), whole(INT8, outputs)
+    assert_matches_ref(convolve, *arrays, target=cpu_target(MACHINES[name]), steady=(1, 3))
+
+
+@pytest.mark.parametrize("axis, is_in_integers", [(0, True), (1, False)])
+def test_dequantised_bytes_are_multiplied_if_each_sum_has_one_scale(axis, is_in_integers):
+    def layer(x, weight, scales, zeros):
+        images = dequantize(x, P.constant(0.02, FLOAT32), P.constant(9, UINT8))
+        return conv(images, dequantize(weight, scales, zeros, axis=axis))
+
+    arrays = whole(UINT8, 1, 8, 6, 6), whole(INT8, 8, 8, 2, 2), normal(8), whole(INT8, 8)
+    assert_matches_ref(layer, *arrays, steady=(1, 2, 3))
+    passes = dict(cpu_target().run_passes(trace(layer, arrays)[0]))
+    assert ("word_contract" in str(passes["use_quantized_products"])) == is_in_integers
+
+
+def nibbles(columns, blocks, size):
+    zeros = whole(UINT8, columns, blocks) & 15
+    return whole(UINT8, columns, blocks, size // 2), normal(columns, blocks), zeros
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 150])
+@pytest.mark.parametrize("depth, size", [(16, 16), (600, 32), (512, 256)])
+def test_weights_of_four_bits(rows, depth, size):
+    weights = nibbles(70, -(-depth // size), size)
+    assert_matches_ref(P.nibble_matmul, normal(rows, depth), *weights, steady=(1, 2, 3))
+
+
+def test_weights_of_four_bits_stay_so():
+    arrays = normal(1, 256), *nibbles(128, 8, 32)
+    program = cpu_target().compile(trace(P.nibble_matmul, arrays, steady=(1, 2, 3))[0])
+    assert program.prepared_bytes == sum(x.nbytes for x in arrays[1:])
+    assert len(program.tasks) <= 2
+
+
+def test_gradients_pass_through_weights_of_four_bits():
+    def in_pieces(*inputs):
+        return P.NIBBLE_MATMUL.decomposition(*inputs)
+
+    arrays = normal(3, 40), *nibbles(5, 3, 16)
+    found, expected = (
+        execute(*trace(f, arrays, backward=True), "ref") for f in (P.nibble_matmul, in_pieces)
+    )
+    for name in ("dx0", "dx2"):
+        np.testing.assert_allclose(found[name], expected[name], 1e-5, 1e-4)
+
+
+def test_a_loop_does_not_lay_its_weights_out_at_each_step():
+    def network(rows, weight, zero):
+        def take_step(step):
+            return [], [P.integer_matmul(step.rows[0], weight, P.constant(0, UINT8), zero)]
+
+        return P.scan(take_step, 5, sequences=[rows])[1]
+
+    arrays = whole(UINT8, 5, 6, 16), whole(INT8, 16, 24), whole(INT8, 24)
+    found = summaries(network, *arrays, steady=(1, 2))
+    assert any(summary.startswith("product") for summary in found)
+    assert not any("shift_left" in summary or summary.startswith("pack") for summary in found)
+
+
+@pytest.mark.parametrize(
+    "feature, triple, instruction",
+    [
+        ("avx512vnni", "x86_64", "vpdpbusd\t%zmm2, %zmm1, %zmm0"),
+        ("avx512bw", "x86_64", "vpmaddwd"),
+        ("avxvnni", "x86_64", "vpdpbusd\t%ymm2, %ymm1, %ymm0"),
+        ("avx2", "x86_64", "vpmaddwd"),
+        ("sse2", "x86_64", "pmaddwd"),
+        ("dotprod", "aarch64", "sdot\tv0.4s, v1.16b, v2.16b"),
+    ],
+)
+def test_each_processor_gets_its_instruction(feature, triple, instruction):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        target = llvm.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip(f"this LLVM has no {triple}")
+    ((lanes, dot),) = [(n, dot) for n in DOTS for dot in DOTS[n] if dot.feature == feature]
+    module, vector = ir.Module(), ir.VectorType(ir.IntType(32), lanes)
+    function = ir.Function(module, ir.FunctionType(vector, [vector] * 3), "step")
+    builder = ir.IRBuilder(function.append_basic_block())
+    total, x, weight = (Lanes(builder, value, INT32) for value in function.args)
+    builder.ret(step_of(feature, dot.left.name)(x, weight, total).value)
+    machine = target.create_target_machine(features=f"+{feature}")
+    assert instruction in machine.emit_assembly(llvm.parse_assembly(str(module)))
