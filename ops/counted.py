@@ -10,14 +10,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from symbind.base import MXNetError
-from symbind.graph import TensorType
+from symbind.graph import Layer, PartialShape, TensorType
+from symbind.graph.extents import same
 from symbind.graph.types import BOOL, INT64, Array
 from symbind.ops import primitives as P
 from symbind.ops import registry
+from symbind.ops.calls import call_of
 from symbind.ops.declaration import Rule
 from symbind.ops.definition import Function
 from symbind.ops.primitives import Tensor
 from symbind.ops.roles import ROLES, Roles
+from symbind.ops.tracing import Tracer
 
 SURVEY, FINISH = ".survey", ".finish"  # what the names of the two operators end in
 
@@ -64,6 +67,24 @@ def counted(name: str, findings: int = 0) -> Callable[[Function], Function]:
         return body
 
     return register
+
+
+def half_of(layer: Layer, ending: str) -> Layer:
+    """The layer as its `SURVEY` or its `FINISH`, still on the same inputs."""
+    call = call_of(layer)
+    assert call is not None
+    return replace(layer, op=call.operator.name + ending)
+
+
+def open_shapes(layer: Layer, inputs: Sequence[Tensor]) -> list[PartialShape]:
+    """Those of a layer's outputs, with None for each extent that follows the count."""
+    tracer, finish = Tracer(), half_of(layer, FINISH)
+    _, *findings = tracer.layer(half_of(layer, SURVEY), inputs)
+    one, two = (tracer.layer(finish, [*inputs, P.constant(n), *findings]) for n in (1, 2))
+    return [
+        tuple(m if same(m, n) else None for m, n in zip(a.shape, b.shape, strict=True))
+        for a, b in zip(one, two, strict=True)
+    ]
 
 
 def selecting(mask: Tensor, select: Callable[[Tensor], Outputs]) -> Counted:

@@ -11,10 +11,10 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadType, BadValue, listed
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import Buckets, gradient_array, output_array
-from symbind.compiler.inference import conflict_hint
+from symbind.compiler.inference import Inferred, conflict_hint
 from symbind.compiler.inference.unknowns import is_known
 from symbind.engine import Engine
-from symbind.graph import PartialShape, Shape
+from symbind.graph import PartialShape, Port, Shape, TensorType
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.tracing import variable_array
@@ -25,6 +25,7 @@ from symbind.runtime.eager.ndarray import NDArray, as_source
 from symbind.runtime.monitor import Monitor
 from symbind.runtime.plan import Mode, Plan, plan_for
 from symbind.runtime.planner import planner_for
+from symbind.runtime.relay_runner import RelayRunner
 from symbind.runtime.runner import Runner, Workspace
 
 
@@ -46,12 +47,12 @@ class GraphExecutor:
         engine: Engine | str | None = None,
     ) -> None:
         graph = plan.graph
-        self.outputs = [zeros(graph.type_of(port), ctx) for port in graph.outputs]
+        self.outputs = [zeros(_type_before_run(graph, port), ctx) for port in graph.outputs]
         arrays = {variable_array(name): x.handle for name, x in {**args, **aux}.items()}
         arrays |= {gradient_array(name): x.handle for name, x in grads.items()}
         arrays |= {output_array(index): y.handle for index, y in enumerate(self.outputs)}
         workspace = Workspace() if shared_exec is None else shared_exec._runner.workspace
-        runner = Runner(plan, arrays, ctx, workspace, engine)
+        runner = (RelayRunner if graph.is_cut else Runner)(plan, arrays, ctx, workspace, engine)
         self._runner: Runner = runner
         self._monitor: Monitor | None = None
         self._args = BoundArrays(args, lambda name, x: runner.rebind(variable_array(name), x))
@@ -104,6 +105,8 @@ class GraphExecutor:
         if inputs:
             assign_all([self._input(name, value) for name, value in inputs.items()])
         self._runner.forward(bool(is_train), self._monitor)
+        if isinstance(self._runner, RelayRunner):
+            self.outputs = list(map(NDArray, self._runner.outputs))
         return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool | None = None) -> None:
@@ -253,6 +256,14 @@ class GraphExecutor:
         graph = (first := plan({})).graph
         open_ = [name for name, port in graph.variables.items() if graph.known_shape(port) is None]
         return plan({name: arrays[name].shape for name in open_}) if open_ else first
+
+
+def _type_before_run(graph: Inferred, port: Port) -> TensorType:
+    """An extent that the data decides is 0."""
+    if not graph.is_cut:
+        return graph.type_of(port)
+    shape = (0,) if (found := graph.shapes[port]) is None else found
+    return TensorType(tuple(extent or 0 for extent in shape), graph.dtypes[port])
 
 
 def _checked_copy(

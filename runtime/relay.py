@@ -129,18 +129,17 @@ class RelayCall:
     def backward(self, head_gradients: Mapping[int, Buffer | Array]) -> dict[str, Buffer]:
         sums: dict[str, Buffer] = {}
 
-        def add(name: str, part: Buffer) -> None:
+        def gather(name: str, part: Buffer) -> None:
             if (before := sums.setdefault(name, part)) is not part:
-                total = sums[name] = Buffer.like(part)
-                add_up = functools.partial(_add_quietly, before.values, part.values, total.values)
-                submit(add_up, (before, part), (total,), "add")
+                sums[name] = Buffer.like(part)
+                add(before, part, sums[name])
 
         for at, head in head_gradients.items():
             y = self.outputs[at]
             if head.shape != y.shape:
                 raise BadValue(f"Output {at} has shape {y.shape}, but its gradient {head.shape}")
             (part := Buffer.like(y)).assign(head)
-            add(self._results[at], part)
+            gather(self._results[at], part)
         for leg, call, wanted in reversed(self._calls):
             heads = {
                 at: sums.pop(name) if name in sums else Buffer.like(y, zeroed=True)
@@ -148,7 +147,7 @@ class RelayCall:
                 if wanted and (name in sums or name not in self._results)
             }
             for name, part in call.backward(heads).items():
-                add(name, part)
+                gather(name, part)
         for name in self._types.keys() - sums.keys():
             sums[name] = Buffer.allocate(self._types[name], self._ctx, zeroed=True)
         for name, place in self._places.items():
@@ -250,7 +249,10 @@ class _Body:
         return dict(zip(self._names, arguments, strict=False)) | self._outer
 
 
-_add_quietly = np.errstate(all="ignore")(np.add)
+def add(a: Buffer, b: Buffer, total: Buffer) -> None:
+    """Push a sum."""
+    add_up = functools.partial(np.errstate(all="ignore")(np.add), a.values, b.values, total.values)
+    submit(add_up, (a, b), (total,), "add")
 
 
 def _as_array(name: str, x: Any, home: Home) -> Any:

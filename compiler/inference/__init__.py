@@ -27,6 +27,7 @@ class Inferred:
     shapes: Mapping[Port, PartialShape | None]
     dtypes: Mapping[Port, DType]
     names: tuple[list[str], list[str]]  # of the arguments, and of the auxiliary states
+    is_cut: bool = False  # whether its data decides a size, which then stays unknown
 
     def known_shape(self, port: Port) -> Shape | None:
         return shape if is_known(shape := self.shapes[port]) else None
@@ -85,6 +86,11 @@ def _infer(
     solver.solve(outputs)
     variables = {layer.name: Port(layer) for layer in layers if layer.is_variable}
     inferred = Inferred(
-        tuple(outputs), variables, solver.shapes(), solver.dtypes, variable_names(outputs)
+        tuple(outputs),
+        variables,
+        solver.shapes(),
+        solver.dtypes,
+        variable_names(outputs),
+        solver.is_cut,
     )
     return inferred, solver.trace(outputs)

@@ -11,9 +11,11 @@ from symbind.graph import DType, Layer, PartialShape, Port, Shape, TensorType, l
 from symbind.ops import primitives as P
 from symbind.ops.attributes import parser_for
 from symbind.ops.calls import Call, blamed_on, bodies_of
+from symbind.ops.counted import open_shapes
 from symbind.ops.declaration import Rule
 from symbind.ops.definition import Feed
 from symbind.ops.primitives import Tensor
+from symbind.ops.roles import roles_of
 from symbind.ops.tracing import Trace, Tracer, check_port, variable_array
 
 _parse_shape = parser_for(tuple[int | None, ...] | None)
@@ -29,6 +31,7 @@ class ShapeSolver:
         dtypes: Mapping[Port, DType],
     ) -> None:
         self.dtypes = dict(dtypes)
+        self.is_cut = False
         self._layers = layers
         self._shapes: dict[Hashable, OpenShape] = {n: unknowns.resolve(s) for n, s in given.items()}
         self._tensors: dict[Hashable, Tensor] = {}  # Constants among them may decide a shape.
@@ -165,6 +168,9 @@ class ShapeSolver:
                 inputs.append(
                     self._tensors.get(identity(port)) or self._stand_in(port, shape, keep)
                 )
+        if roles_of(layer).is_counted and not all(x.node.is_constant for x in inputs):
+            self.is_cut, self._is_in_order = True, False
+            return dict(zip(ports_of(layer), open_shapes(layer, inputs), strict=True))
         outputs = dict(zip(ports_of(layer), self._tracer.layer(layer, inputs), strict=True))
         self.dtypes.update({port: y.dtype for port, y in outputs.items()})
         if keep:

@@ -9,7 +9,7 @@ from enum import Flag, auto
 from symbind.graph import Layer, Port, layers_of, rebuild, topological_order
 from symbind.ops.attributes import parser_for
 from symbind.ops.calls import call_of, declared_outputs
-from symbind.ops.counted import FINISH, SURVEY
+from symbind.ops.counted import FINISH, SURVEY, half_of
 from symbind.ops.roles import CONTAINER, Use, captured, captures, roles_of, uses_of
 
 READING = "piece.reading"  # stands for the value of its input, as a constant of a later piece
@@ -167,13 +167,10 @@ class Restated:
     def _in_two(self, layer: Layer) -> Layer:
         """Exporters repeat such layers. Those that are alike share a count, and so a symbol."""
         if (key := (layer.op, layer.inputs, *layer.attrs.items())) not in self._counted:
-            call, uses = call_of(layer), self.uses[layer]
-            assert call is not None
-            name = call.operator.name
-            survey = self._note(replace(layer, op=name + SURVEY), uses, Origin.DATA)
+            survey = self._note(half_of(layer, SURVEY), self.uses[layer], Origin.DATA)
             count, *findings = (Port(survey, at) for at in range(len(declared_outputs(survey))))
             inputs = (*layer.inputs, self._as_known(count), *findings)
-            finish = replace(layer, op=name + FINISH, inputs=inputs)
+            finish = replace(half_of(layer, FINISH), inputs=inputs)
             self._counted[key] = self._note(finish, uses_of(finish), Origin.DATA)
         return self._counted[key]
 

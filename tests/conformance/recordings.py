@@ -13,10 +13,8 @@ FOLDER = Path(__file__).parent / "mxnet"
 FAMILIES = sorted(path.stem for path in FOLDER.glob("cases/*.json"))
 STALE_GRADIENT = 7
 
-# The cases that symbind refuses, and what the refusal must name.
-REFUSED = {
-    "contrib/_contrib_boolean_mask-1": "_contrib_boolean_mask",
-}
+# The cases whose data decides a size. They are several programs, which only an executor runs.
+CUT = {"contrib/_contrib_boolean_mask-1"}
 
 
 def mxnet_operators():
@@ -89,7 +87,7 @@ def all_cases():
 
 
 def supported_cases():
-    return [case for case in all_cases() if case.id not in REFUSED]
+    return [case for case in all_cases() if case.id not in CUT]
 
 
 def by_family(cases):

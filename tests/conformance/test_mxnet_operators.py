@@ -1,16 +1,14 @@
 """Every case recorded from MXNet gives MXNet's numbers, or is refused by name."""
 
-import re
 
 import pytest
 
-from symbind.base import MXNetError
-from tests.conformance.recordings import REFUSED, all_cases, supported_cases
+from tests.conformance.recordings import all_cases
 
 pytestmark = [pytest.mark.conformance, pytest.mark.parametrize("target", ["ref", "cpu"])]
 
 
-@pytest.mark.parametrize("case", supported_cases(), ids=str)
+@pytest.mark.parametrize("case", all_cases(), ids=str)
 def test_matches_mxnet(case, target):
     executor = case.bind(target)
     outputs = case.run(executor)
@@ -21,10 +19,3 @@ def test_matches_mxnet(case, target):
         case.assert_matches(executor.grad_dict[name].asnumpy(), expected, f"gradient of {name}")
     for name, expected in case.arrays("aux_after").items():
         case.assert_matches(executor.aux_dict[name].asnumpy(), expected, f"state {name}")
-
-
-@pytest.mark.parametrize("case_id", REFUSED)
-def test_is_refused_by_name(case_id, target):
-    (case,) = (case for case in all_cases() if case.id == case_id)
-    with pytest.raises(MXNetError, match=re.escape(REFUSED[case_id])):
-        case.bind(target)

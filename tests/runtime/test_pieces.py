@@ -337,3 +337,66 @@ def test_boolean_mask_through_a_predictor():
     for mask in ([1, 0, 2, 0, -1], [0] * 5):
         (y,) = predictor(data=x, mask=np.array(mask))
         assert_close(y, (x @ w.T)[np.flatnonzero(mask)] @ w.T)
+
+
+@pytest.mark.parametrize("req", ["write", "add"])
+def test_boolean_mask_under_bind_with_its_gradient(req):
+    w, x, symbol = normal(3, 3), normal(5, 3), masked_network()
+    assert symbol.infer_shape_partial(data=(5, 3), mask=(5,))[:2] == (
+        [(5, 3), (3, 3), (5,)],
+        [(0, 3)],
+    )
+    executor = symbol.simple_bind(mx.cpu(), req, data=(5, 3), mask=(5,))
+    for mask in ([1, 0, 1, 0, 1], [0] * 5, [0, 1, 0, 0, 0]):
+        for gradient in executor.grad_arrays:
+            gradient[:] = 1
+        chosen, before = np.flatnonzero(mask), req == "add"
+        (y,) = executor.forward(True, data=x, w=w, mask=np.array(mask))
+        assert_close(y.asnumpy(), x[chosen] @ w.T @ w.T)
+        executor.backward(head := normal(len(chosen), 3))
+        spread = np.zeros_like(x)
+        spread[chosen] = head @ w
+        assert_close(executor.grad_dict["data"].asnumpy(), spread @ w + before)
+        both_uses = head.T @ x[chosen] @ w.T + spread.T @ x
+        assert_close(executor.grad_dict["w"].asnumpy(), both_uses + before)
+        assert (executor.grad_dict["mask"].asnumpy() == before).all()
+
+
+def test_a_module_learns_from_the_samples_that_a_mask_keeps():
+    data, label = mx.sym.var("data"), mx.sym.var("softmax_label")
+    hidden, kept = (mx.sym.contrib.boolean_mask(x, label >= 0) for x in (data, label))
+    net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(hidden, num_hidden=2), kept)
+    x = normal(32, 3)
+    y = np.where(x[:, 1] > 0.5, -1, x[:, 0] > 0)
+    module = mx.mod.Module(net)
+    module.bind([("data", x.shape)], [("softmax_label", y.shape)])
+    module.init_params()
+    module.init_optimizer(optimizer_params={"learning_rate": 2})
+    for count in (32, 20) * 8 + (32,):
+        module.forward_backward(mx.io.DataBatch([mx.nd.array(x[:count])], [mx.nd.array(y[:count])]))
+        module.update()
+    np.testing.assert_array_equal(module.get_outputs()[0].asnumpy().argmax(1), y[y >= 0])
+
+
+def test_a_hybrid_block_with_a_mask_has_the_gradients_of_the_eager_one():
+    class Masked(mx.gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.first, self.norm = mx.gluon.nn.Dense(4), mx.gluon.nn.BatchNorm()
+
+        def hybrid_forward(self, F, x):
+            hidden = self.first(x)
+            return self.norm(F.contrib.boolean_mask(hidden, x.sum(1) > 0)) ** 3
+
+    found = []
+    for is_hybrid in (False, True):
+        mx.random.seed(0)
+        (block := Masked()).initialize(mx.init.Normal(1))
+        block.hybridize(is_hybrid)
+        (x := mx.nd.array(normal(12, 3))).attach_grad()
+        with mx.autograd.record():
+            y = block(x)
+        y.backward()
+        found.append([y, x.grad, block.first.weight.grad(), block.norm.running_mean.data()])
+    for eager, hybrid in zip(*found, strict=True):
+        assert_close(hybrid.asnumpy(), eager.asnumpy(), 1e-4)
