@@ -1,9 +1,12 @@
-"""Keeps the cycle collector out of work that makes many objects and drops most of them."""
+"""Settings of the interpreter for a compiler's long stretches of pure Python."""
 
 import gc
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_SHORT_TURN = 1e-4  # seconds
 
 _is_paused = False
 
@@ -25,6 +28,19 @@ def collection_paused() -> Iterator[None]:
     finally:
         _is_paused = False
         gc.enable()
+
+
+@contextmanager
+def short_turns() -> Iterator[None]:
+    """Otherwise each step of another thread's request would wait 5 ms for the GIL."""
+    if (usual := sys.getswitchinterval()) <= 2 * _SHORT_TURN:
+        yield
+        return
+    try:
+        sys.setswitchinterval(_SHORT_TURN)
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _resume_for_lost_threads() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from symbind.base.collection import collection_paused
+from symbind.base.collection import collection_paused, short_turns
 from symbind.compiler import Program, Target
 from symbind.compiler.build import Buckets
 from symbind.compiler.families import (
@@ -87,7 +87,7 @@ class Planner:
     def program(self, request: Request, mode: Mode, buckets: Buckets) -> Program:
         families = self._programs.setdefault((mode, buckets), Families(self._most))
         if not (found := families.find(request)):
-            with self._lock, collection_paused():
+            with self._lock, collection_paused(), short_turns():
                 if not (found := families.find(request)):
                     return symbolic_or_pinned(
                         lambda pin: self._compile(families, request, mode, buckets, pin),
@@ -108,7 +108,7 @@ class Planner:
     def _graph(self, request: Request) -> tuple[Member[Inferred], list[int]]:
         if found := self._graphs.find(request):
             return found
-        with self._lock, collection_paused():
+        with self._lock, collection_paused(), short_turns():
             return self._graphs.find(request) or self._add_graph(request)
 
     def _add_graph(self, request: Request) -> tuple[Member[Inferred], list[int]]:

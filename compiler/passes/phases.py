@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import group_first, group_last
 from symbind.graph import Shape
-from symbind.graph.extents import between, length, maximum, minimum, span
+from symbind.graph.extents import between, length, maximum, minimum, same, span
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor, Window
+
+_FEW_CHANNELS = 4
 
 
 def split_into_phases(computation: Computation) -> Computation:
@@ -48,7 +50,25 @@ def _phases(extent: int, kernel: int, stride: int, dilation: int, before: int) -
     return phases
 
 
+def _tiles_exactly(window: Window, source: Shape, result: Shape) -> bool:
+    """Whether each result comes from just one tap at one place."""
+    covered = tuple(n * taps for n, taps in zip(source[1:-1], window.kernel, strict=True))
+    is_plain = window.span == window.kernel == window.stride
+    return is_plain and same((window.padding, result[1:-1]), (((0, 0),) * window.rank, covered))
+
+
+def _as_one_product(x: Tensor, filters: Tensor, shape: Shape) -> Tensor:
+    """All phases side by side, since each alone would fill too little of a vector."""
+    rank, (*kernel, channels, inputs) = x.ndim - 2, filters.shape
+    by_tap = x @ filters.reshape(math.prod(kernel) * channels, inputs).mT
+    by_tap = by_tap.reshape(*x.shape[:-1], *kernel, channels)
+    spatial = (axis + offset for axis in range(1, 1 + rank) for offset in (0, rank))
+    return by_tap.transpose(0, *spatial, 1 + 2 * rank).reshape(*shape)
+
+
 def _by_phase(x: Tensor, filters: Tensor, *, window: Window, groups: int, shape: Shape) -> Tensor:
+    if groups == 1 and shape[-1] <= _FEW_CHANNELS and _tiles_exactly(window, x.shape, shape):
+        return _as_one_product(x, filters, shape)
     befores = [before for before, _ in window.padding]
     by_axis = list(
         map(_phases, shape[1:-1], window.kernel, window.stride, window.dilation, befores)

@@ -209,15 +209,19 @@ class _Lowering:
     def _table(self, y: Tensor, **attrs: object) -> Formula:
         return (View.dense(Buffer(y.size, y.dtype, value=y.node), y.shape),)
 
-    def _viewed(self, x: Tensor, change: Callable[[View], View | None]) -> Formula:
-        """A formula that cannot be viewed so, as it lies, is first copied to row-major order."""
+    def _viewed(
+        self, x: Tensor, change: Callable[[View], View | None], order: Sequence[int] | None = None
+    ) -> Formula:
+        """A formula that cannot be viewed so, as it lies, is first copied to `order`."""
         formula = with_views(self._values[x], change)
-        formula = formula or with_views((self._copy(self._values[x], x),), change)
+        formula = formula or with_views((self._copy(self._values[x], x, order),), change)
         assert formula is not None
         return formula
 
     def _reshape(self, y: Tensor, x: Tensor, shape: Shape) -> Formula:
-        return self._viewed(x, lambda view: view.reshaped(shape))
+        last = self._values[x][-1]
+        order = _merging_order(last, shape) if isinstance(last, View) and last.repeats else None
+        return self._viewed(x, lambda view: view.reshaped(shape), order)
 
     def _transpose(self, y: Tensor, x: Tensor, axes: Sequence[int]) -> Formula:
         return self._viewed(x, lambda view: view.transposed(axes))
@@ -331,6 +335,22 @@ def _natural_order(formula: Formula) -> Sequence[int]:
     largest = max(sizes)
     orders = [view.order() for view, size in zip(views, sizes, strict=True) if size == largest]
     return max(orders, key=orders.count)
+
+
+def _merging_order(view: View, shape: Shape) -> Sequence[int] | None:
+    """An order like the view's, in which each axis of `shape` is some adjacent axes, if it is."""
+    axes, groups = iter(range(len(view.shape))), list[list[int]]()
+    for extent in shape:
+        groups.append([])
+        while not same(math.prod(view.shape[axis] for axis in groups[-1]), extent):
+            if (axis := next(axes, None)) is None:
+                return None
+            groups[-1].append(axis)
+
+    def pace(group: Sequence[int]) -> float:
+        return min(filter(None, (abs(typical(view.strides[at])) for at in group)), default=math.inf)
+
+    return [*axes, *itertools.chain(*sorted(groups, key=pace, reverse=True))]
 
 
 def _is_cheap(formula: Formula) -> bool:

@@ -116,18 +116,16 @@ def _nearest_positions(stretch: _Stretch, rounding: Rounding) -> Array:
     return np.clip(rounded, 0, stretch.extent - 1)
 
 
-def _nearest(x: Tensor, axis: int, stretch: _Stretch, rounding: Rounding) -> Tensor:
+def _repeats(stretch: _Stretch, rounding: Rounding) -> int | None:
+    """How often each pixel is repeated, if that is all that the nearest ones amount to."""
     count = exact_quotient(stretch.result, stretch.extent)
-    if count is not None and not is_symbolic(count) and stretch.transformation not in _END_TO_END:
-        # Each pixel is then treated like its neighbours, so three tell whether all are repeated.
-        sample = stretch._replace(extent=3, result=3 * count)
-        is_whole = stretch.scale in (None, count)
-        if is_whole and np.array_equal(
-            _nearest_positions(sample, rounding), np.arange(3).repeat(count)
-        ):
-            return repeat(x, P.with_extent((1,) * x.ndim, axis, count))
-    type_ = TensorType((stretch.result,), INT64)
-    return take_positions(x, P.table(_nearest_positions, (stretch, rounding), type_), axis)
+    if count is None or is_symbolic(count) or stretch.scale not in (None, count):
+        return None
+    if stretch.transformation in _END_TO_END:
+        return None
+    # Each pixel is treated like its neighbours, so three of them tell.
+    positions = _nearest_positions(stretch._replace(extent=3, result=3 * count), rounding)
+    return count if np.array_equal(positions, np.arange(3).repeat(count)) else None
 
 
 def _taps(stretch: _Stretch, reach: int) -> Array:
@@ -192,7 +190,7 @@ def resize(
     )
     is_exact = mode == "nearest"
     y = x if is_exact else x.astype(np.promote_types(x.dtype, FLOAT32))
-    outside = []
+    outside, repeats = [], [1] * x.ndim
     for axis, (result, scale), box in zip(chosen, results, boxes, strict=True):
         if box == [0, 1] and (result == x.shape[axis] if scale is None else scale == 1):
             continue
@@ -200,8 +198,11 @@ def resize(
         stretch = _Stretch(x.shape[axis], result, scale, coordinate_transformation_mode, tuple(box))
         if result == 0:
             y = P.slice_axis(y, axis, 0, 0)
+        elif is_exact and (count := _repeats(stretch, nearest_mode)):
+            repeats[axis] = count
         elif is_exact:
-            y = _nearest(y, axis, stretch, nearest_mode)
+            type_ = TensorType((result,), INT64)
+            y = take_positions(y, P.table(_nearest_positions, (stretch, nearest_mode), type_), axis)
         else:
             blur = max(stretch.extent / stretch.length, 1) if antialias else 1
             reach = math.ceil(_RADIUS[mode] * blur)
@@ -211,6 +212,7 @@ def resize(
         if crops:
             missed = P.table(_is_missed, (stretch,), TensorType((result,), BOOL))
             outside.append(with_rank(missed, x.ndim - axis))
+    y = repeat(y, repeats)
     for missed in outside:
         y = P.where(missed, extrapolation_value, y)
     if is_exact or x.dtype.kind == "f":

@@ -22,8 +22,16 @@ _EXP = (0.500000008, 0.166665159, 0.041666263, 0.00836915716, 0.00139464554)
 _TANH = (-0.333332817, 0.133314426, -0.0537401111, 0.0206411225, -0.00570784016)
 # erf(x) / x in x**2, for |x| <= 1
 _ERF = (1.12837917, -0.376126269, 0.112835975, -0.0268543288, 5.18931e-3, -8.018855e-4, 7.8825e-5)
-# log(erfc(1 + t)), for t from 0 to 3
-_LOG_ERFC = (-1.84960561, -2.63895871, -0.843224846, -0.0410336494, 0.00903638132, -0.0011548763)
+# The eighth root of erfc(1 + t), for t from 0 to 3
+_ERFC_ROOT = (
+    0.793580174,
+    -0.261780083,
+    -0.0404414013,
+    0.0186294932,
+    2.82508554e-3,
+    -1.5707456e-3,
+    1.49880318e-4,
+)
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -71,5 +79,8 @@ def tanh(x: Lanes) -> Lanes:
 def erf(x: Lanes) -> Lanes:
     size = abs(x)
     near = x * _polynomial(x * x, _ERF)
-    far = 1 - _exp_in_range(_polynomial((size < 4).choose(size, 4) - 1, _LOG_ERFC))
+    root = _polynomial((size < 4).choose(size, 4) - 1, _ERFC_ROOT)
+    for _ in range(2):
+        root = root * root
+    far = root.times_plus(root, -1)  # Its sign is replaced below.
     return (size > 1).choose(far.intrinsic("copysign", x), near)
