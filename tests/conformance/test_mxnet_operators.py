@@ -1,6 +1,5 @@
 """Every case recorded from MXNet gives MXNet's numbers, or is refused by name."""
 
-
 import pytest
 
 from tests.conformance.recordings import all_cases
