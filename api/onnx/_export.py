@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from symbind._export.checking import check
 from symbind._export.conversion import Converted, convert
 from symbind._export.network import Network, allocating, stored_arrays, variables_of, without_labels
-from symbind._export.probes import TiedToSize, probes
+from symbind._export.probes import TiedToSize, explore
 from symbind._export.sizes import Declared, examples, name_free_axes
 from symbind.base import MXNetError, as_list, did_you_mean
 from symbind.base.errors import listed
@@ -135,11 +135,13 @@ def _checked(network: Network, example: Request, annotate: bool) -> tuple[onnx.M
         return symbolic, convert(symbolic, dict(example.pattern))
 
     family, (symbolic, converted) = traced(example, trace)
-    checked = probes(network, symbolic, example, family)
+    probes, enforced = explore(network, symbolic, example, family)
+    if enforced:
+        converted = convert(symbolic, dict(example.pattern), enforced)
     model = converted.model()
     model = onnx.shape_inference.infer_shapes(model) if annotate else model
     content = model.SerializeToString()
-    check(converted, content, checked)
+    check(converted, content, probes)
     return model, content
 
 

@@ -12,12 +12,12 @@ from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export import writer
 from symbind.formats.onnx.export.decompositions import Restated, decompose
 from symbind.formats.onnx.export.fusions import fuse
-from symbind.formats.onnx.export.measures import measured
+from symbind.formats.onnx.export.measures import enforcing, measured
 from symbind.formats.onnx.export.translation import translate
 from symbind.formats.onnx.export.values import Value
 from symbind.formats.onnx.protos import Dimension
 from symbind.graph import layers_of
-from symbind.graph.extents import is_symbolic
+from symbind.graph.extents import Guard, is_symbolic
 from symbind.graph.types import FLOAT64, UINT32, Array
 from symbind.ops import primitives as P
 from symbind.ops.calls import call_of, output_name
@@ -47,8 +47,11 @@ class Converted:
         return Converted(self.inputs, outputs, fixed)
 
 
-def convert(network: Network, declared: Declared) -> Converted:
-    """The inputs' extents are symbolic where `declared` has names."""
+def convert(network: Network, declared: Declared, enforced: Sequence[Guard] = ()) -> Converted:
+    """The inputs' extents are symbolic where `declared` has names.
+
+    The model stops with an error at sizes that fail one of the guards in `enforced`.
+    """
     drawn = {"shape": P.SEED_TYPE.shape, "high": 2.0**32, "dtype": TensorProto.DOUBLE}
     seed = V.cast(Value("RandomUniform", (), P.SEED_TYPE.shape, FLOAT64, drawn), UINT32)
     inputs = [Value(V.INPUT, (), x.shape, x.dtype, {}, name) for name, x in network.inputs.items()]
@@ -61,7 +64,8 @@ def convert(network: Network, declared: Declared) -> Converted:
             axes.setdefault(label, (x, axis))
             names.setdefault(x.shape[axis], label)
 
-    results = measured(fuse(translate(_primitives(network), sources)), axes)
+    first, *others = fuse(translate(_primitives(network), sources))
+    results = measured([enforcing(enforced, first) if enforced else first, *others], axes)
     ports = network.graph.outputs
     titles = [output_name(port).removesuffix("_output") for port in ports]
     shapes = [

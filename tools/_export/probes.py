@@ -35,6 +35,7 @@ class TiedToSize(MXNetError):
             f"what the {guard.origin.removeprefix('the ')} does changes with the size of the "
             f"input. The traced graph needs {guard}, and {evidence}"
         )
+        self.guard = guard
 
 
 class Probe(NamedTuple):
@@ -44,11 +45,21 @@ class Probe(NamedTuple):
     guard: Guard | None
 
 
-def probes(given: Network, traced: Network, request: Request, family: Family) -> list[Probe]:
+class Findings(NamedTuple):
+    """`enforced` are guards that fail only for inputs so small that an inner axis collapses.
+
+    Windows overhang there, and axes of one element broadcast. The model is to reject such inputs.
+    """
+
+    probes: list[Probe]
+    enforced: list[Guard]
+
+
+def explore(given: Network, traced: Network, request: Request, family: Family) -> Findings:
     """`traced` is the network at the symbolic sizes of `family`, whose example is `request`."""
     if not request.sizes:
-        return [Probe(given, None)]
-    return _Search(given, traced, request, family).probes()
+        return Findings([Probe(given, None)], [])
+    return _Search(given, traced, request, family).findings()
 
 
 class _Search:
@@ -57,8 +68,14 @@ class _Search:
     def __init__(self, given: Network, traced: Network, request: Request, family: Family) -> None:
         self._given, self._request = given, request
         self._guards = list(family.guards.values())
-        self._shapes = {port: traced.graph.type_of(port).shape for port in traced.graph.shapes}
+        unfed = {port for name, port in traced.graph.variables.items() if name not in given.inputs}
+        self._shapes = {
+            x: traced.graph.type_of(x).shape for x in traced.graph.shapes if x not in unfed
+        }
         self._tensor_sizes = {traced.graph.type_of(port).size for port in self._shapes}
+        outer = {extent for type_ in traced.inputs.values() for extent in type_.shape}
+        inner = (x for x in extents_in(tuple(self._shapes.values())) if x not in outer)
+        self._inner_extents = {x for x in inner if len(x.terms[0][0]) == 1}  # and no products
         self._first_failing = Evaluator(family)
         unguarded = copy.copy(family)
         unguarded.guards = {}
@@ -66,46 +83,56 @@ class _Search:
         self._evaluate = Evaluator(unguarded, extents_in(wanted))
         self._values = functools.cache(self._evaluated)
         self._failures: list[Evaluator] = []  # each passes at sizes that are known not to run
+        axes = range(len(request.sizes))
+        lines = tuple(axes), *itertools.combinations(axes, 2), *itertools.combinations(axes, 1)
+        self._lines = list(dict.fromkeys(lines))
+        self._origin = self._least_point()
 
-    def probes(self) -> list[Probe]:
+    def findings(self) -> Findings:
         given = tuple(given_sizes(self._given, dict(self._request.pattern)).values())
         quick, affordable = (
             max(n, times * self._cost(given)) for n, times in (_QUICK, _AFFORDABLE)
         )
         groups: dict[int, list[Point]] = {}
-        for point in sorted({given, *self._points()}, key=self._cost):
+        for point in sorted({given}.union(*map(self._along, self._lines)), key=self._cost):
             groups.setdefault(id(self._failing(point)), []).append(point)
 
-        found = {given: self._probe(given, self._given)}
+        found, enforced = {given: self._probe(given, self._given)}, []
         for points in groups.values():
             if (smallest := next(self._running(points), None)) is None:
                 continue
             # Just past a bound the two ways may hardly differ, so a larger size is checked too.
             limit = max(quick, min(4 * self._cost(smallest[0]), affordable))
             larger = self._running(x for x in reversed(points) if self._cost(x) <= limit)
-            for point, network in (smallest, next(larger, smallest)):
-                probe = self._probe(point, network)
+            ends = dict([smallest, next(larger, smallest)])
+            try:
+                probes = {point: self._probe(point, network) for point, network in ends.items()}
+            except TiedToSize as refusal:
+                _, largest = next(self._running(reversed(points)))
+                if not all(map(self._collapses, (*ends.values(), largest))):
+                    raise
+                enforced.append(refusal.guard)
+                continue
+            for point, probe in probes.items():
                 if not probe.guard or self._cost(point) <= affordable:
                     found[point] = probe
-                elif not _counts_further(network, self._given):
+                elif not _counts_further(probe.network, self._given):
                     raise TiedToSize(probe.guard, f"{self._spelt(point)} is too large to check")
         self._require_freedom(groups.values())
-        return list(found.values())
+        return Findings(list(found.values()), enforced)
 
-    def _points(self) -> Iterator[Point]:
+    def _least_point(self) -> Point:
+        """The example, made as small as its guards allow."""
+        point = tuple(self._request.sizes.values())
+        for line in self._lines:
+            smaller = (_moved(point, line, by) for by in range(1 - min(point[a] for a in line), 1))
+            point = next(x for x in smaller if not self._failing(x))
+        return point
+
+    def _along(self, line: Sequence[int]) -> Iterator[Point]:
         """Sizes at which the guards take each of their turns."""
-        origin = tuple(self._request.sizes.values())
-        axes = range(len(origin))
-        lines = {tuple(axes), *itertools.combinations(axes, 1), *itertools.combinations(axes, 2)}
-        for line in sorted(lines, key=lambda line: (-len(line), line)):
-            smaller = (
-                _moved(origin, line, by) for by in range(1 - min(origin[a] for a in line), 1)
-            )
-            origin = next(x for x in smaller if not self._failing(x))
-        for line in lines:
-            yield from self._along(origin, line)
+        origin = self._origin
 
-    def _along(self, origin: Point, line: Sequence[int]) -> Iterator[Point]:
         def is_too_large(by: int) -> bool:
             return self._cost(_moved(origin, line, by)) >= _MOST_ELEMENTS
 
@@ -163,6 +190,14 @@ class _Search:
                 guard = self._failing(_moved(example, [axis], 1))
                 cause = f": {guard.origin} needs {guard}" if guard else ""
                 raise MXNetError(f"it does not run at other sizes of {name}{cause}")
+
+    def _collapses(self, network: Network) -> bool:
+        """Whether an inner axis has one element or none, where the guards would have it longer."""
+        return any(
+            traced in self._inner_extents and found <= 1 < self._value(traced, self._origin)
+            for port, shape in self._shapes.items()
+            for traced, found in zip(shape, network.graph.type_of(port).shape, strict=False)
+        )
 
     def _failing(self, point: Point) -> Guard | None:
         answer = self._first_failing(self._sizes(point))

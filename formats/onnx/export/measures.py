@@ -4,12 +4,13 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from symbind.formats.onnx.export import values as V
 from symbind.formats.onnx.export.translation import translate
 from symbind.formats.onnx.export.values import Value
-from symbind.graph.extents import Extent, Family, at_least
+from symbind.graph.extents import Extent, Family, Guard, at_least, indicator
 from symbind.graph.extents.polynomials import Monomial
 from symbind.graph.types import BOOL, FLOAT32, INT64
 from symbind.ops import primitives as P
@@ -29,6 +30,18 @@ def measured(outputs: Sequence[Value], axes: Mapping[Hashable, tuple[Value, int]
     results = _Measures(axes).within(outputs)
     V.credit_layers(results)
     return results
+
+
+def enforcing(guards: Sequence[Guard], y: Value) -> Value:
+    """`y`, unless a guard fails. ONNX has no assertion, but an index out of range is an error."""
+    failures = 0
+    for extent, relation, _ in guards:
+        holds = indicator(extent, operator.ge if relation == ">=" else operator.eq, 0)
+        failures += holds if relation == "!=" else 1 - holds
+    one = V.apply("Gather", V.ints([1]), V.ints([failures]))
+    one.layer = "the input is too small"
+    shape = V.apply("Mul", V.apply("Shape", y, shape=(len(y.shape),), dtype=INT64), one)
+    return replace(V.restate("Reshape", y, shape, shape=y.shape, allowzero=1), layer=y.layer)
 
 
 class _Measures:

@@ -12,7 +12,7 @@ from symbind.ops import definition, registry
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
 from tests.formats.onnx import graphs
-from tests.formats.onnx.export.support import assert_same, exported, kinds, random_params
+from tests.formats.onnx.export.support import assert_same, exported, kinds, random_params, run
 from tests.formats.onnx.graphs import normal
 
 S = mx.sym
@@ -154,3 +154,27 @@ def test_a_size_that_comes_by_way_of_floats():
     symbol, params, _ = mx.onnx.import_model(graphs.model(text, scales=np.float32([1, 1, 2.5])))
     model = exported(symbol, params, [(1, 1, 6)], dynamic=True, dynamic_input_shapes=[(1, 1, "n")])
     assert_same(model, symbol, params, x=normal(1, 1, 9))
+
+
+def test_the_model_rejects_an_input_so_small_that_a_window_overhangs():
+    text = """(float[1, 1, n] x) => (float[1, 1, ?] y) {
+        half = MaxPool<kernel_shape=[1], strides=[2]>(x)
+        y = AveragePool<kernel_shape=[2], strides=[2]>(half) }"""
+    symbol = mx.onnx.import_model(graphs.model(text))[0]
+    model = exported(symbol, {}, [(1, 1, 8)], dynamic=True, dynamic_input_shapes=[(1, 1, "n")])
+    for length in (3, 4, 11):
+        assert_same(model, symbol, {}, x=normal(1, 1, length))
+    with pytest.raises(Exception, match="the input is too small"):
+        run(model, x=normal(1, 1, 2))
+
+
+def test_a_batch_of_one_is_not_taken_for_an_input_that_is_too_small():
+    pooled = S.Pooling(S.swapaxes(X, 1, 2), kernel=(4,), stride=(4,))
+    with pytest.raises(MXNetError, match=r"'thin' does changes .* needs batch != 1"):
+        exported(S.squeeze(S.sum(pooled, axis=2), name="thin"), {}, [(2, 8, 4)], **FREE)
+
+
+def test_the_shape_of_a_label_does_not_matter():
+    symbol = S.LinearRegressionOutput(X)
+    model = exported(symbol, {}, [(2, 3)], dynamic=True, dynamic_input_shapes=[(None, None)])
+    assert_same(model, symbol, {}, x=normal(4, 1))
