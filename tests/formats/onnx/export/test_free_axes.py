@@ -21,10 +21,8 @@ FREE = {"dynamic": True, "dynamic_input_shapes": [("batch", "length", 4)]}
 
 
 @pytest.fixture
-def layer_of(monkeypatch):
+def layer_of():
     """Makes a layer called "odd" of a function of primitives."""
-
-    monkeypatch.setattr(registry, "_operators", dict(registry._operators))
 
     def make(body):
         def function(data: Tensor) -> Tensor:
@@ -33,7 +31,8 @@ def layer_of(monkeypatch):
         definition.operator("_odd")(function)
         return S.load_json(S.relu(X, name="odd").tojson().replace('"relu"', '"_odd"'))
 
-    return make
+    yield make
+    del registry._operators["_odd"]
 
 
 @pytest.mark.parametrize(("count", "given"), [(8, 64), (500, 6)])
