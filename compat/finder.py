@@ -1,7 +1,7 @@
 """The import finder that serves the table, so that no module of the product needs to."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module, util
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -16,14 +16,21 @@ _aliases = {
     for name, entry in _MODULES.items()
     if isinstance(entry, Module)
 }
+_extensions: dict[str, Callable[[ModuleType], None]] = dict.fromkeys(ENTRIES, extend)
 
 
 def install() -> None:
     """Serve the table from now on, also in the modules that are imported already."""
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-        for name in ENTRIES.keys() & sys.modules.keys():
-            extend(sys.modules[name])
+        for name in _extensions.keys() & sys.modules.keys():
+            _extensions[name](sys.modules[name])
+
+
+def add_extension(name: str, extension: Callable[[ModuleType], None]) -> None:
+    """Before `install`: have a module that the table lacks extended as soon as it has run."""
+    assert name not in ENTRIES
+    _extensions[name] = extension
 
 
 def add_alias(name: str, original: str) -> None:
@@ -49,7 +56,7 @@ class _Finder(MetaPathFinder):
                 case Namespace(doc) if not below:
                     return ModuleSpec(fullname, _Made(doc), is_package=True)
             package = package.rpartition(".")[0]
-        return self._extended_spec(fullname, path) if fullname in ENTRIES else None
+        return self._extended_spec(fullname, path) if fullname in _extensions else None
 
     def _extended_spec(self, fullname: str, path: Sequence[str] | None) -> ModuleSpec | None:
         for finder in sys.meta_path:
@@ -92,7 +99,7 @@ class _Extending(Loader):
         assert module.__spec__ is not None
         module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        extend(module)
+        _extensions[module.__spec__.name](module)
 
 
 _FINDER = _Finder()

@@ -1,6 +1,5 @@
 """Operators, and the primitives that they decompose into."""
 
-from symbind.ops import mxnet as mxnet
 from symbind.ops import primitives
 from symbind.ops.attributes import Floats, Ints
 from symbind.ops.definition import AnyType, State, Updated, operator

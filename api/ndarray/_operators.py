@@ -64,3 +64,5 @@ class _Functions(OperatorFunctions):
 
 functions = _Functions()
 functions.add_methods()
+if "__getattr__" in vars(NDArray):
+    del NDArray.__getattr__  # It only led here, and it slows every look-up.

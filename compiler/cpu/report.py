@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import networkx as nx
-
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule.buffers import Buffer
@@ -37,6 +35,8 @@ def report(
     for buffer, (offset, first, last) in placements.items():
         place = f"{plan.sizes[buffer]} bytes at {offset}"
         lines.append(f"  t{numbers[buffer]}: {place}, kernels {first} to {last}")
+
+    import networkx as nx  # It is slow to load.
 
     order: nx.DiGraph[int] = nx.DiGraph()
     order.add_nodes_from(range(count))

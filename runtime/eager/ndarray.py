@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -312,6 +313,14 @@ class NDArray:
     if TYPE_CHECKING:
         # `symbind.ndarray` makes methods of its operator functions.
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+    else:
+
+        def __getattr__(self, name):
+            """An executor or a pickle can make an array before `mx.nd` has added those methods."""
+            if not name.startswith("_"):
+                importlib.import_module("symbind.ndarray")
+            return object.__getattribute__(self, name)
 
 
 def invoke(

@@ -1,21 +1,24 @@
 """Has notebooks show symbols and executors as pictures, of which those classes know nothing."""
 
-from symbind.runtime.executor import GraphExecutor
-from symbind.symbol import Symbol
+from types import ModuleType
+from typing import Any
 
 
-def install() -> None:
-    Symbol._repr_html_ = _diagram  # type: ignore[attr-defined]
-    GraphExecutor._repr_html_ = _summary  # type: ignore[attr-defined]
+def extend_symbols(module: ModuleType) -> None:
+    module.Symbol._repr_html_ = _diagram
 
 
-def _diagram(symbol: Symbol) -> str:
+def extend_executors(module: ModuleType) -> None:
+    module.GraphExecutor._repr_html_ = _summary
+
+
+def _diagram(symbol: Any) -> str:
     from symbind.visualization import diagram
 
     return diagram(symbol).html
 
 
-def _summary(executor: GraphExecutor) -> str:
+def _summary(executor: Any) -> str:
     from symbind.visualization import summary
 
     return summary(executor).html
