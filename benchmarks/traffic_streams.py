@@ -46,7 +46,7 @@ def serve(package: str, name: str, path: Path, seed: int) -> Stream:
     session = open_session(package, path)
 
     def plans() -> int:
-        return session._served.session.plan_count if package == OURS else 0
+        return session._served.plan_count if package == OURS else 0
 
     for request in requests[:UNTIMED]:
         row.serve(session, request)

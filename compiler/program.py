@@ -7,7 +7,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from symbind.graph.extents import Extent
+from symbind.compiler.families import Request
+from symbind.graph import DType, Shape
+from symbind.graph.extents import Extent, Family
 from symbind.graph.types import Array
 
 ALIGNMENT = 64
@@ -58,6 +60,14 @@ class Preparation(NamedTuple):
     key: Hashable = None
 
 
+class Scope(NamedTuple):
+    """The shapes that a program serves, the one that it was planned at, and its outputs at each."""
+
+    family: Family
+    request: Request
+    outputs: list[tuple[Shape, DType]]
+
+
 # Python work is a function, or a generator function that yields where it can be paused.
 Segment: TypeAlias = Kernels | Callable[[], Iterator[str] | None]
 
@@ -74,6 +84,7 @@ class Program(ABC):
     preparations: Sequence[Preparation] = ()
     steady_reads: Sequence[str] = ()  # the arrays that those read
     extents: Sequence[Extent] = ()  # what differs between the shapes that it serves
+    scope: Scope | None = None  # if a planner shares it
 
     @property
     def prepared_bytes(self) -> int:

@@ -1,6 +1,14 @@
 """Python source to C functions: compiled by numba in other processes, cached on disk, loaded."""
 
-from symbind.native.loader import compile_count, expect, host_features, load, load_all, prebuild
+from symbind.native.loader import (
+    compile_count,
+    expect,
+    host_features,
+    load,
+    load_all,
+    prebuild,
+    toolchain,
+)
 from symbind.native.sources import add_library
 
 __all__ = [
@@ -11,4 +19,5 @@ __all__ = [
     "load",
     "load_all",
     "prebuild",
+    "toolchain",
 ]

@@ -71,6 +71,13 @@ def store(name: str, pieces: Iterable[bytes | memoryview]) -> None:
         _remove(partial)
 
 
+def is_writable() -> bool:
+    """Whether it is worth getting an entry ready."""
+    with contextlib.suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+    return os.access(cache_folder(), os.W_OK)
+
+
 def trim() -> None:
     """Drop the entries that have gone unused for longest, until the rest are within the limits."""
     entries = []

@@ -141,11 +141,11 @@ def _progress_line(text: str) -> Iterator[None]:
 
 
 def _cache_key(source: str, name: str, arity: int) -> str:
-    return sources.key_of((source, name, arity), _toolchain())
+    return sources.key_of((source, name, arity), toolchain())
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """Everything besides its source that decides a function's machine code."""
     # Importing numba or its metadata to ask the version would slow every warm start.
     numba_version = hashlib.sha256(sources.path_of("numba").with_name("_version.py").read_bytes())

@@ -28,5 +28,8 @@ class DirectRun:
         for memory, x in zip(self._inputs, inputs, strict=False):
             if memory is not None:
                 memory[...] = x
-        self._graph.run()
+        self._run()
         return [y.copy() for y in self._outputs]
+
+    def _run(self) -> None:
+        self._graph.run()

@@ -20,6 +20,7 @@ from symbind.compiler.families import (
     traced,
 )
 from symbind.compiler.inference import Inferred, infer_and_trace
+from symbind.compiler.program import Scope
 from symbind.graph import DType, PartialShape, Port, layers_of
 from symbind.graph.extents import Extent, Family, extents_in, pinned, substituted
 from symbind.ops import primitives as P
@@ -144,6 +145,8 @@ class Planner:
         computation = plan.computation(mode)
         program = self.target.compile(computation)
         if not P.calls_python(computation.nodes()):
+            outputs = [(graph.known_shape(y) or (), graph.dtypes[y]) for y in graph.outputs]
+            program.scope = Scope(family, request, outputs)
             families.add(request, family, _Compiled(program, graph), program.extents)
         family.is_sealed = True
         return program

@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto
 from onnx.backend import base
 
 from symbind._served import ServedModel
+from symbind._served.saved import MAX_PROGRAMS, SavedModel, serve
 from symbind.base import MXNetError, as_list, did_you_mean
 from symbind.base.errors import BadType
 from symbind.compiler import Target
@@ -27,42 +28,35 @@ __all__ = [
 ]
 
 Source = files.Source | ModelProto
+Names = tuple[Sequence[str], Sequence[str]]  # of the inputs, and of the outputs
 
 
 class PreparedModel(base.BackendRep):
     """A model with one copy of its weights, which any number of threads may run at once."""
 
-    def __init__(
-        self,
-        model: reader.Model,
-        max_programs: int,
-        target: Target | str | None,
-        engine: Engine | str | None,
-    ) -> None:
-        if max_programs < 1:
-            raise MXNetError(f"max_programs must be at least 1, not {max_programs}")
-        self._served = ServedModel(model, target, engine, max_programs)
+    def __init__(self, served: SavedModel | ServedModel, names: Names) -> None:
+        self._served = served
+        self._input_names, self._output_names = names
 
     @property
     def program_count(self) -> int:
         """How many programs are kept at present."""
-        return self._served.session.plan_count
+        return self._served.plan_count
 
     def explain(self) -> str:
         """The shapes that each program serves, and the guard that caused it."""
-        return self._served.session.explain()
+        return self._served.explain()
 
     def run(self, inputs: Any, **kwargs: Any) -> "Outputs":
         """The outputs, by position or by name. `inputs` is a list, a dict, or the only input."""
         _refuse(kwargs, "run")
-        model = self._served.model
         if not isinstance(inputs, Mapping):
-            names, listed = [declared.name for declared in model.inputs], as_list(inputs)
+            names, listed = self._input_names, as_list(inputs)
             if len(listed) != len(names):
                 raise MXNetError(f"Expected the inputs ({', '.join(names)}), but got {len(listed)}")
             inputs = dict(zip(names, listed, strict=True))
         outputs = Outputs(self._served.run(inputs))
-        outputs.names = model.output_names
+        outputs.names = self._output_names
         return outputs
 
 
@@ -96,7 +90,7 @@ class Backend(base.Backend):
         *,
         outputs: Sequence[str] | None = None,
         float16: bool = False,
-        max_programs: int = 16,
+        max_programs: int = MAX_PROGRAMS,
         target: Target | str | None = None,
         engine: Engine | str | None = None,
         **kwargs: Any,
@@ -105,7 +99,18 @@ class Backend(base.Backend):
         _refuse(kwargs, "prepare")
         if not cls.supports_device(device):
             raise MXNetError(f"The device must be CPU, not {device!r}")
-        return PreparedModel(reader.read(model, outputs, float16), max_programs, target, engine)
+        if max_programs < 1:
+            raise MXNetError(f"max_programs must be at least 1, not {max_programs}")
+        wanted = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
+
+        def read() -> tuple[reader.Model, Names]:
+            found = reader.read(model, wanted, float16)
+            return found, ([x.name for x in found.inputs], found.output_names)
+
+        if target is None and engine is None and max_programs == MAX_PROGRAMS:
+            return PreparedModel(*serve(model, ("backend", wanted, bool(float16)), read))
+        found, names = read()
+        return PreparedModel(ServedModel(found, target, engine, max_programs), names)
 
     @classmethod
     def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:

@@ -51,12 +51,12 @@ class CpuProgram(Program):
         self.machine, self.stages = machine, schedule.stages
         self.reads, self.writes = schedule.reads, schedule.writes
         self.extents = list(schedule.extents)
-        self._schedule = schedule
+        self.schedule = schedule
         self._resize([extent.value for extent in self.extents])
 
     @property
     def tasks(self) -> list[Task]:
-        return self._schedule.tasks_at(self._values)
+        return self.schedule.tasks_at(self._values)
 
     @property
     def plan(self) -> MemoryPlan:
@@ -82,7 +82,7 @@ class CpuProgram(Program):
                 self._on_host(s, memory_of) if isinstance(s, Call) else self._linked(s, memory_of)
                 for s in segments
             ]
-            for stage, segments in self._schedule.segments.items()
+            for stage, segments in self.schedule.segments.items()
         }
 
     def describe(self) -> str:
@@ -90,14 +90,14 @@ class CpuProgram(Program):
 
     def _resize(self, values: Sequence[int]) -> None:
         self._values = np.array(values, np.int64)
-        self._layout = self._schedule.layout(self._values)
+        self._layout = self.schedule.layout(self._values)
         self.arena_bytes = self._layout.plan.nbytes
 
     def _constant(self, buffer: Buffer) -> Array:
         if not isinstance(table := buffer.value, P.Node):
             assert table is not None
             return table
-        arguments = substituted(table.attrs["arguments"], self._schedule.reader(self._values))
+        arguments = substituted(table.attrs["arguments"], self.schedule.reader(self._values))
         return P.convert(np.ravel(table.attrs["function"](*arguments)), buffer.dtype)
 
     def _linked(self, run: NativeRun, memory_of: Callable[[Owner], Array]) -> Kernels:
@@ -114,8 +114,8 @@ class CpuProgram(Program):
 
         def as_array(view: View) -> Array:
             shape, offset = substituted((view.shape, view.offset), lambda extent: extent.value)
-            memory = memory_of(self._schedule.owner_of(view.buffer)).reshape(-1).view(np.uint8)
-            start = self._schedule.offset_of(view.buffer, self.plan) + offset * view.dtype.itemsize
+            memory = memory_of(self.schedule.owner_of(view.buffer)).reshape(-1).view(np.uint8)
+            start = self.schedule.offset_of(view.buffer, self.plan) + offset * view.dtype.itemsize
             return np.ndarray(shape, view.dtype, memory, start)
 
         inputs, outputs = list(map(as_array, call.inputs)), list(map(as_array, call.outputs))

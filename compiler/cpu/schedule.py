@@ -51,7 +51,7 @@ class Schedule:
     """`places` has the buffers that lie in prepared blocks."""
 
     def __init__(self, stages: Mapping[str, Sequence[Task]], places: Places) -> None:
-        self.stages, self._places = stages, places
+        self.stages, self.places = stages, places
         self.tasks = [task for tasks in stages.values() for task in tasks]
         self.reads, self.writes = arrays_touched(stages)
         self.extents: dict[Extent, int] = {}  # all that it needs, each with its number
@@ -78,13 +78,13 @@ class Schedule:
 
     def owner_of(self, buffer: Buffer) -> Owner:
         if buffer.is_temporary:
-            return self._places[buffer][0] if buffer in self._places else None
+            return self.places[buffer][0] if buffer in self.places else None
         return buffer if buffer.name is None else buffer.name
 
     def offset_of(self, buffer: Buffer, plan: MemoryPlan) -> int:
         if buffer in plan.placements:
             return plan.placements[buffer].offset
-        return self._places[buffer][1] if buffer in self._places else 0
+        return self.places[buffer][1] if buffer in self.places else 0
 
     def reader(self, values: Array) -> Callable[[int], int]:
         """Gives a number's value, where `extents` have these."""
@@ -113,7 +113,7 @@ class Schedule:
 
         def describe(buffer: Buffer) -> Hashable:
             value = buffer.value.tobytes() if isinstance(buffer.value, np.ndarray) else None
-            return buffer.name, value, buffer in self._places, self.offset_of(buffer, plan)
+            return buffer.name, value, buffer in self.places, self.offset_of(buffer, plan)
 
         return tuple((*run.functions, run.table.fingerprint(describe)) for run in self._runs())
 

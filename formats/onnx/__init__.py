@@ -1,1 +1,1 @@
-"""ONNX files, to graphs of layers and back. Every module here needs the `onnx` package."""
+"""ONNX files, to graphs of layers and back. Most modules here need the `onnx` package."""

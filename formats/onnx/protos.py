@@ -1,5 +1,6 @@
 """ONNX's messages as plain values: models, tensors and types."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -11,6 +12,8 @@ from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from symbind.base import MXNetError
 from symbind.formats import files
+from symbind.formats.onnx import scanning
+from symbind.formats.onnx.inputs import Dimension as Dimension
 from symbind.graph import DType, TensorType
 from symbind.graph.types import DTYPES, FLOAT32, INT8, UINT8, Array
 
@@ -20,20 +23,42 @@ _DTYPES_BY_CODE: dict[int, DType] = {
 # bfloat16 is computed in float32. Four-bit integers are read only as quantised weights.
 _DTYPES_BY_CODE[TensorProto.BFLOAT16] = FLOAT32
 FOUR_BITS: dict[int, DType] = {TensorProto.INT4: INT8, TensorProto.UINT4: UINT8}
+_CACHE_LINE = 64  # Weights that start on one are used where they lie.
 _TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
-
-# A number, the name of a symbolic extent, or None for one that may be anything.
-Dimension = int | str | None
 
 
 class Unsupported(MXNetError):
     """Something valid that symbind does not run. The message is its name, for a list of them."""
 
 
-def load_model(source: files.Source | ModelProto) -> tuple[ModelProto, list[Path]]:
-    """A model without its external data, and the folders in which that data may lie."""
+def load_model(
+    source: files.Source | ModelProto, leave_weights: bool = False
+) -> tuple[ModelProto, list[Path]]:
+    """A model without its external data, and the folders in which that data may lie.
+
+    To `leave_weights` in a file spares two copies of them, but only `to_array` then finds them.
+    """
     if isinstance(source, ModelProto):
         return source, []
+    if not isinstance(source, str | os.PathLike):
+        return _parsed(source), []
+    # A model hub's cache keeps links in the model's folder, to files that all lie in another.
+    path = Path(os.path.expanduser(source))
+    model = (leave_weights and _scanned(path)) or _parsed(source)
+    return model, [path.absolute().parent.resolve(), path.resolve().parent]
+
+
+def _scanned(path: Path) -> ModelProto | None:
+    """None for any fault, which the plain way then puts into words."""
+    with contextlib.suppress(OSError, DecodeError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                model = scanning.around_weights(file, path.name)
+            return model if model.graph.output else None
+    return None
+
+
+def _parsed(source: files.Source) -> ModelProto:
     content = files.read_bytes(source)
     if content[4:8] == b"ORTM":
         raise MXNetError(
@@ -47,11 +72,29 @@ def load_model(source: files.Source | ModelProto) -> tuple[ModelProto, list[Path
     if not model.graph.output:
         reason = files.guess_kind(content[:64]) or ", or is damaged"
         raise MXNetError(f"{files.describe(source)} is not an ONNX model{reason}")
-    if not isinstance(source, str | os.PathLike):
-        return model, []
-    # A model hub's cache keeps links in the model's folder, to files that all lie in another.
-    path = Path(os.path.expanduser(source))
-    return model, [path.absolute().parent.resolve(), path.resolve().parent]
+    return model
+
+
+def external_files(model: ModelProto) -> list[str]:
+    """The locations of its external data, apart from its own file."""
+    nodes = (node for function in model.functions for node in function.node)
+    defaults = (x for function in model.functions for x in function.attribute_proto)
+    attributes = [*defaults, *(x for node in nodes for x in node.attribute)]
+    graphs, tensors = [model.graph], list[TensorProto]()
+    while graphs or attributes:
+        if graphs:
+            tensors += (graph := graphs.pop()).initializer
+            attributes += (x for node in graph.node for x in node.attribute)
+        elif (attribute := attributes.pop()).HasField("g"):
+            graphs.append(attribute.g)
+        else:
+            tensors.append(attribute.t)
+    places = (_entries(x) for x in tensors if x.data_location == TensorProto.EXTERNAL)
+    return sorted({str(x.get("location", "")) for x in places if scanning.STAMP not in x})
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 def type_name(code: int) -> str:
@@ -128,7 +171,7 @@ def to_array(tensor: TensorProto, folders: list[Path]) -> Array:
 
 
 def _read_external(tensor: TensorProto, folders: list[Path]) -> Array:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = _entries(tensor)
     location = str(entries.get("location", ""))
     if not folders:
         raise MXNetError(f"its data is in the file {location!r}, so give the model as a path")
@@ -143,7 +186,13 @@ def _read_external(tensor: TensorProto, folders: list[Path]) -> Array:
     offset, length = int(entries.get("offset") or 0), int(entries.get("length") or nbytes)
     if length != nbytes or not 0 <= offset <= path.stat().st_size - length:
         raise MXNetError(f"{location!r} does not hold its {nbytes} bytes at {offset}")
-    stored = np.fromfile(path, UINT8, nbytes, offset=offset)
+    block = np.empty(nbytes + _CACHE_LINE, UINT8)
+    stored = block[-block.ctypes.data % _CACHE_LINE :][:nbytes]
+    with path.open("rb") as file:
+        file.seek(offset)
+        count, stamp = file.readinto(stored.data), scanning.stamp_of(file)
+    if count != nbytes or entries.get(scanning.STAMP, stamp) != stamp:
+        raise MXNetError(f"{location!r} has changed while it was being read")
     if code in FOUR_BITS:
         inline = TensorProto(data_type=code, dims=tensor.dims, raw_data=stored.tobytes())
         return onnx.numpy_helper.to_array(inline)

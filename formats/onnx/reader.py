@@ -4,9 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 from onnx import ModelProto, ValueInfoProto
@@ -19,6 +17,7 @@ from symbind.formats.onnx.conversion import Converter, make_constant, make_layer
 from symbind.formats.onnx.deciding import settled_variables
 from symbind.formats.onnx.functions import opsets_of
 from symbind.formats.onnx.half import to_half
+from symbind.formats.onnx.inputs import Input
 from symbind.formats.onnx.outline import inputs_with_defaults
 from symbind.formats.onnx.refusals import Refusal, raise_any, refusals_in
 from symbind.formats.onnx.upgrades import OLDEST_OPSET
@@ -26,58 +25,8 @@ from symbind.formats.onnx.widening import to_single
 from symbind.graph import DType, Layer, Port, layers_of, map_layers, rebuild
 from symbind.graph.types import FLOAT16, FLOAT32, Array
 from symbind.ops.calls import call_of
-from symbind.ops.roles import Value
 
 MAX_DECIDING_ELEMENTS = 2**16
-
-
-@dataclass(frozen=True)
-class Input:
-    """An input as the model declares it. `bind` needs its value if it `decides` a shape.
-
-    `containers` are the optionals and sequences around its tensors, the outermost first.
-    """
-
-    name: str
-    shape: tuple[protos.Dimension, ...] | None
-    dtype: DType
-    decides: bool
-    containers: tuple[str, ...] = ()
-
-    def checked_value(self, value: Any) -> Value:
-        """`checked`, also for a list of tensors, or None for an optional that is empty."""
-        if value is None and "optional" in self.containers:
-            return None
-        if "sequence" not in self.containers:
-            return self.checked(value)
-        if not isinstance(value, list | tuple):
-            raise BadValue(f"The input {self.name!r} is a sequence, so it must be a list of arrays")
-        return list(map(self.checked, value))
-
-    def checked(self, value: ArrayLike) -> Array:
-        """`value` as an array of this input's element type, if it is one that the model takes."""
-        try:
-            given = np.asarray(value)
-        except ValueError as error:
-            raise BadValue(f"The input {self.name!r} is not an array: {error}") from None
-        is_whole = given.dtype.kind in "biu" and self.dtype.kind in "iu"
-        if not (is_whole or np.can_cast(given.dtype, self.dtype, "same_kind")):
-            raise BadValue(f"The input {self.name!r} must be {self.dtype}, not {given.dtype}")
-        array = given.astype(self.dtype, copy=False)
-        if is_whole and array is not given and not np.array_equal(array, given):
-            raise BadValue(f"The input {self.name!r} has values that do not fit {self.dtype}")
-        if self.shape == () and array.size == 1:
-            array = array.reshape(())
-        if self.shape is not None and not self._allows(array.shape):
-            raise BadValue(
-                f"The input {self.name!r} must have shape {self.shape}, not {array.shape}"
-            )
-        return array
-
-    def _allows(self, shape: Sequence[int]) -> bool:
-        assert self.shape is not None
-        pairs = zip(self.shape, shape, strict=False)
-        return len(shape) == len(self.shape) and all(a == b for a, b in pairs if isinstance(a, int))
 
 
 @dataclass(frozen=True)
@@ -143,7 +92,7 @@ def read(
 ) -> Model:
     """Read the part of a model that leads to `outputs`: by default, to the model's own."""
     name = "the model" if isinstance(source, ModelProto) else files.describe(source)
-    return read_loaded(*protos.load_model(source), name, outputs, float16)
+    return read_loaded(*protos.load_model(source, leave_weights=True), name, outputs, float16)
 
 
 def read_loaded(

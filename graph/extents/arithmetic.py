@@ -12,6 +12,9 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", bound=int | tuple[int, ...])
 Value = TypeVar("Value")
 
+# The `deferred` functions at the top level of modules, by the names that saved programs use.
+DEFERRED: dict[str, Callable[..., Any]] = {}
+
 _BEYOND_ANY_EXTENT = 2**61  # Files spell "to the end" with the largest integer.
 
 
@@ -91,6 +94,8 @@ def deferred(
 
     It returns an integer that is `least` or more, or a tuple of those.
     """
+    if function.__qualname__.isidentifier():
+        DEFERRED[f"{function.__module__}:{function.__qualname__}"] = function
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:

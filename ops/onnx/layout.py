@@ -2,12 +2,10 @@
 
 from typing import Literal
 
-import numpy as np
-
 from symbind.base import MXNetError
 from symbind.graph import TensorType
 from symbind.graph.extents import maximum, minimum, same
-from symbind.graph.types import INT64, Array
+from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
@@ -15,6 +13,7 @@ from symbind.ops.onnx.definition import KnownInts, onnx_operator
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import rearranging
 from symbind.ops.shared.axes import as_matrix, diagonal_numbers
+from symbind.ops.shared.padding import padded_positions
 
 # Tables of positions are computed in NumPy at bind, one entry for each of an axis.
 MAX_TABLE = 2**26
@@ -138,15 +137,9 @@ def pad(
             check_table_size(x.shape[axis] + sum(grown))
             type_ = TensorType((x.shape[axis] + sum(grown),), INT64)
             x = take_positions(
-                x, P.table(_padded_positions, (x.shape[axis], grown, mode), type_), axis
+                x, P.table(padded_positions, (x.shape[axis], grown, mode), type_), axis
             )
     return x
-
-
-def _padded_positions(
-    extent: int, widths: tuple[int, int], mode: Literal["edge", "reflect", "wrap"]
-) -> Array:
-    return np.pad(np.arange(extent), widths, mode)
 
 
 @onnx_operator("Trilu")

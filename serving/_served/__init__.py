@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symbind.base.errors import BadValue
 from symbind.base.recent import Recent
 from symbind.compiler import Target
+from symbind.compiler.program import ALIGNMENT
 from symbind.engine import Engine
-from symbind.formats.onnx.reader import Model
 from symbind.graph import Shape
 from symbind.graph.types import Array
 from symbind.runtime.buffer import Buffer
-from symbind.runtime.context import usable
+from symbind.runtime.context import Context, usable
 from symbind.runtime.session import Session
+
+if TYPE_CHECKING:  # A warm start does without the onnx package.
+    from symbind.formats.onnx.reader import Model
 
 
 class ServedModel:
@@ -32,11 +35,11 @@ class ServedModel:
         weights: Mapping[str, Buffer] = {},
     ) -> None:
         ctx = usable(None)
-        copies = {name: Buffer.copy_of(x, x.dtype, ctx) for name, x in model.weights.items()}
+        own = {name: _in_buffer(x, ctx) for name, x in model.weights.items()}
         self.model = replace(model, weights={})
         self.session = Session(
             model.outputs,
-            {**weights, **copies},
+            {**weights, **own},
             ctx,
             declared={x.name: x.shape for x in model.inputs if x.shape is not None},
             target=target,
@@ -51,6 +54,13 @@ class ServedModel:
         self._bfloat16 = [(at, x) for at, x in declared if x is not None and x.name == "bfloat16"]
         self._accepted: dict[str, Shape] = {}  # the shape with which each input last passed
         self._overridden: Recent[frozenset[str], ServedModel] = Recent(max_programs)
+
+    @property
+    def plan_count(self) -> int:
+        return self.session.plan_count
+
+    def explain(self) -> str:
+        return self.session.explain()
 
     def run(self, feed: Mapping[str, Any]) -> list[Array]:
         """The outputs, as arrays that the caller owns."""
@@ -86,3 +96,11 @@ class ServedModel:
             return ServedModel(model, session.target, self._engine, self._max_programs, kept)
 
         return self._overridden.get(freed, serve)
+
+
+def _in_buffer(weight: Array, ctx: Context) -> Buffer:
+    """Nothing writes to a served model's weights, so one that is laid out well needs no copy."""
+    is_well_laid = weight.flags.c_contiguous and not weight.ctypes.data % ALIGNMENT
+    if is_well_laid and ctx.device_type == "cpu":
+        return Buffer.adopt(weight, ctx)
+    return Buffer.copy_of(weight, weight.dtype, ctx)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto
@@ -9,19 +10,21 @@ from onnx import GraphProto, ModelProto, TensorProto
 from symbind.base import MXNetError
 from symbind.formats import files
 from symbind.formats.onnx import protos, reader
+from symbind.formats.onnx.outline import Outline
 from symbind.onnxruntime._options import DATA_FOLDER, SessionOptions
 from symbind.onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 Source = str | os.PathLike[str] | bytes
 
 
-def load(source: Source, options: SessionOptions) -> tuple[ModelProto, reader.Model]:
+def load(source: Source, options: SessionOptions) -> tuple[reader.Model, tuple[Any, ...]]:
+    """The model, and as plain data its inputs, outputs, defaults and metadata."""
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"A model is a path or bytes, not {type(source).__name__}")
     if not isinstance(source, bytes) and not os.path.exists(os.path.expanduser(source)):
         raise errors.NoSuchFile(f"There is no file {os.fspath(source)}")
     try:
-        proto, folders = protos.load_model(source)
+        proto, folders = protos.load_model(source, not options.optimized_model_filepath)
     except MXNetError as error:
         raise errors.InvalidProtobuf(str(error)) from None
     if DATA_FOLDER in options._entries and not folders:
@@ -35,7 +38,17 @@ def load(source: Source, options: SessionOptions) -> tuple[ModelProto, reader.Mo
         raise kind(str(error)) from error.__cause__
     if options.optimized_model_filepath:
         _save(proto, Path(options.optimized_model_filepath), folders)
-    return proto, model.in_float32()
+    return model.in_float32(), _about(proto)
+
+
+def _about(proto: ModelProto) -> tuple[Any, ...]:
+    outline = Outline.of(proto)
+    groups = outline.inputs, outline.outputs, outline.defaults
+    return *([(x.name, x.type, x.shape or ()) for x in group] for group in groups), (
+        {entry.key: entry.value for entry in proto.metadata_props},
+        *(proto.doc_string, proto.domain, proto.graph.doc_string, proto.graph.name),
+        *(proto.producer_name, proto.model_version),
+    )
 
 
 def _fix_extents(graph: GraphProto, options: SessionOptions) -> None:

@@ -1,7 +1,5 @@
 """What ONNX Runtime tells of itself, and its settings for the whole process."""
 
-from symbind import random
-
 CPU_PROVIDER = "CPUExecutionProvider"
 
 
@@ -27,6 +25,8 @@ def get_version_string() -> str:
 
 def set_seed(seed: int) -> None:
     """Seed the random operators, as `mx.random.seed` does."""
+    from symbind import random
+
     random.seed(seed)
 
 

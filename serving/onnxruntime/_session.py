@@ -6,21 +6,17 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from symbind import profiler
 from symbind._served import ServedModel
+from symbind._served.saved import SavedModel, serve
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadValue
-from symbind.base.settings import thread_count
-from symbind.compiler import Target, make_target
-from symbind.compiler.cpu import Machine, cpu_target
-from symbind.formats.onnx.outline import Declaration, Outline
-from symbind.formats.onnx.protos import Dimension
+from symbind.formats.onnx.inputs import Dimension
 from symbind.graph.types import Array
 from symbind.onnxruntime._binding import IOBinding
-from symbind.onnxruntime._loading import Source, load
 from symbind.onnxruntime._options import (
     Providers,
     RunOptions,
@@ -33,6 +29,7 @@ from symbind.onnxruntime._process import CPU_PROVIDER
 from symbind.onnxruntime._values import OrtValue
 from symbind.onnxruntime.capi import onnxruntime_pybind11_state as errors
 
+Source = str | os.PathLike[str] | bytes
 ProviderOptions = Sequence[Mapping[str, Any]]
 Feed = Mapping[str, Any]
 
@@ -77,18 +74,11 @@ class InferenceSession:
         account_for_providers(providers, provider_options)
         for name in kwargs.keys() - {"enable_fallback"}:
             warn(f"The argument {name!r} has no effect in symbind")
-        proto, model = load(path_or_bytes, options)
+        self._served, about = _served(path_or_bytes, options)
+        self._inputs, self._outputs, self._defaults, self._metadata = about
         is_path = not isinstance(path_or_bytes, bytes)
         self._model_path = os.fspath(path_or_bytes) if is_path else None  # Libraries read it.
-        self._outline = Outline.of(proto)
-        self._metadata = ModelMetadata(
-            {entry.key: entry.value for entry in proto.metadata_props},
-            *(proto.doc_string, proto.domain, proto.graph.doc_string, proto.graph.name),
-            *(proto.producer_name, proto.model_version),
-        )
-        del proto  # Its copy of the weights goes before ours is made.
-        self._served = ServedModel(model, _target(options.intra_op_num_threads))
-        self._positions = {name: at for at, name in enumerate(model.output_names)}
+        self._positions = {name: at for at, (name, *_) in enumerate(self._outputs)}
         self._profile = ""
         if options.enable_profiling:
             self._profile = options.profile_file_prefix + time.strftime("_%Y-%m-%d_%H-%M-%S.json")
@@ -149,7 +139,7 @@ class InferenceSession:
 
     def explain(self) -> str:
         """symbind's own: the shapes that each program serves, and the guard that caused it."""
-        return self._served.session.explain()
+        return self._served.explain()
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -160,16 +150,16 @@ class InferenceSession:
         iobinding._run(functools.partial(self.run, run_options=run_options))
 
     def get_inputs(self) -> list[NodeArg]:
-        return _node_args(self._outline.inputs)
+        return _node_args(self._inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _node_args(self._outline.outputs)
+        return _node_args(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return _node_args(self._outline.defaults)
+        return _node_args(self._defaults)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return copy.deepcopy(self._metadata)
+        return ModelMetadata(*copy.deepcopy(self._metadata))
 
     def get_session_options(self) -> SessionOptions:
         return self._options
@@ -204,15 +194,20 @@ def _heed(options: RunOptions) -> None:
         raise errors.Fail("The run was ended, as its options have `terminate` set")
 
 
-def _node_args(declarations: Sequence[Declaration]) -> list[NodeArg]:
-    return [NodeArg(x.name, x.type, list(x.shape or ())) for x in declarations]
+def _node_args(declarations: Sequence[tuple[str, str, Sequence[Dimension]]]) -> list[NodeArg]:
+    return [NodeArg(name, type_, list(shape)) for name, type_, shape in declarations]
 
 
-def _target(threads: int) -> Target:
-    usual = make_target()
-    return _cpu_with(threads) if usual.name == "cpu" and 0 < threads < thread_count() else usual
+def _served(source: Source, options: SessionOptions) -> tuple[SavedModel | ServedModel, Any]:
+    options = copy.copy(options)
+    extents = dict(options._extents_by_name), dict(options._extents_by_denotation)
+    options._extents_by_name, options._extents_by_denotation = extents
 
+    def read() -> tuple[Any, Any]:
+        from symbind.onnxruntime._loading import load  # A warm start does without onnx.
 
-@functools.cache
-def _cpu_with(threads: int) -> Target:
-    return cpu_target(replace(Machine.host(), threads=threads))
+        return load(source, options)
+
+    is_as_filed = not (options._initializers or options.optimized_model_filepath)
+    settings = "onnxruntime", extents
+    return serve(source if is_as_filed else None, settings, read, options.intra_op_num_threads)

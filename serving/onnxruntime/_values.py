@@ -1,4 +1,4 @@
-"""ONNX Runtime's wrapper of an array."""
+"""ONNX Runtime's wrapper of an array. Only ONNX's own names and numbers import that package."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import DTypeLike
 
-from symbind.formats.onnx import protos
 from symbind.graph import DType
 from symbind.graph.types import Array
 from symbind.onnxruntime.capi import onnxruntime_pybind11_state as errors
@@ -17,6 +15,8 @@ from symbind.onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 def dtype_named(notation: str) -> DType:
     """The element type of "tensor(float)" and the like."""
+    import onnx
+
     name = notation.removeprefix("tensor(").removesuffix(")").upper()
     return as_element_type(onnx.TensorProto.DataType.Value(name))
 
@@ -24,6 +24,8 @@ def dtype_named(notation: str) -> DType:
 def as_element_type(given: DTypeLike | int) -> DType:
     """From a NumPy type, or ONNX's number for one."""
     if isinstance(given, int):
+        import onnx
+
         return onnx.helper.tensor_dtype_to_np_dtype(given)
     return np.dtype(given)
 
@@ -70,9 +72,13 @@ class OrtValue:
         return list(self._values.shape)
 
     def element_type(self) -> int:
+        import onnx
+
         return onnx.helper.np_dtype_to_tensor_dtype(self._values.dtype)
 
     def data_type(self) -> str:
+        from symbind.formats.onnx import protos
+
         return f"tensor({protos.type_name(self.element_type())})"
 
     def data_ptr(self) -> int:

@@ -24,6 +24,7 @@ _COMMANDS = [
     "verify",
     "perf",
     "convert",
+    "compile",
 ]
 _BAD_INPUT = 2
 

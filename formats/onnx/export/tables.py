@@ -20,7 +20,7 @@ def computed(
     return None if rule is None else rule(*arguments).astype(type_.dtype).reshape(*type_.shape)
 
 
-def _padded_positions(extent: int, widths: tuple[int, int], mode: str) -> Tensor:
+def padded_positions(extent: int, widths: tuple[int, int], mode: str) -> Tensor:
     places = P.iota(extent + sum(widths)) - widths[0]
     if mode == "edge":
         return P.minimum(P.maximum(places, 0), extent - 1)
@@ -76,5 +76,5 @@ def _weights(stretch: Any, filter_: Any) -> Tensor:
 
 # By the name of the function that fills the table.
 _RULES: dict[str, Callable[..., Tensor]] = {
-    rule.__name__: rule for rule in (_nearest_positions, _padded_positions, _taps, _weights)
+    rule.__name__: rule for rule in (_nearest_positions, padded_positions, _taps, _weights)
 }
