@@ -1,7 +1,9 @@
 """What a new process measures of itself. Whatever this file imports would skew it."""
 
+import importlib
 import re
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -15,6 +17,18 @@ def first_step_seconds(factory: str, problem: object) -> float:
     runner.before_step()
     runner.step()
     return time.perf_counter() - started
+
+
+def first_answer(module: str, path: str, feed: object) -> tuple[float, int, object]:
+    """The seconds from before the import, the peak bytes by the end, and the first output."""
+    started = time.perf_counter()
+    session = importlib.import_module(module).InferenceSession(path)
+    answer = session.run(None, feed)[0]
+    seconds = time.perf_counter() - started
+    for thread in threading.enumerate():  # as Python would at exit: this process will be killed
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join()
+    return seconds, _peak_resident_bytes(), answer
 
 
 def peak_after_steps(factory: str, problem: object, index: int) -> tuple[int, int]:

@@ -1,13 +1,18 @@
 """Compares contenders in new processes, symbind with an empty kernel cache and with a warm one."""
 
+import atexit
+import functools
+import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from benchmarks.contenders import OURS, TITLES, Contender
-from benchmarks.worker import Worker
+from benchmarks.worker import ROOT, Worker
 
 EMPTY, WARM = (f"{TITLES[OURS]}, {cache} kernel cache" for cache in ("empty", "warm"))
 
@@ -16,6 +21,19 @@ def in_new_process(python: str, function: str, *arguments: object, **environment
     # An installed package has its bytecode, so a checkout may keep its own.
     with Worker(python, {"PYTHONDONTWRITEBYTECODE": "", **environment}) as worker:
         return worker.call(function, *arguments)
+
+
+@functools.cache
+def as_installed() -> dict[str, str]:
+    """The environment in which symbind is what `pip install` gives: a checkout has no bitcode."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    shutil.copytree(
+        ROOT, f"{folder}/source", ignore=shutil.ignore_patterns(".*", "build", "shared")
+    )
+    options = ["--quiet", "--no-deps", "--target", f"{folder}/installed", f"{folder}/source"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options], check=True)
+    return {"PYTHONPATH": f"{folder}/installed"}
 
 
 def medians(

@@ -1,5 +1,6 @@
-"""Times import to the end of ResNet-20's first training step, and binding ever deeper graphs.
+"""Times import to a first answer or training step, and binding ever deeper graphs.
 
+The rows with an empty cache run on a wheel, which is built first.
 The exit status is 1 if symbind misses a target.
 """
 
@@ -10,12 +11,17 @@ import time
 from collections.abc import Sequence
 
 import symbind as mx
-from benchmarks import contenders, restarts, training, training_problems
+from benchmarks import contenders, first_answers, restarts, training, training_problems
 from benchmarks.contenders import Contender
 from benchmarks.tables import Table, duration, print_beside, verdict
 
 JAX = contenders.TITLES["jax"]
-MOST_OF_JAX = {restarts.EMPTY: 4.0, restarts.WARM: 0.4}
+MOST_OF_JAX = {restarts.EMPTY: 1.2, restarts.WARM: 0.4}
+ANSWERS = {
+    "bert-warm": first_answers.compare_warm_bert,
+    "silero-warm": first_answers.compare_warm_silero,
+    "bert-cold": first_answers.compare_cold_bert,
+}
 BLOCKS = (25, 50, 100, 200)
 MOST_GROWTH = 1.5  # of the time for a block. If binding were quadratic, it would be 8.
 
@@ -25,6 +31,7 @@ def compare_first_steps(entrants: Sequence[Contender], rounds: int, odd: bool) -
 
     def seconds(contender: Contender, **environment: str) -> float:
         request = "fresh.first_step_seconds", training.FACTORIES[contender.package], problem
+        environment |= restarts.as_installed()
         return restarts.in_new_process(contender.python, *request, **environment)
 
     medians = restarts.medians(entrants, rounds, seconds)
@@ -67,13 +74,18 @@ def compare_depths(rounds: int, odd: bool) -> bool:
 
 
 def main() -> int:
-    parser = contenders.parser_for(__doc__, ["first-step", "bind"], ["jax", "torch", "mxnet"], 3)
-    parser.set_defaults(peers=["jax"])
+    peers = ["onnxruntime", "jax", "torch", "mxnet"]
+    parser = contenders.parser_for(__doc__, [*ANSWERS, "first-step", "bind"], peers, 3)
+    parser.set_defaults(peers=peers[:2])
     options = parser.parse_args()
-    verdicts = []
+    entrants = contenders.installed(options)
+    servers = [each for each in entrants if each.package in (contenders.OURS, "onnxruntime")]
+    verdicts = [
+        ANSWERS[row](servers, options.rounds, options.odd) for row in options.only if row in ANSWERS
+    ]
     if "first-step" in options.only:
-        entrants = contenders.installed(options)
-        verdicts.append(compare_first_steps(entrants, options.rounds, options.odd))
+        trainers = [each for each in entrants if each.package in training.FACTORIES]
+        verdicts.append(compare_first_steps(trainers, options.rounds, options.odd))
     if "bind" in options.only:
         verdicts.append(compare_depths(options.rounds, options.odd))
     return 0 if all(verdicts) else 1
