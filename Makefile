@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu test-libraries conformance notebooks stress lint bench
+.PHONY: demo test test-gpu test-libraries test-gluon conformance notebooks stress lint bench
 
 demo: .venv/extra-demo
 	$(BIN)/python examples/train_digits.py
@@ -54,6 +54,18 @@ test-libraries: .venv-libraries/ready
 		pytest pytest-timeout pytest-xdist -r $(LIBRARIES)/requirements.txt
 	$(@D)/bin/python -m pip install --quiet --no-deps -r $(LIBRARIES)/libraries.txt
 	$(@D)/bin/python -m pip install --quiet --no-deps --upgrade --target $(@D)/peer onnxruntime
+	touch $@
+
+# Libraries that are built on Gluon, under `symbind run`, against the losses that MXNet gave.
+GLUON := tests/api/gluon/libraries
+test-gluon: .venv-gluon/ready
+	.venv-gluon/bin/pytest -q -n auto -m libraries tests/api/gluon/test_libraries.py
+
+.venv-gluon/ready: pyproject.toml $(GLUON)/libraries.txt $(GLUON)/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[image]" \
+		pytest pytest-timeout pytest-xdist -r $(GLUON)/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps -r $(GLUON)/libraries.txt
 	touch $@
 
 # The peers have environments of their own. `make bench BENCH=training ARGS="--only mlp"` narrows it.

@@ -61,9 +61,11 @@ def multi_adamw_update(
     lrs: Sequence[float],
     wds: Sequence[float],
     etas: Sequence[float],
+    *,
+    size: int = 0,
     **kwargs: Any,
 ) -> Any:
-    """`adamw_update` for each of `weights`."""
+    """`adamw_update` for each of `weights`. `size` is a hint of how many they are."""
     arrays = *_interleaved(weights, grads, mean, var), _as_array(rescale_grad, weights[0])
     kwargs |= {"lrs": lrs, "wds": wds, "etas": etas, "num_weights": len(weights)}
     return functions["_multi_adamw_update"](*arrays, **kwargs)
@@ -79,6 +81,8 @@ def multi_mp_adamw_update(
     lrs: Sequence[float],
     wds: Sequence[float],
     etas: Sequence[float],
+    *,
+    size: int = 0,
     **kwargs: Any,
 ) -> Any:
     """`mp_adamw_update` for each of `weights`."""

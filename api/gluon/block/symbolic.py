@@ -23,6 +23,9 @@ from symbind.ndarray import NDArray
 from symbind.symbol import Symbol
 from symbind.symbol.inference import require_variables
 
+# As in a Module. Random values would give a variance below zero.
+_STARTS = {"zeros": ("bias", "beta", "_mean"), "ones": ("gamma", "_var")}
+
 
 class SymbolBlock(HybridBlock):
     """Runs and trains `outputs`, given an array for each variable of `inputs`. It is compiled.
@@ -59,7 +62,10 @@ class SymbolBlock(HybridBlock):
             if not name.endswith("label") or name in known:
                 dtype = known[name].type if name in known else None
                 req = "null" if name in states else "write"
-                self.params.get(name, grad_req=req, dtype=dtype, allow_deferred_init=True)
+                init = next((x for x, ends in _STARTS.items() if name.endswith(ends)), None)
+                self.params.get(
+                    name, grad_req=req, dtype=dtype, init=init, allow_deferred_init=True
+                )
         common = os.path.commonprefix(list(self.params))  # noqa: RUF071 - these are no paths
         self._reg_params = {name[len(common) :]: x for name, x in self.params.items()}
 
