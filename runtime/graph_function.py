@@ -38,9 +38,6 @@ class GraphFunction:
             _Recorded(self, placed, call, is_train, variables, places, outputs)
         return outputs
 
-    def session(self, ctx: Context) -> Session | None:
-        return self._placed[ctx].session if ctx in self._placed else None
-
 
 class _Placed:
     """A session, and where its calls store the gradients of its weights.

@@ -1,7 +1,10 @@
 """Layers that MXNet kept in `contrib`."""
 
+from collections.abc import Sized
 from typing import Any, ClassVar
 
+from symbind.context import num_gpus
+from symbind.gluon._errors import Mismatch
 from symbind.gluon.block import HybridBlock
 from symbind.gluon.nn import BatchNorm, Embedding, HybridSequential, Sequential
 from symbind.gluon.nn.conv_layers import Sizes, in_three_ranks, per_axis
@@ -58,7 +61,7 @@ class SparseEmbedding(Embedding):
 
 
 class SyncBatchNorm(BatchNorm):
-    """`BatchNorm` on one context. Statistics are not pooled over several `num_devices`."""
+    """`BatchNorm`, for one context. Pooling statistics over several is refused."""
 
     def __init__(
         self, in_channels: int = 0, num_devices: int | None = None, *args: Any, **kwargs: Any
@@ -67,9 +70,16 @@ class SyncBatchNorm(BatchNorm):
         super().__init__(1, *args, **kwargs)
         del self._kwargs["axis"]
         self._kwargs |= {"ndev": num_devices or 1, "key": self.prefix}
+        if (num_devices or num_gpus()) > 1:
+            self.gamma.when_initialized(_require_one_context)
 
     def _operator(self, F: Any) -> Any:
         return F.contrib.SyncBatchNorm
+
+
+def _require_one_context(copies: Sized) -> None:
+    if len(copies) > 1:
+        raise Mismatch("SyncBatchNorm cannot pool statistics over contexts: use one, or BatchNorm")
 
 
 class _PixelShuffle(HybridBlock):
