@@ -5,6 +5,7 @@ status is 1 if a contender fails, or if symbind's outputs differ or it misses a 
 """
 
 import itertools
+import math
 import os
 import random
 import statistics
@@ -24,6 +25,7 @@ from benchmarks.worker import Worker, WorkerError
 MEMORY = "memory"
 MEMORY_SHAPES = [*itertools.product(range(1, 9), range(4, 129))]  # batch and length
 LEAST_MEAN, LEAST_ROW = 1.1, 0.9
+MOST_OF_PEERS_ERROR = 1.05  # One rounding that falls otherwise changes many later ones.
 MOST_GROWTH, MOST_OF_LARGEST = 1.05, 2
 
 
@@ -33,21 +35,42 @@ class Differs(Exception):
 
 def streams_of(name: str, entrants: Sequence[Contender], rounds: int, seed: int) -> list[Stream]:
     """For each contender, the stream of median length. symbind is the first."""
-    with Worker() as worker:
-        path: Path = worker.call("traffic.model_of", name)
 
-    def stream(contender: Contender) -> Stream:
+    def stream(contender: Contender, row: str = name) -> Stream:
+        with Worker() as worker:
+            path: Path = worker.call("traffic.model_of", row)
         with Worker(contender.python) as worker:
-            return worker.call("traffic_streams.serve", contender.package, name, path, seed)
+            return worker.call("traffic_streams.serve", contender.package, row, path, seed)
 
     stream(entrants[0])  # It fills the caches.
     heats = [list(map(stream, entrants)) for _ in range(rounds)]
-    for ours, *peers in heats:
-        for peer in peers:
-            for at, results in enumerate(zip(ours.results, peer.results, strict=True)):
-                if difference := first_difference(*results, lambda _: ROWS[name].tolerance):
-                    raise Differs(f"in request {at}, {difference}")
+    original = ROWS[name].original
+    for at, contender in enumerate(entrants[1:], 1):
+        exact = None if original is None else stream(contender, original)
+        for heat in heats:
+            if exact is None:
+                check_alike(heat[0], heat[at], ROWS[name].tolerance)
+            else:
+                check_as_close(heat[0], heat[at], exact)
     return [sorted(runs, key=lambda x: x.total)[rounds // 2] for runs in zip(*heats, strict=True)]
+
+
+def check_alike(ours: Stream, peer: Stream, tolerance: float) -> None:
+    for at, results in enumerate(zip(ours.results, peer.results, strict=True)):
+        if difference := first_difference(*results, lambda _: tolerance):
+            raise Differs(f"in request {at}, {difference}")
+
+
+def check_as_close(ours: Stream, peer: Stream, original: Stream) -> None:
+    """Over the whole stream, by Euclidean distance."""
+    check_alike(ours, original, math.inf)  # in their shapes, and with no NaN
+
+    def error(stream: Stream) -> float:
+        pairs = zip(stream.results, original.results, strict=True)
+        return math.hypot(*(math.dist(a[name], b[name]) for a, b in pairs for name in b))
+
+    if (found := error(ours)) > MOST_OF_PEERS_ERROR * (allowed := error(peer)):
+        raise Differs(f"it is {found:.3g} from the float model, and its peer {allowed:.3g}")
 
 
 def model_of(name: str) -> Path:

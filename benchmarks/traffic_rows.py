@@ -7,13 +7,14 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from benchmarks import quantizers
 from benchmarks.turns import Arrays
 
 RAPIDOCR, MAGIKA = "rapidocr==3.10.0", "magika==1.0.3"
@@ -25,7 +26,10 @@ def run_once(session: Any, request: Arrays) -> Sequence[np.ndarray]:
 
 @dataclass(frozen=True)
 class Row:
-    """`serve` gives the arrays that are checked. It may call the session many times."""
+    """`serve` gives the arrays that are checked. It may call the session many times.
+
+    A quantised model names the row of its float `original`, against which it is checked.
+    """
 
     title: str
     model: Callable[[], Path]
@@ -33,6 +37,7 @@ class Row:
     count: int = 60
     serve: Callable[[Any, Arrays], Sequence[np.ndarray]] = run_once
     tolerance: float = 1e-3
+    original: str | None = None
 
 
 def from_hub(repository: str, name: str) -> Path:
@@ -119,5 +124,32 @@ ROWS = {
         functools.partial(from_pytorch, "resnet50"),
         lambda r: {"image": r.standard_normal((between(r, 1, 4), 3, 224, 224), np.float32)},
         count=40,
+    ),
+}
+
+
+def quantized(original: str, title: str, model: Callable[[Row], Path]) -> Row:
+    row = ROWS[original]
+    return replace(row, title=title, model=functools.partial(model, row), original=original)
+
+
+ROWS |= {
+    "minilm-int8": quantized(
+        "minilm",
+        "MiniLM, dynamic int8",
+        lambda _: from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    ),
+    "minilm-q4": quantized(
+        "minilm", "MiniLM, 4-bit weights", lambda row: quantizers.in_four_bits(row.model())
+    ),
+    "resnet50-qdq": quantized(
+        "resnet50",
+        "ResNet-50, QDQ",
+        lambda row: quantizers.in_bytes(row.model(), "QDQ", row.request),
+    ),
+    "resnet50-qoperator": quantized(
+        "resnet50",
+        "ResNet-50, QOperator",
+        lambda row: quantizers.in_bytes(row.model(), "QOperator", row.request),
     ),
 }

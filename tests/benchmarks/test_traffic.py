@@ -46,6 +46,17 @@ def test_a_wrong_answer_fails_the_run(in_this_process, monkeypatch, capsys):
     assert "in request 0, output 0" in capsys.readouterr().err
 
 
+def test_a_quantised_model_must_be_as_close_to_its_original_as_on_the_peer():
+    def stream(*values):
+        return traffic_streams.Stream([], [{"y": np.array([x])} for x in values], 0, 0)
+
+    peer, original = stream(1.3, 2.4), stream(1.0, 2.0)
+    traffic.check_as_close(stream(0.5, 2.0), peer, original)
+    for wrong in (stream(1.0, 2.6), stream(1.0, np.nan)):
+        with pytest.raises(traffic.Differs):
+            traffic.check_as_close(wrong, peer, original)
+
+
 def test_the_check_of_a_large_output_meets_every_row_and_column():
     positions = np.arange(3 * 210 * 210).reshape(-1, 210)
     (excerpt,) = traffic_streams._excerpts([positions]).values()
