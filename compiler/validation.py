@@ -1,11 +1,12 @@
 """Checks what a pass has left. `Target` does so after each one, under SYMBIND_CHECK_PASSES=1."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
-from symbind.compiler.passes import contractions, integers, loops, nibbles, winograd
+from symbind.compiler.passes import clamping, contractions, integers, loops, nibbles, winograd
 from symbind.graph import TensorType
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
@@ -121,7 +122,7 @@ def _word_contract(left: Tensor, right: Tensor, batch_rank: int) -> Tensor:
     numbers = TensorType(
         (*outer, words * right.dtype.itemsize // left.dtype.itemsize, columns), left.dtype
     )
-    _contract(left, *_of_types([numbers]), batch_rank)
+    _contract(left, P.placeholder("", numbers), batch_rank)
     return integers.word_contract(left, right, batch_rank)
 
 
@@ -204,6 +205,7 @@ BUILDERS: dict[Primitive, Builder | None] = {
     P.TRANSPOSED_CONVOLUTION: P.transposed_convolution,
     P.WHERE: P.where,
     P.WINDOWS: P.windows,
+    **{each: functools.partial(clamping.clamp, t) for t, each in clamping.CLAMPS.items()},
     contractions.CONTRACT: _contract,
     integers.ADJACENT: integers.adjacent,
     integers.WORD_CONTRACT: _word_contract,

@@ -14,6 +14,7 @@ import numpy as np
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes import contractions
 from symbind.compiler.passes.contractions import group_first, group_last
+from symbind.compiler.passes.integer_tiles import convolve_in_tiles, suits_tiles
 from symbind.graph import DType, TensorType
 from symbind.graph.extents import ceil_div, same
 from symbind.graph.types import INT8, INT16, INT32, UINT8, Array
@@ -108,6 +109,12 @@ def _convolution(
         return contractions.convolution(x.centred(INT32), filters.centred(INT32), window, groups)
 
     x, filters = x.held_as(left_type), filters.held_as(_signed(left_type))
+    if (
+        left_type == INT16
+        and groups == 1
+        and suits_tiles(x.numbers.shape, filters.numbers.shape, window)
+    ):
+        return convolve_in_tiles(x.numbers, filters.numbers, window, _multiply_points)
     images, inner = _padded(x, window, groups), window.without_padding()
     seen, words = P.windows(adjacent(images), inner), _words(filters.numbers)
     if groups == 1:
@@ -122,6 +129,10 @@ def _convolution(
         spread = P.broadcast_to(sums, (*sums.shape[:-1], outputs // groups))
         total -= filters.zero.astype(INT32) * spread.reshape(*total.shape)
     return total
+
+
+def _multiply_points(images: Tensor, filters: Tensor) -> Tensor:
+    return word_contract(_in_whole_words(images, -1), _words(filters), 2)
 
 
 _RESTATEMENTS: dict[Primitive, Callable[..., Tensor | None]] = {
@@ -150,7 +161,7 @@ def _padded(x: _Operand, window: Window, groups: int) -> Tensor:
         images = grown.reshape(*images.shape[:-1], groups * grown.shape[-1])
     if _is_zero(x.zero) or window is window.without_padding():
         return P.pad(images, window.widths)
-    return P.pad(images ^ x.zero, window.widths) ^ x.zero
+    return P.bitwise_xor(P.pad(images ^ x.zero, window.widths), x.zero)
 
 
 def _in_whole_words(x: Tensor, axis: int) -> Tensor:

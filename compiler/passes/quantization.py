@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from symbind.compiler.computation import Computation
+from symbind.compiler.passes.clamping import form_clamps
 from symbind.compiler.passes.dequantized import multiply_before_dequantizing
 from symbind.compiler.passes.integers import ADJACENT, form_word_contractions
 from symbind.compiler.passes.loops import STEP
@@ -32,7 +33,7 @@ def quantization_pass(left_type: DType, panel_width: int) -> Callable[[Computati
         if kinds.isdisjoint({P.CAST, *_PRODUCTS}):
             return computation
         computation = form_word_contractions(multiply_before_dequantizing(computation), left_type)
-        return form_nibble_products(computation, panel_width)
+        return form_clamps(form_nibble_products(computation, panel_width))
 
     return use_quantized_products
 

@@ -30,7 +30,7 @@ def _made_by(x: Tensor, primitive: Primitive) -> Tensor | None:
     return x.node.inputs[0] if x.node.primitive is primitive else None
 
 
-def _uniform_value(x: Tensor) -> float | None:
+def uniform_value(x: Tensor) -> float | None:
     """The number that a broadcast scalar constant holds."""
     while x.node.primitive in (P.BROADCAST, P.RESHAPE):
         x = x.node.inputs[0]
@@ -68,13 +68,13 @@ def _broadcast(x: Tensor, shape: tuple[int, ...]) -> Tensor | None:
 
 
 def _drop_neutral(neutral: int, a: Tensor, b: Tensor, commutes: bool = True) -> Tensor | None:
-    if _uniform_value(b) == neutral:
+    if uniform_value(b) == neutral:
         return a
-    return b if commutes and _uniform_value(a) == neutral else None
+    return b if commutes and uniform_value(a) == neutral else None
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor | None:
-    value = _uniform_value(exponent)
+    value = uniform_value(exponent)
     if value in (1, 2, 3, 4):
         return functools.reduce(P.multiply, [base] * int(value))
     if base.dtype.kind == "f" and value in (0.5, -0.5, -1):

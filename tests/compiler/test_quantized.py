@@ -13,6 +13,7 @@ from symbind.graph.types import FLOAT32, INT8, INT16, INT32, UINT8
 from symbind.ops import primitives as P
 from symbind.ops.onnx.quantization import dequantize
 from symbind.ops.onnx.sliding import conv
+from symbind.ops.shared.arithmetic import saturate
 from tests.compiler.harness import assert_matches_ref, execute, normal, trace
 
 MACHINES = {
@@ -68,6 +69,21 @@ def test_convolutions_are_padded_with_their_zero_point(name, channels, groups, o
     assert_matches_ref(convolve, *arrays, target=cpu_target(MACHINES[name]), steady=(1, 3))
 
 
+@pytest.mark.parametrize("channels, is_extreme", [(65, False), (916, True), (920, True)])
+def test_winograds_tiles_are_exact(channels, is_extreme):
+    def convolve(*inputs):
+        window = P.Window((3, 3), (1, 1), (1, 1), ((1, 1), (0, 2)))
+        return P.integer_convolution(*inputs, window, 1)
+
+    x, filters = whole(UINT8, 1, 11, 10, channels), whole(INT8, 3, 3, channels, 64)
+    if is_extreme:
+        x[...], filters[...] = 255, -128
+    arrays, target = (x, filters, np.uint8(0), np.int8(127)), cpu_target(MACHINES["int16"])
+    assert_matches_ref(convolve, *arrays, target=target, steady=(1, 3))
+    tasks = target.compile(trace(convolve, arrays)[0]).tasks
+    assert any(task.summary.startswith("product 16 x") for task in tasks) == (channels < 920)
+
+
 @pytest.mark.parametrize("axis, is_in_integers", [(0, True), (1, False)])
 def test_dequantised_bytes_are_multiplied_if_each_sum_has_one_scale(axis, is_in_integers):
     def layer(x, weight, scales, zeros):
@@ -78,6 +94,13 @@ def test_dequantised_bytes_are_multiplied_if_each_sum_has_one_scale(axis, is_in_
     assert_matches_ref(layer, *arrays, steady=(1, 2, 3))
     passes = dict(cpu_target().run_passes(trace(layer, arrays)[0]))
     assert ("word_contract" in str(passes["use_quantized_products"])) == is_in_integers
+
+
+@pytest.mark.parametrize("dtype", [INT8, UINT8])
+def test_what_a_byte_cannot_hold_becomes_its_limit(dtype):
+    x = np.float32([np.nan, np.inf, -np.inf, 3e9, -3e9, *np.arange(-300, 300, 0.75)])
+    assert_matches_ref(lambda x: saturate(x, dtype), x)
+    assert "clamp_to" in summaries(lambda x: saturate(x, dtype), x)[0]
 
 
 def nibbles(columns, blocks, size):

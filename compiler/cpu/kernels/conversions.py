@@ -32,8 +32,6 @@ def cast(x: Lanes, dtype: DType) -> Lanes:
     grows = dtype.itemsize > x.dtype.itemsize or x.dtype == BOOL
     if x.is_float and dtype.kind == "f":
         return x.convert("fpext" if grows else "fptrunc", dtype)
-    if x.dtype == FLOAT32 and dtype.itemsize == 1:
-        return _lowest_byte(x).convert("trunc", dtype)
     if x.is_float:
         return cast(_saturated(x, UINT64 if dtype == UINT64 else INT64), dtype)
     signed = x.dtype.kind == "i"
@@ -42,17 +40,19 @@ def cast(x: Lanes, dtype: DType) -> Lanes:
     return x.convert(("sext" if signed else "zext") if grows else "trunc", dtype)
 
 
+def clamp(x: Lanes, dtype: DType) -> Lanes:
+    """A float, clipped to the range of a byte and cast. NaN gives 0."""
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = x.compare("==", x).choose(x, 0) if least else x
+    x = (x > least).choose(x, least)
+    return (x < most).choose(x, most).convert("fptosi", INT32).convert("trunc", dtype)
+
+
 def _saturated(x: Lanes, dtype: DType) -> Lanes:
     result = x.vector_type(dtype)
     kind = "fptosi" if dtype.kind == "i" else "fptoui"
     name = f"llvm.{kind}.sat.{mangled(result)}.{mangled(x.value.type)}"
     return x.like(call_function(x.builder, name, result, [x.value]), dtype)
-
-
-def _lowest_byte(x: Lanes) -> Lanes:
-    """As that of `_saturated`, which few processors do in vectors. Large floats end in zeros."""
-    small = (abs(x) < 2.0**31).choose(x, 0).convert("fptosi", INT32)
-    return x.compare(">=", 2.0**63).choose(-1, small)
 
 
 def _rounded_to_odd(x: Lanes) -> Lanes:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from numba.core import cgutils
 
 from symbind.compiler.cpu.kernels import transcendental
-from symbind.compiler.cpu.kernels.conversions import cast
+from symbind.compiler.cpu.kernels.conversions import cast, clamp
 from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, call_function, rolled_loop
-from symbind.graph.types import DTYPES, FLOAT32
+from symbind.graph.types import DTYPES, FLOAT32, INT8, UINT8
 
 Operation = Callable[..., Lanes]
 
@@ -76,6 +76,7 @@ OPERATIONS: dict[str, Operation] = {
     **{name: operator.methodcaller("intrinsic", name) for name in _INSTRUCTIONS},
     **{name: lambda a, b, r=relation: a.compare(r, b) for name, relation in _RELATIONS.items()},
     **{f"to_{dtype.name}": functools.partial(cast, dtype=dtype) for dtype in DTYPES},
+    **{f"clamp_to_{dtype.name}": functools.partial(clamp, dtype=dtype) for dtype in (INT8, UINT8)},
     "exp": _exp,
     "log": _from_library("log", transcendental.log),
     "tanh": _from_library("tanh", transcendental.tanh),

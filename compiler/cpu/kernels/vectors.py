@@ -182,7 +182,7 @@ def __getattr__(name: str) -> Any:
             return OPERATIONS[name](*(Lanes(builder, v, t.element) for v, t in unpacked)).value
 
         dtype = BOOL if name in _COMPARISONS else operands[-1].element
-        dtype = np.dtype(name.removeprefix("to_")) if name.startswith("to_") else dtype
+        dtype = np.dtype(name.partition("to_")[2] or dtype)
         return Vector(dtype, operands[0].lanes)(types.StarArgTuple.from_types(operands)), generate
 
     definition.__name__ = name
