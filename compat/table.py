@@ -48,7 +48,6 @@ Entry = Module | Namespace | AbsentModule | Member | Absent
 
 _NO_CONTRIB = AbsentModule("of mx.contrib, symbind has the operators and ONNX")
 _NO_NUMPY = AbsentModule("symbind has no NumPy-style interface; use mx.nd")
-_NO_SPARSE = "symbind has no sparse arrays"
 _TYPE = Member("_compat.base", starred=True)
 _FORKS = Member("_compat.forks")
 
@@ -100,7 +99,6 @@ TABLE: dict[str, Entry] = {
     "image.image": Module("image"),
     "io.ImageRecordIter_v1": Member("io", "ImageRecordIter"),
     "io.ImageRecordUInt8Iter_v1": Member("io", "ImageRecordUInt8Iter"),
-    "io.LibSVMIter": Absent(_NO_SPARSE),
     "io.io": Module("io"),
     "metric.ndarray": Module("ndarray"),
     "misc": Module("_compat.misc"),
@@ -113,7 +111,6 @@ TABLE: dict[str, Entry] = {
     "module.base_module._parse_data_desc": _FORKS,
     "module.executor_group.DataParallelExecutorGroup": Absent("use a Module"),
     "ndarray.ndarray": Module("ndarray"),
-    "ndarray.sparse": AbsentModule(_NO_SPARSE),
     "ndarray.utils": Module("ndarray"),
     "np": _NO_NUMPY,
     "npx": _NO_NUMPY,
@@ -125,6 +122,5 @@ TABLE: dict[str, Entry] = {
     "operator.NumpyOp": Absent("write a CustomOp"),
     "operator.PythonOp": Absent("write a CustomOp"),
     "rnn.rnn_cell": Module("_compat.rnn_cell", starred=True),
-    "symbol.sparse": AbsentModule(_NO_SPARSE),
     "test_utils.*": Absent("symbind has only the common helpers"),
 }

@@ -8,18 +8,23 @@ Four layouts differ in what comes first:
     V2       magic, storage type, rank, 64-bit extents
     V3       as V2, but rank 0 is a scalar, not an absent array
 
+A sparse array has the shape of its stored values before its own shape. After its element type come
+the type and shape of each array of indices, then the values, and then those arrays.
+
 MXNet has no int16, nor unsigned types wider than a byte. Those are stored in wider types, and the
 types that they had follow the names, where MXNet has stopped reading.
 """
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from symbind.base import MXNetError
 from symbind.base.numpy_shapes import is_np_shape
 from symbind.formats import files
+from symbind.formats.entries import STORAGE_TYPES, Entries, Matrix, Rows, check_storage, no_entries
 from symbind.graph.types import (
     DTYPES,
     FLOAT32,
@@ -36,7 +41,8 @@ from symbind.graph.types import (
     as_dtype,
 )
 
-Arrays = Sequence[Array] | Mapping[str, Array]
+Stored: TypeAlias = Array | Entries
+Arrays = Sequence[Stored] | Mapping[str, Stored]
 
 _LIST_MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -48,7 +54,19 @@ _OWN_TYPES = b"symbind types\n"
 
 
 def read(source: files.Source) -> list[Array] | dict[str, Array]:
-    """The arrays in a file, stream or buffer: by name if they have names."""
+    """The arrays in a file, stream or buffer, all dense: by name if they have names."""
+    stored = read_stored(source)
+    if isinstance(stored, dict):
+        return {name: _dense(array) for name, array in stored.items()}
+    return list(map(_dense, stored))
+
+
+def _dense(array: Stored) -> Array:
+    return array if isinstance(array, np.ndarray) else array.dense()
+
+
+def read_stored(source: files.Source) -> list[Stored] | dict[str, Stored]:
+    """Like `read`, but sparse arrays stay so."""
     content = files.read_bytes(source)
     try:
         return _Reader(content).arrays()
@@ -72,7 +90,8 @@ def encode(arrays: Arrays) -> list[bytes | memoryview]:
     values = list(arrays.values() if isinstance(arrays, Mapping) else arrays)
     pieces: list[bytes | memoryview] = [struct.pack("<3Q", _LIST_MAGIC, 0, len(values))]
     for array in values:
-        pieces += _encode_array(array)
+        is_dense = isinstance(array, np.ndarray | np.generic)
+        pieces += _encode_array(array) if is_dense else _encode_entries(array)  # type: ignore[arg-type]
     pieces.append(struct.pack("<Q", len(names)))
     for name in names:
         if not isinstance(name, str):
@@ -100,10 +119,31 @@ def _encode_array(array: Array) -> Iterator[bytes | memoryview]:
     yield array.reshape(-1).view(np.uint8).data
 
 
-def _narrowed(array: Array, code: int) -> Array:
+def _encode_entries(entries: Entries) -> Iterator[bytes | memoryview]:
+    data = entries.data.astype(_stored_type(entries.data), copy=False)
+    indices = [entries.indptr, entries.indices] if isinstance(entries, Matrix) else [entries.indices]
+    yield struct.pack("<Ii", _V2, STORAGE_TYPES.index(entries.stype))
+    for shape in (data.shape, entries.shape):
+        yield struct.pack(f"<i{len(shape)}q", len(shape), *shape)
+    yield struct.pack("<3i", _CPU, 0, DTYPES.index(data.dtype))
+    for part in indices:
+        yield struct.pack("<iiq", DTYPES.index(INT64), 1, len(part))
+    for part in (data, *indices):
+        yield np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
+def _narrowed(array: Stored, code: int) -> Stored:
     if code >= len(DTYPES):
         raise MXNetError(f"it has the unknown element type {code}")
+    if not isinstance(array, np.ndarray):
+        return array.with_data(_dense(_narrowed(array.data, code)))
     return array.astype(DTYPES[code]) if DTYPES[code] in _STORED_AS else array
+
+
+def _element_type(code: int, what: str) -> DType:
+    if not 0 <= code < len(DTYPES):
+        raise MXNetError(f"{what} has the unknown element type {code}")
+    return DTYPES[code]
 
 
 class _Reader:
@@ -112,7 +152,7 @@ class _Reader:
     def __init__(self, content: bytes) -> None:
         self._rest = memoryview(content)
 
-    def arrays(self) -> list[Array] | dict[str, Array]:
+    def arrays(self) -> list[Stored] | dict[str, Stored]:
         start = bytes(self._rest[:32])
         if start[:8] != struct.pack("<Q", _LIST_MAGIC):
             raise MXNetError(f"it is not a .params file{files.guess_kind(start)}")
@@ -129,10 +169,10 @@ class _Reader:
             arrays = list(map(_narrowed, arrays, codes))
         return dict(zip(names, arrays, strict=True)) if names else arrays
 
-    def _array(self, what: str) -> Array:
+    def _array(self, what: str) -> Stored:
         (layout,) = self._numbers("I", what)
-        if layout in (_V2, _V3) and self._numbers("i", what) != (_DENSE,):
-            raise MXNetError(f"{what} is sparse, and only dense arrays are supported")
+        if layout in (_V2, _V3) and (storage := self._numbers("i", what)[0]) != _DENSE:
+            return self._entries(storage, what)
         is_legacy = layout not in (_V1, _V2, _V3)
         (rank,) = (layout,) if is_legacy else self._numbers("i", what)
         if rank == -1 or (rank == 0 and layout != _V3):
@@ -144,9 +184,30 @@ class _Reader:
         if code == _BFLOAT16:  # the upper half of a float32
             halves = self._elements(TensorType(shape, np.dtype(np.uint16)), what)
             return np.asarray(halves.astype(np.uint32) << 16).view(FLOAT32)
-        if not 0 <= code < len(DTYPES):
-            raise MXNetError(f"{what} has the unknown element type {code}")
-        return self._elements(TensorType(shape, DTYPES[code]), what)
+        return self._elements(TensorType(shape, _element_type(code, what)), what)
+
+    def _entries(self, storage: int, what: str) -> Entries:
+        if not 0 < storage < len(STORAGE_TYPES):
+            raise MXNetError(f"{what} has the unknown storage type {storage}")
+        stored, shape = self._shape(what), self._shape(what)
+        check_storage(stype := STORAGE_TYPES[storage], shape)
+        whole = TensorType(shape, _element_type(self._numbers("3i", what)[2], what))
+        types = [TensorType(stored, whole.dtype)]
+        for _ in range(2 if stype == Matrix.stype else 1):
+            dtype = _element_type(self._numbers("i", what)[0], what)
+            types.append(TensorType(self._shape(what), dtype))
+        data, *parts = (self._elements(type_, what) for type_ in types)
+        *indptr, indices = (part.astype(INT64) for part in parts)
+        if not data.size:  # MXNet may have left the parts of an empty array unset.
+            return no_entries(stype, shape, whole.dtype)
+        entries = Matrix(shape, data, indices, *indptr) if indptr else Rows(shape, data, indices)
+        return entries.in_order()
+
+    def _shape(self, what: str) -> tuple[int, ...]:
+        (rank,) = self._numbers("i", what)
+        if not 0 <= rank <= MAX_RANK:
+            raise MXNetError(f"{what} claims to have {rank} axes")
+        return self._numbers(f"{rank}q", what)
 
     def _elements(self, type_: TensorType, what: str) -> Array:
         stored = np.dtype(np.uint8) if type_.dtype.kind == "b" else type_.dtype.newbyteorder("<")

@@ -28,7 +28,7 @@ _VALUES_IN_A_BLOCK = 2048
 _FILLER = " \t,\xa0\x1a\ufeff"  # Spreadsheets pad rows with empty cells; DOS ends a file with ^Z.
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     file: str
     number: int
     text: str
@@ -74,7 +74,7 @@ class _Line(NamedTuple):
         raise self.error(f"{what} is {field[:40]}, which {dtype} cannot hold")
 
 
-def _lines(path: files.PathName) -> Iterator[_Line]:
+def lines_of(path: files.PathName) -> Iterator[Line]:
     name, whole = files.describe(path), files.read_text(path)
     if "\0" in whole:
         raise MXNetError(f"{name} is not UTF-8 text: it has zero bytes")
@@ -83,7 +83,7 @@ def _lines(path: files.PathName) -> Iterator[_Line]:
     for number, line in enumerate(whole.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
         text = line.lstrip("\ufeff").rstrip(_FILLER)  # Files that were joined have several marks.
         if text.strip(_FILLER + '"'):
-            yield _Line(name, number, text)
+            yield Line(name, number, text)
 
 
 def read_csv(path: files.PathName, width: int, dtype: DType | None) -> Array:
@@ -91,7 +91,7 @@ def read_csv(path: files.PathName, width: int, dtype: DType | None) -> Array:
 
     With no `dtype` they are float32, unless that would round a column of whole numbers.
     """
-    lines = [line for file in files.listed(path) for line in _lines(file)]
+    lines = [line for file in files.listed(path) for line in lines_of(file)]
     if not lines:
         raise MXNetError(f"{files.describe(path)} has no rows")
     rows = _rows(lines, width, FLOAT32 if dtype is None else dtype)
@@ -108,7 +108,7 @@ def read_csv(path: files.PathName, width: int, dtype: DType | None) -> Array:
     return rows if whole_numbers.type_for_samples(wide) == FLOAT32 else wide
 
 
-def _rows(lines: Sequence[_Line], width: int, dtype: DType) -> Array:
+def _rows(lines: Sequence[Line], width: int, dtype: DType) -> Array:
     """NumPy is quick with plain lines. Others take a closer look, to read them or say why not."""
     count, blocks = max(1, _VALUES_IN_A_BLOCK // width), []
     for start in range(0, len(lines), count):
@@ -136,7 +136,7 @@ def _plain_rows(texts: Sequence[str], dtype: DType) -> Array | None:
     return None
 
 
-def _row(line: _Line, width: int, dtype: DType) -> Array:
+def _row(line: Line, width: int, dtype: DType) -> Array:
     for mark, name in {";": "semicolons", "\t": "tabs", "|": "bars"}.items():
         if re.search(rf'[\w"] *{re.escape(mark)} *[-+.\w"]', line.text):
             raise line.error(f"values must be separated by commas, not by {name}")
@@ -149,7 +149,7 @@ def _row(line: _Line, width: int, dtype: DType) -> Array:
 def read_index(path: files.PathName, key_type: Callable[[Any], _Key]) -> list[tuple[_Key, int]]:
     """An .idx file: the key and the offset of each record. A key may come more than once."""
 
-    def entry(line: _Line) -> tuple[_Key, int]:
+    def entry(line: Line) -> tuple[_Key, int]:
         fields = line.tab_fields() if "\t" in line.text else line.text.rsplit(None, 1)
         if len(fields := [field for field in fields if field]) != 2:
             raise line.error("expected a key and an offset, separated by a tab")
@@ -160,13 +160,13 @@ def read_index(path: files.PathName, key_type: Callable[[Any], _Key]) -> list[tu
         except ValueError:  # A spreadsheet may have made 7 into 7.0.
             return key_type(line.integer(key, "the key", np.int64)), position
 
-    return list(map(entry, _lines(path)))
+    return list(map(entry, lines_of(path)))
 
 
 def read_image_list(path: files.PathName, check: Callable[[Array], object] = len) -> Listed:
     """A .lst file. An error that `check` raises for the labels of a line names that line."""
     images: Listed = {}
-    for line in _lines(path):
+    for line in lines_of(path):
         fields = _list_fields(line)
         if len(fields) < 3:
             raise line.error("expected an index, labels and a path, separated by tabs")
@@ -188,7 +188,7 @@ def label_type(images: Listed | None, width: int) -> DType:
     return whole_numbers.type_for_samples(np.array(rows))
 
 
-def _list_fields(line: _Line) -> list[str]:
+def _list_fields(line: Line) -> list[str]:
     if "\t" in line.text:
         return line.tab_fields()
     if index := re.match(r' *"?[\d.]+"? *([,;])', line.text):  # A spreadsheet has saved it as CSV.

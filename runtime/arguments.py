@@ -7,10 +7,12 @@ from typing import Any, TypeAlias, TypeVar
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadType, BadValue, listed
 from symbind.base.numpy_shapes import is_np_shape
+from symbind.formats.entries import DENSE
 from symbind.graph import PartialShape, TensorType
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
 from symbind.runtime.eager.ndarray import NDArray
+from symbind.runtime.sparse_buffer import blank
 
 Value = TypeVar("Value")
 
@@ -82,12 +84,14 @@ def checked_array(what: str, array: object, expected: TensorType | None = None) 
     return array
 
 
-def zeros(type_: TensorType, ctx: Context) -> NDArray:
-    return NDArray(Buffer.allocate(type_, ctx, zeroed=True))
+def zeros(type_: TensorType, ctx: Context, stype: str = DENSE) -> NDArray:
+    return NDArray(blank(type_, ctx, stype))
 
 
 def within(array: NDArray, type_: TensorType) -> NDArray | None:
     """An array of this type in the first part of the memory of `array`, if it fits."""
+    if array.stype != DENSE:
+        return None
     values = array.handle.values
     if values.dtype != type_.dtype or values.size < type_.size:
         return None

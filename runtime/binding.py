@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 from symbind.base.errors import BadType
 from symbind.compiler import Target
 from symbind.engine import Engine
+from symbind.formats.entries import DENSE
 from symbind.graph import Port, layers_of
 from symbind.graph.types import as_dtype
 from symbind.ops.calls import require_known_operators, variable_names
@@ -25,6 +26,7 @@ from symbind.runtime.context import Context, usable
 from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
 from symbind.runtime.plan import Plan, plan_for, target_for
+from symbind.runtime.sparse_graphs import Storing, declared_stypes
 
 
 def bind(
@@ -66,6 +68,7 @@ def simple_bind(
     shared_arg_names: Sequence[str] | None = None,
     shared_exec: GraphExecutor | None = None,
     shared_buffer: MutableMapping[str, NDArray] | None = None,
+    stype_dict: Mapping[str, str] | None = None,
     *,
     target: Target | str | None = None,
     engine: Engine | str | None = None,
@@ -81,7 +84,7 @@ def simple_bind(
     given = {name: as_partial_shape(name, s) for name, s in shapes.items() if s is not None}
     requests = gradient_requests(grad_req, variable_names(outputs)[0])
     plan = plan_for(tuple(outputs), given, dtypes, requests, target_for(place, target))
-    return on_new_arrays(plan, place, shared_arg_names, shared_exec, shared_buffer, engine)
+    return on_new_arrays(plan, place, shared_arg_names, shared_exec, shared_buffer, engine, stype_dict)
 
 
 def on_new_arrays(
@@ -91,17 +94,21 @@ def on_new_arrays(
     shared_exec: GraphExecutor | None,
     shared_buffer: MutableMapping[str, NDArray] | None,
     engine: Engine | str | None = None,
+    stype_dict: Mapping[str, str] | None = None,
 ) -> GraphExecutor:
     """An executor for a plan. The other arguments are those of `simple_bind`."""
     arg_names, aux_names = plan.graph.names
     types = {name: plan.graph.type_of(port) for name, port in plan.graph.variables.items()}
     shared = {*(shared_arg_names or ()), *aux_names}
+    stypes = declared_stypes(plan.graph.outputs) | dict(stype_dict or {})
+    gradient_stypes = Storing(plan.graph.outputs, stypes).gradients() if plan.grad_req else {}
+    stypes |= {f"grad of {name}": stype for name, stype in gradient_stypes.items()}
 
     def array_for(name: str, key: str, lent: Mapping[str, NDArray | None]) -> NDArray:
         if name in shared and lent.get(name) is not None:
             return checked_array(f"The shared {key}", lent[name], types[name])
-        if name in shared or shared_buffer is None:
-            return zeros(types[name], place)
+        if name in shared or shared_buffer is None or key in stypes:
+            return zeros(types[name], place, stypes.get(key, DENSE))
         if key not in shared_buffer or (array := within(shared_buffer[key], types[name])) is None:
             array = shared_buffer[key] = zeros(types[name], place)
         return array

@@ -45,6 +45,7 @@ class Buffer:
     """A typed view of a storage. Touch the elements of `values` only while holding its variable."""
 
     __slots__ = ("history", "storage", "values")
+    stype = "default"
 
     def __init__(self, values: Array, storage: Storage) -> None:
         self.values = values
@@ -92,6 +93,14 @@ class Buffer:
         """Whether it is all of its storage."""
         return self.values.nbytes == self.storage.nbytes
 
+    def alias(self) -> Buffer:
+        """The same memory, with no history."""
+        return type(self)(self.values, self.storage)
+
+    def copy_entries(self, destination: Buffer) -> bool:
+        """Copy just the stored entries, if this buffer is sparse and that is all it takes."""
+        return False
+
     def view(self, values: Array) -> Buffer:
         """`values` must be a NumPy view of this buffer's."""
         return Buffer(values, self.storage)
@@ -130,7 +139,7 @@ def assign_all(copies: Iterable[tuple[Buffer | Array, Buffer]]) -> None:
         if isinstance(source, Buffer):
             copy(source, buffer)
         else:
-            sources.append(fitted(source, buffer.values.shape))
+            sources.append(fitted(source, buffer.shape))
             buffers.append(buffer)
 
     def store_all() -> None:
@@ -184,6 +193,8 @@ def submit(
 
 def copy(source: Buffer, destination: Buffer) -> None:
     """Push a copy, broadcast and converted. The two may overlap."""
+    if source.copy_entries(destination):
+        return
     values, out = fitted(source.values, destination.values.shape), destination.values
     if source.storage is destination.storage and is_same_view(values, out):
         return  # The last step of `x[key] += y`.

@@ -27,6 +27,8 @@ from symbind.runtime.plan import Mode, Plan, plan_for
 from symbind.runtime.planner import planner_for
 from symbind.runtime.relay_runner import RelayRunner
 from symbind.runtime.runner import Runner, Workspace
+from symbind.runtime.sparse_graphs import Storing
+from symbind.runtime.sparse_runner import SparseRunner
 
 
 class GraphExecutor:
@@ -47,12 +49,17 @@ class GraphExecutor:
         engine: Engine | str | None = None,
     ) -> None:
         graph = plan.graph
-        self.outputs = [zeros(_type_before_run(graph, port), ctx) for port in graph.outputs]
+        storing = Storing(graph.outputs, {name: x.stype for name, x in args.items()})
+        self.outputs = [zeros(_type_before_run(graph, y), ctx, storing.of(y)) for y in graph.outputs]
         arrays = {variable_array(name): x.handle for name, x in {**args, **aux}.items()}
         arrays |= {gradient_array(name): x.handle for name, x in grads.items()}
         arrays |= {output_array(index): y.handle for index, y in enumerate(self.outputs)}
         workspace = Workspace() if shared_exec is None else shared_exec._runner.workspace
-        runner = (RelayRunner if graph.is_cut else Runner)(plan, arrays, ctx, workspace, engine)
+        setting = plan, arrays, ctx, workspace, engine
+        if storing.layers and not graph.is_cut:
+            runner: Runner = SparseRunner(storing, *setting)
+        else:
+            runner = (RelayRunner if graph.is_cut else Runner)(*setting)
         self._runner: Runner = runner
         self._monitor: Monitor | None = None
         self._args = BoundArrays(args, lambda name, x: runner.rebind(variable_array(name), x))
@@ -182,7 +189,7 @@ class GraphExecutor:
             if type_.size > array.size and not allow_up_sizing:
                 raise MXNetError(f"{change}, which needs allow_up_sizing=True.")
             view = within(array, type_)
-            return zeros(type_, array.context) if view is None else view
+            return zeros(type_, array.context, array.stype) if view is None else view
 
         args, grads, aux = (
             {name: resized(name, array) for name, array in arrays.items() if array is not None}
@@ -245,7 +252,7 @@ class GraphExecutor:
         for name in shapes.keys() - arrays.keys():
             raise BadValue(f"{name!r} is not an argument.{did_you_mean(name, arrays)}")
         old = self._runner.plan
-        dtypes = {name: array.handle.values.dtype for name, array in arrays.items()}
+        dtypes = {name: array.handle.type.dtype for name, array in arrays.items()}
 
         def plan(kept: dict[str, Shape]) -> Plan:
             outputs, grad_req = old.graph.outputs, old.grad_req

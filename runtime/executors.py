@@ -70,7 +70,7 @@ class ExecutorSession(Session):
         for visit in self._visitors:
             visit(executor)
         own = (*executor.outputs, *(executor.arg_dict[name] for name in inputs))
-        return executor, sum(array.handle.values.nbytes for array in own)
+        return executor, sum(x.handle.values.nbytes for x in own if x.stype == NDArray.stype)
 
     def _drop_oldest(self) -> None:
         sizes = [nbytes for _, nbytes in self._executors.values()]

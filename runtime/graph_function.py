@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from symbind.base import MXNetError
+from symbind.compiler import Target
 from symbind.graph import Port, rebuild
 from symbind.runtime.buffer import Buffer, copy
 from symbind.runtime.context import Context
@@ -19,15 +20,16 @@ Buffers = Mapping[str, Buffer]
 class GraphFunction:
     """It has a session for each context, for as long as the same weights come there."""
 
-    def __init__(self, outputs: Sequence[Port], name: str) -> None:
-        self.outputs, self.name = tuple(outputs), name
+    def __init__(self, outputs: Sequence[Port], name: str, target: Target | None = None) -> None:
+        self.outputs, self.name, self._target = tuple(outputs), name, target
         self._placed: dict[Context, _Placed] = {}
 
     def __call__(self, inputs: Buffers, weights: Buffers, ctx: Context) -> list[Buffer]:
         """The outputs. `inputs` are copied in, while `weights` are read and updated in place."""
         placed = self._placed.get(ctx)
         if placed is None or placed.session.weights != weights:
-            placed = self._placed[ctx] = _Placed(Session(self.outputs, weights, ctx))
+            session = Session(self.outputs, weights, ctx, target=self._target)
+            placed = self._placed[ctx] = _Placed(session)
         is_train = tape.is_training()
         variables = {**inputs, **weights}
         learning = _learning(variables) if tape.is_recording() else {}

@@ -70,7 +70,8 @@ def clip_global_norm(
     if not arrays:
         raise BadValue("clip_global_norm needs at least one array")
     arrays = [array.detach() for array in arrays]
-    norm = ndarray.multi_sum_sq(*arrays).sum().sqrt()
+    stored = [array if array.stype == "default" else array.norm() for array in arrays]
+    norm = ndarray.multi_sum_sq(*stored).sum().sqrt()
     if check_isfinite:
         total = float(norm)
         if not math.isfinite(total):

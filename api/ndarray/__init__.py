@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from symbind.engine import wait_for_all as waitall
-from symbind.ndarray import contrib, random
+from symbind.ndarray import contrib, random, sparse
 from symbind.ndarray._binary import (
     add,
     divide,
@@ -98,6 +98,7 @@ __all__ = [
     "power",
     "random",
     "save",
+    "sparse",
     "split_v2",
     "subtract",
     "to_dlpack_for_read",

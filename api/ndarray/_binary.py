@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from symbind.base.errors import BadType
-from symbind.runtime.eager.arithmetic import combine, is_number
+from symbind.runtime.eager.arithmetic import is_number
 from symbind.runtime.eager.ndarray import NDArray
+from symbind.runtime.eager.sparse import combine
 
 
 def _binary(

@@ -9,7 +9,7 @@ from symbind.graph import layers_of
 from symbind.ops.calls import variable_names
 from symbind.runtime.context import usable
 from symbind.runtime.eager.ndarray import NDArray, handles
-from symbind.runtime.graph_function import GraphFunction
+from symbind.runtime.sparse_graphs import AnyStorageFunction
 
 
 class CachedOp:
@@ -19,7 +19,7 @@ class CachedOp:
     """
 
     def __init__(self, sym: Any, flags: Iterable[object] = (), thread_safe: bool = False) -> None:
-        self._function = GraphFunction(sym.ports, "CachedOp")
+        self._function = AnyStorageFunction(sym.ports, "CachedOp")
         self._names = list(dict.fromkeys(x.name for x in layers_of(sym.ports) if x.is_variable))
         self._states = variable_names(sym.ports)[1]
 

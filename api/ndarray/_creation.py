@@ -1,6 +1,7 @@
 """Functions that make arrays."""
 
 import operator
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,12 +10,14 @@ from numpy.typing import DTypeLike
 
 from symbind.base import whole_numbers
 from symbind.base.errors import BadType, BadValue
+from symbind.formats.entries import DENSE, Matrix
 from symbind.graph import TensorType
 from symbind.graph.types import FLOAT32, Array, DType, as_dtype
 from symbind.ndarray._operators import functions
 from symbind.runtime.buffer import Buffer, as_numbers
 from symbind.runtime.context import Context, usable
-from symbind.runtime.eager.ndarray import NDArray, require_dense
+from symbind.runtime.eager.ndarray import NDArray
+from symbind.runtime.sparse_buffer import SparseBuffer, blank
 
 Size = int | Sequence[int]
 Type = DTypeLike | None
@@ -26,11 +29,20 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Type = None) -> 
     Integers that float32 would round become float64, or keep their type if that would too.
     """
     if isinstance(source_array, NDArray):
-        copied = empty(source_array.shape, ctx, source_array.dtype if dtype is None else dtype)
-        return source_array.copyto(copied)
+        dtype = source_array.dtype if dtype is None else dtype
+        return source_array.copyto(empty(source_array.shape, ctx, dtype, source_array.stype))
+    if is_scipy(source_array):
+        matrix = Matrix.of(source_array, as_dtype(source_array.dtype if dtype is None else dtype))
+        return NDArray(SparseBuffer.of(matrix, usable(ctx), is_checked=False))
     values = as_numbers(source_array)
     element = whole_numbers.type_for_source(source_array, values) if dtype is None else dtype
     return NDArray(Buffer.copy_of(values, as_dtype(element), usable(ctx)))
+
+
+def is_scipy(value: object) -> bool:
+    """Whether it is one of SciPy's sparse matrices, without importing SciPy."""
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(value))
 
 
 def zeros(
@@ -43,10 +55,9 @@ def zeros(
     name: str | None = None,
 ) -> NDArray:
     """An array of zeros."""
-    require_dense(stype)
     if out is not None:
         return full(shape, 0, out=out)
-    return NDArray(Buffer.allocate(_type(shape, dtype), usable(ctx), zeroed=True))
+    return NDArray(blank(_type(shape, dtype), usable(ctx), stype or DENSE))
 
 
 def empty(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from symbind.symbol import contrib, random
+from symbind.symbol import contrib, random, sparse
 from symbind.symbol.creation import (
     Group,
     arange,
@@ -58,6 +58,7 @@ __all__ = [
     "pow",
     "power",
     "random",
+    "sparse",
     "split_v2",
     "var",
     "zeros",

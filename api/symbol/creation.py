@@ -14,6 +14,7 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import BadType
 from symbind.base.numpy_shapes import unknown_extent
 from symbind.formats import files, symbol_json
+from symbind.formats.entries import STORAGE_TYPES
 from symbind.graph import Port
 from symbind.graph.names import is_annotation
 from symbind.graph.types import DTYPES, as_dtype
@@ -45,8 +46,8 @@ def var(
         if not is_annotation(key):
             hint = did_you_mean(key, ("attr", "shape", "lr_mult", "wd_mult", "dtype", "init"))
             raise MXNetError(f"var takes no {key!r}; annotations look like __{key}__.{hint}")
-    if stype not in (None, "default"):
-        raise MXNetError(f"Sparse arrays are not supported, so {name} cannot be {stype}")
+    if stype not in (None, *STORAGE_TYPES):
+        raise MXNetError(f"The stype of {name} is one of {STORAGE_TYPES}, not {stype!r}")
     if isinstance(shape, Iterable):
         shape = tuple(unknown_extent() if extent is None else extent for extent in shape)
     declared = {
@@ -55,7 +56,7 @@ def var(
         "__wd_mult__": wd_mult,
         "__dtype__": None if dtype is None else DTYPES.index(as_dtype(dtype)),
         "__init__": init.dumps() if hasattr(init, "dumps") else init,
-        "__storage_type__": stype and 0,
+        "__storage_type__": stype and STORAGE_TYPES.index(stype),
     }
     attrs = {key: value for key, value in declared.items() if value is not None}
     return Symbol([Port(new_layer(None, name, attrs=as_stored(attr or {}) | attrs | annotations))])

@@ -235,8 +235,6 @@ class Symbol(Arithmetic):
         **shapes: Any,
     ) -> GraphExecutor:
         """An executor on new arrays of zeros, whose shapes follow from those of the inputs."""
-        if sparse := [name for name, kind in (stype_dict or {}).items() if kind != "default"]:
-            raise MXNetError(f"Sparse arrays are not supported, so {sparse[0]} cannot be one")
         # A variable may be called "target" or "engine", and neither option is ever a shape.
         if isinstance(target, tuple | list):
             shapes["target"], target = target, None
@@ -244,7 +242,7 @@ class Symbol(Arithmetic):
             shapes["engine"], engine = engine, None
         sharing = (shared_arg_names, shared_exec, shared_buffer)
         return binding.simple_bind(
-            self._ports, ctx, shapes, grad_req, type_dict, *sharing, target=target, engine=engine
+            self._ports, ctx, shapes, grad_req, type_dict, *sharing, stype_dict, target=target, engine=engine
         )
 
     def eval(self, /, ctx: Any = None, **arrays: Any) -> list[Any]:

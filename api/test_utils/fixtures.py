@@ -11,10 +11,10 @@ from numpy.typing import DTypeLike
 
 from symbind import ndarray, util
 from symbind.context import Context, current_context, num_gpus
+from symbind.formats.entries import CSR, check_storage
 from symbind.graph import Shape
 from symbind.io import DataBatch, DataIter
 from symbind.ndarray import NDArray
-from symbind.runtime.eager.ndarray import require_dense
 
 
 def default_context() -> Context:
@@ -59,11 +59,42 @@ def _shape_up_to(bounds: list[int], allow_zero_size: bool) -> Shape:
 
 
 def rand_ndarray(
-    shape: Shape, stype: str = "default", dtype: DTypeLike | None = None, ctx: Context | None = None
+    shape: Shape,
+    stype: str = "default",
+    density: float | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ctx: Context | None = None,
 ) -> NDArray:
-    """Standard normal values, from `numpy.random`."""
-    require_dense(stype)
+    """Standard normal values, from `numpy.random`; or else the array of `rand_sparse_ndarray`."""
+    if stype != "default":
+        return rand_sparse_ndarray(shape, stype, density, dtype, ctx=ctx)[0]
     return ndarray.array(np.random.standard_normal(shape), ctx, dtype or np.float32)
+
+
+def rand_sparse_ndarray(
+    shape: Shape,
+    stype: str,
+    density: float | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ctx: Context | None = None,
+) -> tuple[NDArray, tuple[Any, ...]]:
+    """An array with a share `density` of its rows or elements in (0, 1], and its parts.
+
+    Those are `(data, indices)` for "row_sparse", and `(indptr, indices, data)` for "csr".
+    """
+    check_storage(stype, shape)
+    generator = np.random.default_rng(np.random.randint(2**31))
+    places = shape[0] * shape[1] if stype == CSR else shape[0]
+    count = round(places * (generator.random() if density is None else density))
+    chosen = np.sort(generator.choice(places, count, replace=False))
+    values = 1 - generator.random(count if stype == CSR else (count, *shape[1:]))
+    data = values.astype(dtype or np.float32)
+    if stype != CSR:
+        return ndarray.sparse.row_sparse_array((data, chosen), shape, ctx), (data, chosen)
+    matrix = ndarray.sparse.csr_matrix((data, np.divmod(chosen, shape[1])), shape, ctx)
+    return matrix, (matrix.indptr, matrix.indices, matrix.data)
 
 
 def random_arrays(*shapes: Shape) -> Any:

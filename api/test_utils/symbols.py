@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from symbind import ndarray
 from symbind.base import MXNetError
 from symbind.context import Context
+from symbind.formats.entries import DENSE
 from symbind.graph.types import Array
 from symbind.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
@@ -195,6 +196,7 @@ def _bind(
     values |= _by_name(aux_states, sym.list_auxiliary_states())
     dtypes = {name: x.dtype if isinstance(x, NDArray) else dtype for name, x in values.items()}
     shapes: dict[str, Any] = {name: np.shape(x) for name, x in values.items()}
-    executor = sym.simple_bind(ctx, grad_req, dtypes, **shapes)
+    stypes = {name: x.stype for name, x in values.items() if getattr(x, "stype", DENSE) != DENSE}
+    executor = sym.simple_bind(ctx, grad_req, dtypes, stypes, **shapes)
     executor.copy_params_from(values, values, allow_extra_params=True)
     return executor

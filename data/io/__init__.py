@@ -5,7 +5,7 @@ from symbind.io.batches import DataBatch, DataDesc, DataIter
 from symbind.io.detection_records import ImageDetRecordIter
 from symbind.io.image_records import ImageRecordInt8Iter, ImageRecordIter, ImageRecordUInt8Iter
 from symbind.io.samples import MXDataIter
-from symbind.io.tables import CSVIter, MNISTIter
+from symbind.io.tables import CSVIter, LibSVMIter, MNISTIter
 from symbind.io.wrappers import PrefetchingIter, ResizeIter
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "ImageRecordInt8Iter",
     "ImageRecordIter",
     "ImageRecordUInt8Iter",
+    "LibSVMIter",
     "MNISTIter",
     "MXDataIter",
     "NDArrayIter",

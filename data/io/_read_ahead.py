@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from symbind.base import settings
+
 _Result = TypeVar("_Result")
 
 
@@ -14,7 +16,7 @@ class ReadAhead:
     """Runs jobs in threads, up to `depth` before their results are asked for."""
 
     def __init__(self, threads: int, depth: int) -> None:
-        self._threads = max(1, min(threads, os.cpu_count() or 1))
+        self._threads = max(1, min(threads, settings.usable_cores()))
         self._depth = max(depth, self._threads)
         self._process: int | None = None
         self._pending: deque[Future[Any]] = deque()

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from symbind.base import MXNetError, whole_numbers
+from symbind.formats.entries import CSR
 from symbind.graph.types import Array
 from symbind.io._options import check_last_batch_handle
 from symbind.io._parts import Part
-from symbind.io.batches import DataDesc, DataIter
+from symbind.io._rows import Samples, as_ndarray, rows_at
+from symbind.io.batches import DataBatch, DataDesc, DataIter
 from symbind.ndarray import NDArray, array
+from symbind.ndarray._creation import is_scipy
 from symbind.runtime.buffer import as_numbers
+from symbind.runtime.sparse_buffer import matrix_of
 
 
-def _by_name(arrays: Any, default_name: str) -> dict[str, Array]:
+def _by_name(arrays: Any, default_name: str) -> dict[str, Samples]:
     if arrays is None:
         return {}
     if isinstance(arrays, Mapping):
@@ -27,7 +31,11 @@ def _by_name(arrays: Any, default_name: str) -> dict[str, Array]:
     return {name: _copied(name, x) for name, x in named.items()}
 
 
-def _copied(name: str, source: Any) -> Array:
+def _copied(name: str, source: Any) -> Samples:
+    if is_scipy(source):
+        return matrix_of(array(source, dtype=whole_numbers.type_for_samples(source.tocsr().data)).handle)
+    if isinstance(source, NDArray) and source.stype == CSR:
+        return matrix_of(source.handle)
     try:
         samples = source.asnumpy() if isinstance(source, NDArray) else as_numbers(source)
     except (TypeError, ValueError) as error:
@@ -43,7 +51,7 @@ class NDArrayIter(DataIter):
 
     A dict's arrays come in the order of their names. NumPy input becomes float32, unless that would
     round ids. A short last batch is filled from the start ("pad"), dropped ("discard") or kept for
-    the next epoch ("roll_over"). Shuffling draws on `numpy.random`.
+    the next epoch ("roll_over"). A csr array gives csr batches. Shuffling draws on `numpy.random`.
     """
 
     def __init__(
@@ -68,7 +76,7 @@ class NDArrayIter(DataIter):
         self.last_batch_handle = last_batch_handle
         self.layout = layout
         self._data, self._label = _by_name(data, data_name), _by_name(label, label_name)
-        lengths = {name: len(x) for name, x in (*self._data.items(), *self._label.items())}
+        lengths = {name: x.shape[0] for name, x in (*self._data.items(), *self._label.items())}
         if not self._data or len(set(lengths.values())) != 1:
             raise MXNetError(f"NDArrayIter needs data and labels of one length, not {lengths}")
 
@@ -139,6 +147,11 @@ class NDArrayIter(DataIter):
         samples: Array = self._part.start + places[places < self._part.size]
         return samples
 
+    def next(self) -> DataBatch:
+        batch = super().next()
+        batch.provide_data, batch.provide_label = self.provide_data, self.provide_label
+        return batch
+
     def iter_next(self) -> bool:
         self.cursor += self.batch_size
         return self._rows.stop <= len(self._epoch)
@@ -177,12 +190,12 @@ class NDArrayIter(DataIter):
         start = max(0, int(self.cursor) + len(self._carried))
         return slice(start, start + self.batch_size)
 
-    def _describe(self, arrays: Mapping[str, Array]) -> list[DataDesc]:
+    def _describe(self, arrays: Mapping[str, Samples]) -> list[DataDesc]:
         return [
             DataDesc(name, (self.batch_size, *x.shape[1:]), x.dtype.type, self.layout)
             for name, x in arrays.items()
         ]
 
 
-def _take(arrays: Mapping[str, Array], samples: Array) -> list[NDArray]:
-    return [array(x[samples], dtype=x.dtype) for x in arrays.values()]
+def _take(arrays: Mapping[str, Samples], samples: Array) -> list[NDArray]:
+    return [as_ndarray(rows_at(x, samples)) for x in arrays.values()]

@@ -10,8 +10,8 @@ from symbind.base import MXNetError
 from symbind.graph.types import Array
 from symbind.io._options import flag, sample_shape, whole
 from symbind.io._parts import Part
+from symbind.io._rows import Samples, as_ndarray
 from symbind.io.batches import BatchIter, DataBatch, DataDesc
-from symbind.ndarray import array
 
 _has_trained_on_filler = ContextVar("has_trained_on_filler", default=False)
 
@@ -86,7 +86,7 @@ class MXDataIter(BatchIter):
     def _samples_at(self, cursor: int) -> Array:
         return self._order[cursor : cursor + self.batch_size]
 
-    def _load(self, cursor: int) -> tuple[Array, Array, Array]:
+    def _load(self, cursor: int) -> tuple[Samples, Samples, Array]:
         """The data, labels and indices of the batch at a place in this epoch."""
         raise NotImplementedError
 
@@ -96,9 +96,7 @@ class MXDataIter(BatchIter):
         self._cursor += self.batch_size  # A script that catches an error goes on with the next.
         data, label, index = self._load(cursor)
         pad = max(0, self._cursor - self._part.size)
-        return DataBatch(
-            [array(data, dtype=data.dtype)], [array(label, dtype=label.dtype)], pad, index
-        )
+        return DataBatch([as_ndarray(data)], [as_ndarray(label)], pad, index)
 
     def _position(self) -> dict[str, Any] | None:
         """Where training goes on, for a checkpoint."""

@@ -1,4 +1,4 @@
-"""Batches from CSV files and from MNIST's files, which are read whole."""
+"""Batches from CSV and LibSVM files and from MNIST's files, which are read whole."""
 
 import math
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError
-from symbind.formats import mnist, tables
+from symbind.formats import libsvm, mnist, tables
 from symbind.formats.files import PathName
 from symbind.graph.types import FLOAT32, Array, DType
 from symbind.io._options import element_type, flag, ignore_options, sample_shape
+from symbind.io._rows import Samples, rows_at
 from symbind.io.batches import DataDesc
 from symbind.io.samples import MXDataIter
 
@@ -59,6 +60,54 @@ class CSVIter(MXDataIter):
     def _load(self, cursor: int) -> tuple[Array, Array, Array]:
         samples = self._samples_at(cursor)
         return self._data[samples], self._label[samples], samples.astype(np.uint64)
+
+
+class LibSVMIter(MXDataIter):
+    """Batches of csr arrays, from lines such as `1 0:0.5 7:2`: a label, then indices from 0.
+
+    With `label_libsvm`, the labels are the entries of that file, as a csr array too.
+    """
+
+    def __init__(
+        self,
+        data_libsvm: PathName,
+        data_shape: Any,
+        label_libsvm: PathName | None = None,
+        label_shape: Any = (1,),
+        num_parts: int = 1,
+        part_index: int = 0,
+        *,
+        batch_size: int,
+        round_batch: bool = True,
+        dtype: DTypeLike | None = None,
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        **hints: Any,
+    ) -> None:
+        ignore_options("LibSVMIter", hints)
+        element, width = element_type(dtype) or FLOAT32, _width("label_shape", label_shape)
+        has_labels = label_libsvm is None or label_libsvm == "NULL"
+        if has_labels and width != 1:
+            raise MXNetError(f"Labels of shape {label_shape} need a file, label_libsvm")
+        columns = _width("data_shape", data_shape)
+        self._data, labels = libsvm.read(data_libsvm, columns, element, has_labels)
+        self._label: Samples = labels
+        if label_libsvm is not None and not has_labels:
+            self._label = libsvm.read(label_libsvm, width, element, needs_labels=False)[0]
+        _check_lengths({data_libsvm: self._data, label_libsvm: self._label})
+        super().__init__(
+            self._data.shape[0],
+            DataDesc(data_name, self._data.shape[1:], self._data.dtype),
+            DataDesc(label_name, self._label.shape[1:], self._label.dtype),
+            batch_size=batch_size,
+            num_parts=num_parts,
+            part_index=part_index,
+            round_batch=round_batch,
+        )
+
+    def _load(self, cursor: int) -> tuple[Samples, Samples, Array]:
+        samples = self._samples_at(cursor)
+        return self._data.take(samples), rows_at(self._label, samples), samples.astype(np.uint64)
 
 
 class MNISTIter(MXDataIter):
@@ -112,7 +161,13 @@ def _read_samples(path: PathName, shape: tuple[int, ...], dtype: DType | None) -
     return tables.read_csv(path, math.prod(shape), dtype).reshape(-1, *shape)
 
 
-def _check_lengths(arrays: dict[Any, Array]) -> None:
-    if len(set(map(len, arrays.values()))) > 1:
-        counts = " but ".join(f"{path} has {len(x)}" for path, x in arrays.items())
+def _width(option: str, given: Any) -> int:
+    if len(shape := sample_shape(option, given)) != 1:
+        raise MXNetError(f"{option} must be one number, the width of a row, not {shape}")
+    return shape[0]
+
+
+def _check_lengths(arrays: dict[Any, Samples]) -> None:
+    if len({x.shape[0] for x in arrays.values()}) > 1:
+        counts = " but ".join(f"{path} has {x.shape[0]}" for path, x in arrays.items())
         raise MXNetError(f"Each sample needs one label: {counts}")

@@ -117,7 +117,8 @@ class PrefetchingIter(BatchIter):
             return batches[0]
         data = [array for batch in batches for array in batch.data]
         label = [array for batch in batches for array in batch.label or ()]
-        return DataBatch(data, label, pads.pop(), getattr(batches[0], "index", None))
+        index, names = getattr(batches[0], "index", None), (self.provide_data, self.provide_label)
+        return DataBatch(data, label, pads.pop(), index, None, *names)
 
 
 def _renamed(

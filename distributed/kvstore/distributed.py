@@ -38,7 +38,7 @@ class DistributedKVStore(KVStore):
     def _buckets(self, keys: Sequence[Key], arrays: Sequence[NDArray]) -> list[list[Key]]:
         if self.num_workers == 1:
             return super()._buckets(keys, arrays)
-        sizes = [array.handle.values.nbytes for array in arrays]
+        sizes = [array.handle.type.nbytes for array in arrays]
         enough = min(max(sum(sizes) // _BUCKETS, _LEAST_BUCKET_BYTES), _MOST_BUCKET_BYTES)
         buckets: list[list[Key]] = []
         room = 0

@@ -1,5 +1,6 @@
 """The store of one process, and the base of those that span the ranks of a job."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -7,7 +8,7 @@ from symbind.base import MXNetError, as_list
 from symbind.formats import files
 from symbind.kvstore.base import Key, KVStoreBase
 from symbind.kvstore.transfers import Copies, Transfers
-from symbind.ndarray import NDArray
+from symbind.ndarray import NDArray, sparse
 from symbind.optimizer import Optimizer, Updater
 
 
@@ -72,7 +73,7 @@ class KVStore(KVStoreBase):
     def pull(
         self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True
     ) -> None:
-        """Copy the stored value into each array of `out`."""
+        """Copy the stored value into each array of `out`, sparse ones too."""
         for name, arrays in self._checked(key, out).items():
             for array in arrays:
                 self._values[name].copyto(array)
@@ -109,8 +110,21 @@ class KVStore(KVStoreBase):
     def set_gradient_compression(self, compression_params: object) -> NoReturn:
         raise MXNetError("symbind does not compress gradients. See docs/differences.md.")
 
-    def row_sparse_pull(self, *_: object, **__: object) -> NoReturn:
-        raise MXNetError("symbind has no sparse arrays. See docs/differences.md.")
+    def row_sparse_pull(
+        self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None
+    ) -> None:
+        """Give each array of `out` just the rows `row_ids` of the stored value.
+
+        `row_ids` is one array for all, or is nested as `out` is.
+        """
+        if row_ids is None:
+            raise MXNetError("row_sparse_pull needs row_ids")
+        places = [(name, x) for name, arrays in self._checked(key, out).items() for x in arrays]
+        ids = [x for group in as_list(row_ids) for x in as_list(group)]
+        if len(ids) not in (1, len(places)):
+            raise MXNetError(f"Got {len(ids)} arrays of row_ids for {len(places)} arrays of out")
+        for (name, array), rows in zip(places, itertools.cycle(ids)):
+            sparse.retain(self._values[name], rows).copyto(array)
 
     def _optimizer_updater(self) -> Updater:
         if not isinstance(self._updater, Updater):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from symbind import ndarray
+from symbind.formats.entries import DENSE
 from symbind.ndarray import NDArray
 from symbind.ops.primitives import Tensor
 from symbind.runtime.in_place import InPlaceFunction
@@ -23,6 +24,9 @@ class Transfers:
         """Each key's sum, in an array that the next call for that key overwrites."""
         totals = [self.sum_array(key, xs[0]) for key, xs in zip(keys, parts, strict=True)]
         groups = [[total, *xs] for total, xs in zip(totals, parts, strict=True)]
+        for total, *terms in (group for group in groups if group[0].stype != DENSE):
+            ndarray.add_n(*terms, out=total)
+        groups = [group for group in groups if group[0].stype == DENSE]
         if not self._pushed(("sum", *keys), groups, lambda xs: {xs[0]: sum(xs[2:], xs[1])}):
             for total, first, *others in groups:
                 first.copyto(total)
@@ -42,8 +46,8 @@ class Transfers:
     def sum_array(self, key: Hashable, like: NDArray) -> NDArray:
         """The array that holds this key's sum."""
         kept = self._sums.get(key)
-        if kept is None or kept.shape != like.shape or kept.dtype != like.dtype:
-            self._sums[key] = ndarray.zeros(like.shape, like.context, like.dtype)
+        if kept is None or (kept.handle.type, kept.stype) != (like.handle.type, like.stype):
+            self._sums[key] = ndarray.zeros(like.shape, like.context, like.dtype, like.stype)
         return self._sums[key]
 
     def _pushed(self, job: Hashable, groups: Copies, stores: _Stores) -> bool:
@@ -51,7 +55,7 @@ class Transfers:
         arrays = [array for group in groups for array in group]
         handles: list[object] = [array.handle for array in arrays]
         seen, function = self._last.get(job, ([], None))
-        if seen != handles:
+        if seen != handles or not arrays or any(x.stype != DENSE for x in arrays):
             self._last[job] = handles, None
             return False
 

@@ -15,7 +15,7 @@ from symbind.ops.shared.arithmetic import root
 Reduction = Callable[[Tensor, Axes, bool], Tensor]
 
 
-def _chosen_axes(x: Tensor, axis: Ints | None, exclude: bool = False) -> Ints:
+def chosen_axes(x: Tensor, axis: Ints | None, exclude: bool = False) -> Ints:
     """With no axis named, all are reduced, whatever `exclude` says."""
     named = P.axis_indices(axis or (), x.ndim)
     return tuple(a for a in range(x.ndim) if not named or (a in named) != exclude)
@@ -25,7 +25,7 @@ def _define(names: Sequence[str], reduction: Reduction, what: str) -> None:
     def body(
         data: Tensor, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False
     ) -> Tensor:
-        return at_least_1d(reduction(data, _chosen_axes(data, axis, exclude), keepdims))
+        return at_least_1d(reduction(data, chosen_axes(data, axis, exclude), keepdims))
 
     body.__doc__ = f"{what} over `axis`, or with `exclude` over the other axes."
     operator(*names)(body)
@@ -65,7 +65,7 @@ def norm(
     if ord not in (1, 2):
         raise MXNetError(f"ord must be 1 or 2, not {ord}")
     x = data.astype(FLOAT64)  # The square of a float32 may not be one.
-    total = P.reduce_sum(abs(x) if ord == 1 else x * x, _chosen_axes(x, axis), keepdims)
+    total = P.reduce_sum(abs(x) if ord == 1 else x * x, chosen_axes(x, axis), keepdims)
     return at_least_1d(root(total, ord).astype(data.dtype if out_dtype is None else out_dtype))
 
 
@@ -73,7 +73,7 @@ def norm(
 def moments(data: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> list[Tensor]:
     """The mean and the biased variance over `axes`."""
     x = P.widen(data) if data.dtype.kind == "f" else data.astype(FLOAT64)
-    chosen = _chosen_axes(x, axes)
+    chosen = chosen_axes(x, axes)
     _, *results = P.standardize(x, chosen, eps=0)
     return [
         at_least_1d(P.squeeze(y, () if keepdims else chosen)).astype(data.dtype) for y in results

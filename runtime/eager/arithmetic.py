@@ -20,7 +20,7 @@ Operand = Buffer | float
 _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
 # Each test, and the one that gives the same answer with its operands swapped.
-_TESTS = {
+SWAPPED_TESTS = {
     "greater": "lesser",
     "greater_equal": "lesser_equal",
     "lesser": "greater",
@@ -56,8 +56,8 @@ def combine(name: str, lhs: Operand, rhs: Operand, out: Buffer | None = None) ->
         is_plain_power = (
             name == "power" and array is lhs and (kind != "f" or other in _PLAIN_POWERS)
         )
-        if is_plain_power or (name in _TESTS and kind != "f"):
-            form = name if array is lhs else _TESTS[name]
+        if is_plain_power or (name in SWAPPED_TESTS and kind != "f"):
+            form = name if array is lhs else SWAPPED_TESTS[name]
             attrs = {"scalar": to_text(as_numbers(other))}
             return run_operator(f"_{form}_scalar", [array], attrs, outs)[0]
         if kind == "b":

@@ -10,8 +10,8 @@ from symbind.base import MXNetError
 from symbind.base.errors import BadValue
 from symbind.runtime.buffer import Buffer, copy
 from symbind.runtime.eager import tape
-from symbind.runtime.eager.arithmetic import combine
 from symbind.runtime.eager.imperative import fill, reshaped
+from symbind.runtime.eager.sparse import combine
 from symbind.runtime.eager.tape import Entry, History, Leaf, Result
 
 
@@ -146,8 +146,9 @@ def _head_gradient(head: Buffer, given: Buffer | None) -> Buffer:
 
 
 def _fits(place: Buffer, variable: Buffer) -> bool:
-    return place.values.dtype == variable.values.dtype and place.storage.ctx == variable.storage.ctx
+    is_alike = place.type.dtype == variable.type.dtype and place.stype == Buffer.stype
+    return is_alike and place.storage.ctx == variable.storage.ctx
 
 
 def _converted(buffer: Buffer, like: Buffer) -> Buffer:
-    return buffer if buffer.values.dtype == like.values.dtype else fill(Buffer.like(like), buffer)
+    return buffer if buffer.type.dtype == like.type.dtype else fill(Buffer.like(like), buffer)

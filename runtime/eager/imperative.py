@@ -86,7 +86,7 @@ def fill(destination: Buffer, source: Buffer) -> Buffer:
         padded = reshaped(source, (1,) * (len(shape) - len(extents)) + extents)
         (source,) = run_operator("broadcast_to", [padded], {"shape": to_text(shape)})
     copy(source, destination)
-    return note("Cast", [source], {"dtype": destination.values.dtype.name}, destination)
+    return note("Cast", [source], {"dtype": destination.type.dtype.name}, destination)
 
 
 def output_shape(operator: str, buffer: Buffer, attrs: Mapping[str, str]) -> Shape:

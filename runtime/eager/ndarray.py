@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError, as_list
 from symbind.base.errors import BadType, BadValue
+from symbind.formats.entries import DENSE, check_storage
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array, as_dtype
 from symbind.ops.attributes import to_text
@@ -18,13 +19,16 @@ from symbind.ops.declaration import Operator
 from symbind.runtime.buffer import Buffer, as_numbers
 from symbind.runtime.context import Context, usable
 from symbind.runtime.eager import indexing
-from symbind.runtime.eager.arithmetic import combine, is_number
+from symbind.runtime.eager.arithmetic import is_number
 from symbind.runtime.eager.backward import backward
-from symbind.runtime.eager.imperative import fill, output_shape, reshaped, run_operator
+from symbind.runtime.eager.imperative import fill, output_shape, reshaped
+from symbind.runtime.eager.sparse import combine, run_operator
 from symbind.runtime.eager.tape import Leaf
+from symbind.runtime.sparse_buffer import blank
 
 _PICKLE_VERSION = 1
 _DLPACK_CPU = 1
+_SPARSE_CLASSES: dict[str, type[NDArray]] = {}
 
 
 def _operand(value: object) -> Any:
@@ -71,11 +75,17 @@ class NDArray:
     __slots__ = ("__weakref__", "handle")
     __array_priority__ = 1000.0  # Makes `numpy_scalar * array` come here.
 
-    stype = "default"
+    stype = DENSE
     writable = True
 
     def __init__(self, handle: Buffer) -> None:
         self.handle = handle
+        if handle.stype != DENSE:
+            self.__class__ = _SPARSE_CLASSES[handle.stype]
+
+    def __init_subclass__(cls) -> None:
+        if cls.stype != DENSE:
+            _SPARSE_CLASSES.setdefault(cls.stype, cls)
 
     @property
     def shape(self) -> Shape:
@@ -124,7 +134,7 @@ class NDArray:
         type_ = TensorType(self.shape, as_dtype(dtype))
         if not copy and type_ == self.handle.type:
             return self
-        return self.copyto(NDArray(Buffer.allocate(type_, self.context)))
+        return self.copyto(self._room_for(type_, self.context))
 
     def copy(self) -> NDArray:
         return self.copyto(self.context)
@@ -132,7 +142,7 @@ class NDArray:
     def copyto(self, other: NDArray | Context) -> NDArray:
         """Copy into an array of the same shape, or into a new one on a context; return that."""
         if isinstance(other, Context):
-            other = NDArray(Buffer.allocate(self.handle.type, usable(other)))
+            other = self._room_for(self.handle.type, usable(other))
         elif not isinstance(other, NDArray):
             raise BadType(f"Can copy to an NDArray or a context, not to {type(other).__name__}")
         elif other.shape != self.shape:
@@ -149,17 +159,16 @@ class NDArray:
 
     def detach(self) -> NDArray:
         """A view of the whole array, through which no gradient passes."""
-        return NDArray(self.handle.view(self.handle.values))
+        return NDArray(self.handle.alias())
 
     def tostype(self, stype: str) -> NDArray:
-        """A copy. "default" is the only storage type."""
-        require_dense(stype)
-        return self.copy()
+        """A copy whose storage is "default" (dense), "row_sparse" or "csr"."""
+        check_storage(stype, self.shape)
+        return invoke("cast_storage", [self], {"stype": stype})[0]
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Have `backward` keep this array's gradient in `grad`: "write" it, "add" it, or "null"."""
-        require_dense(stype)
-        mark(self, NDArray(Buffer.like(self.handle, zeroed=True)), grad_req)
+        mark(self, NDArray(blank(self.handle.type, self.context, stype or self.stype)), grad_req)
 
     @property
     def grad(self) -> NDArray | None:
@@ -222,6 +231,10 @@ class NDArray:
         cuts |= {"axis": axis, "squeeze_axis": squeeze_axis}
         pieces = invoke("_split_v2", [self], {key: to_text(value) for key, value in cuts.items()})
         return pieces[0] if len(pieces) == 1 else pieces
+
+    def _room_for(self, type_: TensorType, ctx: Context) -> NDArray:
+        is_dense = self.stype == DENSE
+        return NDArray(Buffer.allocate(type_, ctx) if is_dense else blank(type_, ctx, self.stype))
 
     def _viewed(self, shape: Shape) -> NDArray:
         return NDArray(reshaped(self.handle, shape))
@@ -350,11 +363,6 @@ def mark(array: NDArray, grad: NDArray, req: str) -> None:
 def as_source(value: object) -> Buffer | Array:
     """What can be assigned to a buffer: an NDArray's own, or else a NumPy array."""
     return value.handle if isinstance(value, NDArray) else as_numbers(value)
-
-
-def require_dense(stype: str | None) -> None:
-    if stype not in (None, "default"):
-        raise MXNetError(f"symbind has no sparse arrays ({stype!r}). See docs/differences.md.")
 
 
 def handles(what: str, arrays: Sequence[NDArray]) -> list[Buffer]:

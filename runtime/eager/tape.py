@@ -170,7 +170,7 @@ def require_recordable(name: str, inputs: Sequence[Buffer], out: Sequence[Buffer
     """Recorded work may only fill whole arrays, that take no other part in the record."""
     for y in out:
         is_read = any(x.storage is y.storage for x in inputs)
-        if is_read or history_of(y) or y.values.nbytes != y.storage.nbytes:
+        if is_read or history_of(y) or y.type.nbytes != y.storage.nbytes:
             raise in_place(name)
 
 
@@ -184,7 +184,7 @@ def in_place(name: str) -> MXNetError:
 def _saved(buffer: Buffer) -> Buffer:
     """Without its history, so that there are no cycles to collect."""
     if not buffer.storage.is_exposed:
-        return type(buffer)(buffer.values, buffer.storage)
+        return buffer.alias()
     kept = Buffer.like(buffer)  # No version shows others' writes.
     copy(buffer, kept)
     return kept

@@ -93,7 +93,7 @@ class BaseModule:
         num_epoch: int | None = None,
         validation_metric: Any = None,
         monitor: Any = None,
-        sparse_row_id_fn: None = None,
+        sparse_row_id_fn: object = None,
     ) -> None:
         """Take whichever steps of setting up remain, and train from `begin_epoch` to `num_epoch`.
 
@@ -189,7 +189,7 @@ class BaseModule:
         score_end_callback: Any = None,
         reset: bool = True,
         epoch: int = 0,
-        sparse_row_id_fn: None = None,
+        sparse_row_id_fn: object = None,
     ) -> list[tuple[str, Any]]:
         """The metric's (name, value) pairs over `eval_data`, without the last batch's padding."""
         eval_metric = metric.create(eval_metric)
@@ -206,7 +206,7 @@ class BaseModule:
         eval_data: Any,
         num_batch: int | None = None,
         reset: bool = True,
-        sparse_row_id_fn: None = None,
+        sparse_row_id_fn: object = None,
     ) -> Iterator[tuple[list[NDArray], int, Any]]:
         """For each batch: copies of the outputs without the padding, its number, and the batch."""
         for nbatch, (batch, fed) in enumerate(self._forwarded(eval_data, num_batch, reset)):
@@ -222,7 +222,7 @@ class BaseModule:
         merge_batches: bool = True,
         reset: bool = True,
         always_output_list: bool = False,
-        sparse_row_id_fn: None = None,
+        sparse_row_id_fn: object = None,
     ) -> Any:
         """The outputs for an iterator, or for one array; a lone output comes without a list.
 
@@ -319,8 +319,8 @@ class BaseModule:
         """Read what `save_params` wrote."""
         self.set_params(*read_params(fname))
 
-    def prepare(self, data_batch: Any, sparse_row_id_fn: None = None) -> None:
-        """Nothing needs preparing: `forward` adapts to each batch."""
+    def prepare(self, data_batch: Any, sparse_row_id_fn: object = None) -> None:
+        """Nothing needs preparing: `forward` adapts to each batch, and sparse weights are whole."""
 
     def _require(self, last_step: str) -> None:
         """Insist that setting up has come as far as the flag `last_step`."""

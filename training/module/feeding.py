@@ -55,6 +55,8 @@ def named_by(iterator: Any, batch: Any) -> Any:
 def refuse_rounded_ids(desc: DataDesc, array: Any) -> None:
     """An input that was bound by its shape alone is float32, which may not hold a batch."""
     given = np.dtype(array.dtype)
+    if getattr(array, "stype", "default") != "default":
+        array = array.data
     is_plain_floats = isinstance(array, np.ndarray) and given.kind == "f"
     if is_plain_floats or given == np.float32 or np.dtype(desc.dtype) != np.float32:
         return

@@ -249,6 +249,7 @@ class LAMB(_Moments):
 class AdaGrad(CompiledOptimizer):
     """Divides each gradient by the root of the sum of its squares so far."""
 
+    lazy_update = True
     _state_count = 1
 
     def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
@@ -316,6 +317,7 @@ class RMSProp(CompiledOptimizer):
 class Ftrl(CompiledOptimizer):
     """Follow the Regularised Leader, whose L1 penalty `lamda1` makes weights exactly zero."""
 
+    lazy_update = True
     _state_count = 2
     _moves_at_rate_zero = True
 

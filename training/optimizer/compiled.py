@@ -8,16 +8,20 @@ import numpy as np
 
 from symbind import ndarray
 from symbind.base import MXNetError
-from symbind.graph.types import FLOAT32, FLOAT64
+from symbind.formats.entries import ROW_SPARSE
+from symbind.graph.types import FLOAT32, FLOAT64, Array
 from symbind.ndarray import NDArray
 from symbind.ops import primitives as P
 from symbind.ops.definition import Updated
 from symbind.ops.primitives import Tensor
 from symbind.optimizer.optimizer import Index, Optimizer
 from symbind.runtime.in_place import InPlaceFunction
+from symbind.runtime.sparse_buffer import gathered, rows_of, scatter
 
 Rule: TypeAlias = "partial[Updated]"
 Steps: TypeAlias = "dict[tuple[object, ...], _Step]"
+
+_LEAST_ROWS = 64  # The room for a lazy step is a power of two, so that few are compiled.
 
 
 class Slot(NamedTuple):
@@ -34,6 +38,7 @@ class Slot(NamedTuple):
 class CompiledOptimizer(Optimizer):
     """A subclass gives its `_rule`, the `_rates` that the rule takes, and its `_state_count`."""
 
+    lazy_update = False  # Rows that a `row_sparse` gradient lacks stay as they are.
     _state_count = 0
     _moves_at_rate_zero = False  # The rule divides by the rate, or ignores it: skip such weights.
 
@@ -99,7 +104,11 @@ class CompiledOptimizer(Optimizer):
         rows = []
         for index, slot, grad in zip(indices, slots, grads, strict=True):
             self._update_count(index)
-            if not self._moves_at_rate_zero or self._get_lr(index):
+            if self._moves_at_rate_zero and not self._get_lr(index):
+                continue
+            if getattr(grad, "stype", None) == ROW_SPARSE and self.lazy_update:
+                self._update_rows(index, slot, grad, steps)
+            else:
                 rows.append((index, slot, grad, self._rates(index)))
         if not rows:
             return
@@ -113,6 +122,28 @@ class CompiledOptimizer(Optimizer):
             copies_grads = step is not None and step.serves(rule, slots, step.grads)
             step = steps[key] = _Step(rule, slots, grads, list(rates[0]), copies_grads)
         step.push(grads, [tuple(row.values()) for row in rates])
+
+    def _update_rows(self, index: Index, slot: Slot, grad: NDArray, steps: Steps) -> None:
+        """A step for just the rows that the gradient has. They take it in small arrays."""
+        self._check(index, slot, grad)
+        entries, rule, rates = rows_of(grad.handle), self._rule(), self._rates(index)
+        if not (count := len(entries.indices)):
+            return
+        room = max(1 << (count - 1).bit_length(), _LEAST_ROWS)
+        wholes = list({x.handle: x for x in slot.arrays()}.values())
+        key = (slot.weight.context, index, room, *(x.handle.type for x in wholes))
+        if (step := steps.get(key)) is None or not step.serves(rule, step.slots, step.grads):
+            parts = {x.handle: _first_rows(x, room) for x in wholes}
+            weight, master, *states = (parts[x.handle] for x in slot.arrays())
+            small = Slot(weight, master, tuple(states))
+            step = steps[key] = _Step(rule, [small], [_first_rows(grad, room)], list(rates), False)
+        own = [x.handle for x in {x.handle: x for x in step.slots[0].arrays()}.values()]
+        sources = (*(gathered(x.handle, entries.indices) for x in wholes), entries.data)
+        for part, source in zip((*own, step.grads[0].handle), sources, strict=True):
+            part.update(partial(_fill_first, source))
+        step.push(step.grads, [tuple(rates.values())])
+        for part, whole in zip(own, wholes, strict=True):
+            scatter(whole.handle, entries.indices, part.read(lambda values: values[:count]))
 
     def _takes_states(self, count: int) -> bool:
         return count == self._state_count
@@ -131,6 +162,15 @@ class CompiledOptimizer(Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_steps": {}}
+
+
+def _first_rows(like: NDArray, count: int) -> NDArray:
+    return ndarray.zeros((count, *like.shape[1:]), like.context, like.dtype)
+
+
+def _fill_first(rows: Array, values: Array) -> None:
+    values[: len(rows)] = rows
+    values[len(rows) :] = 0
 
 
 def _as_tuple(state: Any) -> tuple[NDArray, ...]:
@@ -161,7 +201,7 @@ class _Step:
         copies_grads: bool,
     ) -> None:
         self.grads = [grad.copy() for grad in grads] if copies_grads else list(grads)
-        self._copies_grads = copies_grads
+        self.slots, self._copies_grads = slots, copies_grads
         self._identity = _identity(rule, slots)
         is_wide = any(slot.weight.dtype is np.float64 for slot in slots)
         shape, ctx = (len(slots), len(rate_names)), slots[0].weight.context

@@ -16,6 +16,7 @@ __all__ = ["GroupAdaGrad"]
 class GroupAdaGrad(CompiledOptimizer):
     """AdaGrad with one rate for each row of a matrix, such as an embedding. It has no decay."""
 
+    lazy_update = True
     _state_count = 1
 
     def __init__(self, eps: float = 1e-5, **kwargs: Any) -> None:

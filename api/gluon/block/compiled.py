@@ -9,7 +9,7 @@ from symbind.gluon.parameter import Parameter
 from symbind.graph import Port, layers_of
 from symbind.ndarray import NDArray
 from symbind.ops.calls import call_of, output_name
-from symbind.runtime.graph_function import GraphFunction
+from symbind.runtime.sparse_graphs import AnyStorageFunction
 from symbind.symbol import Symbol
 
 
@@ -35,7 +35,7 @@ class Compiled:
         self._stored = {n: x for n, x in self.parameters.items() if n not in self._computed}
         self._hook, self._count = hook, len(outputs)
         self._watched = list(_watched(outputs.ports, hook[1])) if hook else []
-        self.function = GraphFunction([*outputs.ports, *(port for *_, port in self._watched)], name)
+        self.function = AnyStorageFunction([*outputs.ports, *(port for *_, port in self._watched)], name)
 
     def __call__(self, arrays: Sequence[NDArray]) -> list[NDArray]:
         ctx = self._context(arrays)

@@ -117,7 +117,9 @@ class Dropout(HybridBlock):
 
 
 class Embedding(HybridBlock):
-    """A learnt vector for each index. Its gradient is dense, also with `sparse_grad`."""
+    """A learnt vector for each index. With `sparse_grad`, a step costs the rows that it uses."""
+
+    _stype = "default"
 
     def __init__(
         self,
@@ -130,8 +132,11 @@ class Embedding(HybridBlock):
     ) -> None:
         super().__init__(**kwargs)
         self._kwargs = {"input_dim": input_dim, "output_dim": output_dim, "dtype": dtype}
+        storage = {"stype": self._stype, "grad_stype": "row_sparse" if sparse_grad else "default"}
+        if sparse_grad:
+            self._kwargs["sparse_grad"] = True
         shape = input_dim, output_dim
-        self.weight = weight_of(self, "weight", shape, weight_initializer, dtype=dtype)
+        self.weight = weight_of(self, "weight", shape, weight_initializer, dtype=dtype, **storage)
 
     def _settings(self) -> str:
         return "{input_dim} -> {output_dim}, {dtype}".format(**self._kwargs)

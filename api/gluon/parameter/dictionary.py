@@ -98,8 +98,12 @@ class ParameterDict(Mapping[str, Parameter]):
             parameter.initialize(None, ctx, init, force_reinit)
 
     def zero_grad(self) -> None:
-        if grads := [grad for parameter in self.values() for grad in parameter._grad or ()]:
-            ndarray.reset_arrays(*grads)
+        grads = [grad for parameter in self.values() for grad in parameter._grad or ()]
+        if dense := [grad for grad in grads if grad.stype == "default"]:
+            ndarray.reset_arrays(*dense)
+        for grad in grads:
+            if grad.stype != "default":
+                grad[:] = 0
 
     def reset_ctx(self, ctx: Contexts) -> None:
         for parameter in self.values():

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symbind import autograd, initializer, ndarray, symbol
 from symbind.base import MXNetError, as_list
 from symbind.context import Context, cpu, current_context
+from symbind.formats.entries import DENSE, ROW_SPARSE, STORAGE_TYPES
 from symbind.gluon._errors import Mismatch, check_choice
 from symbind.graph.types import as_dtype
 from symbind.ndarray import NDArray
 from symbind.runtime.context import usable
-from symbind.runtime.eager.ndarray import require_dense
 from symbind.symbol import Symbol
 
 Contexts = Context | Sequence[Context] | None
 Extents = int | Sequence[int] | None
-
-_STORAGE_TYPES = ("default", "row_sparse", "csr")
 
 
 class DeferredInitializationError(MXNetError):
@@ -41,8 +39,8 @@ class Parameter:
     """A weight. An extent of 0 in `shape` is found from the first input, if it may be deferred.
 
     `grad_req` is "write", "add" or "null". Optimizers scale their rate by `lr_mult` and their decay
-    by `wd_mult`. `init` comes before the initializer of the whole model. Gradients are dense,
-    whatever `grad_stype` says.
+    by `wd_mult`. `init` comes before the initializer of the whole model. `stype` and `grad_stype`
+    say how the values and the gradient are stored.
     """
 
     def __init__(
@@ -59,9 +57,8 @@ class Parameter:
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        check_choice("stype", stype, *_STORAGE_TYPES)
-        check_choice("grad_stype", grad_stype, *_STORAGE_TYPES)
-        require_dense(stype)
+        check_choice("stype", stype, *STORAGE_TYPES)
+        check_choice("grad_stype", grad_stype, *STORAGE_TYPES)
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
         # Libraries read and copy these fields, so they have MXNet's names.
         self._shape, self._dtype = _as_shape(shape), dtype
@@ -185,10 +182,19 @@ class Parameter:
             return self._deferred_init.contexts
         return [array.context for array in self.list_data()]
 
-    def row_sparse_data(self, row_id: NDArray) -> NoReturn:
-        raise MXNetError(f"The parameter {self.name} is dense: use `data`")
+    def row_sparse_data(self, row_id: NDArray) -> NDArray:
+        """These rows of the copy on their context. Its gradient is the parameter's."""
+        return self._rows(self.data(row_id.context), row_id)
 
-    list_row_sparse_data = row_sparse_data
+    def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
+        return [self._rows(array, row_id) for array in self.list_data()]
+
+    def _rows(self, array: NDArray, row_id: NDArray) -> NDArray:
+        if self._stype != ROW_SPARSE:
+            raise MXNetError(f"The parameter {self.name} is not row_sparse: use `data`")
+        rows: NDArray = array.detach().retain(row_id.detach())
+        rows.handle.history = array.handle.history
+        return rows
 
     def zero_grad(self) -> None:
         for grad in self._grad or ():
@@ -284,7 +290,10 @@ class Parameter:
     def _init_impl(self, data: NDArray, contexts: Sequence[Context]) -> None:
         source = _detached(data)
         self._dtype = source.dtype if self.dtype is None else self.dtype
-        self._data = [ndarray.array(source, ctx, self.dtype) for ctx in contexts]
+        self._data = [
+            source.copyto(ndarray.empty(source.shape, ctx, self.dtype, self._stype))
+            for ctx in contexts
+        ]
         self._ctx_list = list(contexts)
         self._ctx_map = {ctx.name: position for position, ctx in enumerate(contexts)}
         self._deferred_init = None
@@ -299,7 +308,7 @@ class Parameter:
             for array in arrays:
                 array.handle.history = None
         else:
-            self._grad = [ndarray.zeros(x.shape, x.context, x.dtype) for x in arrays]
+            self._grad = [ndarray.zeros(x.shape, x.context, x.dtype, self._grad_stype) for x in arrays]
             autograd.mark_variables(arrays, self._grad, self.grad_req)
 
     def _reduce(self) -> NDArray:
@@ -307,7 +316,8 @@ class Parameter:
         values = [array.asnumpy() for array in self.list_data()]
         is_same = all(np.array_equal(values[0], other) for other in values[1:])
         mean = values[0] if is_same else np.mean(values, 0, np.float64)
-        return ndarray.array(mean, cpu(), values[0].dtype)
+        reduced = ndarray.array(mean, cpu(), values[0].dtype)
+        return reduced if self._stype == DENSE else reduced.tostype(self._stype)
 
 
 class Constant(Parameter):

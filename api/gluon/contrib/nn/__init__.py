@@ -57,7 +57,12 @@ class Identity(HybridBlock):
 
 
 class SparseEmbedding(Embedding):
-    """`Embedding`. Its weight and gradient are dense."""
+    """`Embedding`, whose weight and gradient are both `row_sparse`."""
+
+    _stype = "row_sparse"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"sparse_grad": True})
 
 
 class SyncBatchNorm(BatchNorm):
