@@ -177,7 +177,7 @@ class FeedForward:
     def _module_for(self, data: Any) -> Module:
         """The module that predicts, made anew when the inputs' names or the weights are others."""
         names, args, auxs = _names(data.provide_data), self._weights(), self.aux_params or {}
-        key = [self.symbol.ports, names, *(x.handle for x in (*args.values(), *auxs.values()))]
+        key = [self.symbol.ports, names, *map(_edition, (*args.values(), *auxs.values()))]
         if self._predictor is None or self._predictor[0] != key:
             ctx = self.ctx[0] if isinstance(self.ctx, Sequence) else self.ctx
             labels = [name for name in self.symbol.list_arguments() if name.endswith("label")]
@@ -186,6 +186,12 @@ class FeedForward:
             module.bind(data.provide_data, for_training=False)
             self._predictor = key, module
         return self._predictor[1]
+
+
+def _edition(array: NDArray) -> object:
+    """It changes with every write. Of memory that others share, no write is seen."""
+    storage = array.handle.storage
+    return object() if storage.is_exposed else (array.handle, storage.variable.version)
 
 
 def _names(inputs: Any) -> list[str]:

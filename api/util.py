@@ -8,10 +8,11 @@ from typing import Any, TypeVar, cast
 
 from symbind.base import MXNetError
 from symbind.base.numpy_shapes import is_np_shape, set_np_shape
-from symbind.runtime.context import num_gpus
+from symbind.runtime.context import gpu_memory_info, num_gpus
 
 __all__ = [
     "get_gpu_count",
+    "get_gpu_memory",
     "getenv",
     "is_np_array",
     "is_np_shape",
@@ -102,6 +103,11 @@ def _refuse_np_arrays(are_wanted: bool) -> None:
 def get_gpu_count() -> int:
     """How many GPUs can be computed on."""
     return num_gpus()
+
+
+def get_gpu_memory(gpu_dev_id: int) -> tuple[int, int]:
+    """The free and the total bytes of a GPU."""
+    return gpu_memory_info(gpu_dev_id)
 
 
 def getenv(name: str) -> str | None:

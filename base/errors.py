@@ -31,8 +31,16 @@ class BadIndex(MXNetError, IndexError):
     """An index that does not fit its array."""
 
 
+# Kernels fail with a message alone, so this one stands for a `BadIndex`.
+OUT_OF_RANGE = "an index is out of range"
+
+
 class BadType(MXNetError, TypeError):
     """An argument of the wrong kind."""
+
+
+class NotImplementedForSymbol(MXNetError):
+    """What only an array can do, such as be true or false."""
 
 
 class BadValue(MXNetError, ValueError):

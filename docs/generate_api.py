@@ -11,7 +11,7 @@ from symbind.ops import registry
 PAGE = Path(__file__).with_name("api.md")
 
 MODULES = (
-    *("symbol", "ndarray", "context", "executor", "random", "name", "attribute"),
+    *("symbol", "ndarray", "ndarray.sparse", "context", "executor", "random", "name", "attribute"),
     *("module", "model", "optimizer", "lr_scheduler", "misc", "initializer", "metric", "callback"),
     *("monitor", "io", "recordio", "image", "rnn", "operator", "kvstore", "horovod"),
     *("autograd", "gluon", "gluon.nn", "gluon.rnn", "gluon.loss", "gluon.utils", "gluon.data"),
@@ -32,7 +32,7 @@ interface, which later releases keep. Anything else is internal. `help()` gives 
 
 
 def _is_operator(name: str) -> bool:
-    return any(registry.find(prefix + name) for prefix in ("", "_"))
+    return any(registry.find(prefix + name) for prefix in ("", "_", "_sparse_"))
 
 
 def _description(value: object) -> str:
@@ -43,7 +43,7 @@ def _description(value: object) -> str:
 
 def _section(name: str) -> str:
     module = importlib.import_module(name)
-    has_operators = name in ("symbind.symbol", "symbind.ndarray")
+    has_operators = name in ("symbind.symbol", "symbind.ndarray", "symbind.ndarray.sparse")
     rows = []
     for member in sorted(module.__all__):
         value = getattr(module, member)

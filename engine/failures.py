@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 
 from symbind.base import MXNetError
+from symbind.base.errors import OUT_OF_RANGE, BadIndex
 
 MAX_LISTED = 10
 
@@ -35,7 +36,7 @@ class Failure:
 
     def exception(self) -> MXNetError:
         """A new one each time: threads must not share a traceback."""
-        error = MXNetError(self.message)
+        error = (BadIndex if OUT_OF_RANGE in self.message else MXNetError)(self.message)
         error.__cause__ = self.cause
         return error
 

@@ -63,7 +63,9 @@ def _plain_block(lines: Sequence[Line], width: int, dtype: DType) -> _Block | No
         starts = np.cumsum(2 * counts + 1) - (2 * counts + 1)
         indices, exact = np.delete(numbers, starts).reshape(-1, 2).T
         values = exact.astype(dtype)
-        fits = np.isfinite(values) if dtype.kind == "f" else (values == exact) & (abs(exact) < 2**53)
+        fits = (
+            np.isfinite(values) if dtype.kind == "f" else (values == exact) & (abs(exact) < 2**53)
+        )
         if fits.all() and (indices < width).all() and np.isfinite(numbers[starts]).all():
             return _Block(numbers[starts], counts, indices.astype(np.int64), values)
     return None

@@ -121,7 +121,9 @@ def _encode_array(array: Array) -> Iterator[bytes | memoryview]:
 
 def _encode_entries(entries: Entries) -> Iterator[bytes | memoryview]:
     data = entries.data.astype(_stored_type(entries.data), copy=False)
-    indices = [entries.indptr, entries.indices] if isinstance(entries, Matrix) else [entries.indices]
+    indices = (
+        [entries.indptr, entries.indices] if isinstance(entries, Matrix) else [entries.indices]
+    )
     yield struct.pack("<Ii", _V2, STORAGE_TYPES.index(entries.stype))
     for shape in (data.shape, entries.shape):
         yield struct.pack(f"<i{len(shape)}q", len(shape), *shape)
@@ -129,7 +131,9 @@ def _encode_entries(entries: Entries) -> Iterator[bytes | memoryview]:
     for part in indices:
         yield struct.pack("<iiq", DTYPES.index(INT64), 1, len(part))
     for part in (data, *indices):
-        yield np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+        yield (
+            np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+        )
 
 
 def _narrowed(array: Stored, code: int) -> Stored:

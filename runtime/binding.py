@@ -84,7 +84,9 @@ def simple_bind(
     given = {name: as_partial_shape(name, s) for name, s in shapes.items() if s is not None}
     requests = gradient_requests(grad_req, variable_names(outputs)[0])
     plan = plan_for(tuple(outputs), given, dtypes, requests, target_for(place, target))
-    return on_new_arrays(plan, place, shared_arg_names, shared_exec, shared_buffer, engine, stype_dict)
+    return on_new_arrays(
+        plan, place, shared_arg_names, shared_exec, shared_buffer, engine, stype_dict
+    )
 
 
 def on_new_arrays(

@@ -142,13 +142,13 @@ def holding(source: Entries | Array, ctx: Context, stype: str) -> Buffer:
     return Buffer.adopt(dense, ctx)
 
 
-def contents(buffer: Buffer) -> Entries | Array:
+def contents_of(buffer: Buffer) -> Entries | Array:
     """The entries of a sparse buffer, or a copy of the values of a dense one."""
     return buffer.entries() if isinstance(buffer, SparseBuffer) else buffer.to_numpy()
 
 
 def matrix_of(buffer: Buffer) -> Matrix:
-    entries = converted(contents(buffer), Matrix.stype)
+    entries = converted(contents_of(buffer), Matrix.stype)
     assert isinstance(entries, Matrix)
     return entries
 

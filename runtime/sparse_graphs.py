@@ -165,7 +165,7 @@ def _part(layers: Sequence[Layer], needed: set[Port], name: str, target: Target 
 
 
 class AnyStorageFunction(GraphFunction):
-    """A `GraphFunction` that is cut at its sparse layers, where a call's arrays make it have any."""
+    """A `GraphFunction` that is cut at the layers that a call's arrays make sparse."""
 
     def __init__(self, outputs: Sequence[Port], name: str) -> None:
         super().__init__(outputs, name)

@@ -4,6 +4,7 @@ import operator
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +22,8 @@ from symbind.runtime.sparse_buffer import SparseBuffer, blank
 
 Size = int | Sequence[int]
 Type = DTypeLike | None
+
+_taken_over = WeakValueDictionary[int, Array]()  # read-only for their owners, but not for us
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Type = None) -> NDArray:
@@ -138,7 +141,12 @@ def from_numpy(ndarray: Array, zero_copy: bool = True) -> NDArray:
         return array(ndarray, dtype=ndarray.dtype)
     if not ndarray.flags.c_contiguous:
         raise BadValue("Only the memory of a C-contiguous array can be taken over")
-    shared = _shared_if_possible(ndarray.view(np.ndarray))
+    is_ours = _taken_over.get(id(ndarray)) is ndarray
+    shared = _shared_if_possible(
+        np.asarray(_Writable(ndarray)) if is_ours else ndarray.view(np.ndarray)
+    )
+    if ndarray.flags.writeable:
+        _taken_over[id(ndarray)] = ndarray
     ndarray.flags.writeable = False
     return shared
 
@@ -167,7 +175,7 @@ class _Capsule:
 
 
 class _Writable:
-    """NumPy marks a bare capsule's memory as read-only, since the capsule does not say."""
+    """Memory that is read-only in name alone, as NumPy marks that of a bare capsule."""
 
     def __init__(self, values: Array) -> None:
         self._owner = values

@@ -12,7 +12,7 @@ from symbind.runtime.arguments import checked_array
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import cpu
 from symbind.runtime.eager.ndarray import NDArray
-from symbind.runtime.sparse_buffer import SparseBuffer, contents
+from symbind.runtime.sparse_buffer import SparseBuffer, contents_of
 
 
 def load(fname: files.Source) -> Any:
@@ -44,7 +44,7 @@ def save(
 
 
 def _contents(what: str, array: object) -> params.Stored:
-    return contents(checked_array(what, array).handle)
+    return contents_of(checked_array(what, array).handle)
 
 
 def _adopted(values: params.Stored) -> NDArray:

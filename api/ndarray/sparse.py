@@ -66,7 +66,9 @@ def csr_matrix(
         indptr = np.searchsorted(rows[order], np.arange(height + 1))
         if indptr[-1] - indptr[0] != rows.size:
             raise BadValue(f"A row is outside an array of shape {(height, width)}")
-        return _made(Matrix(_whole((height, width)), data[order], columns[order], indptr).in_order(), ctx)
+        return _made(
+            Matrix(_whole((height, width)), data[order], columns[order], indptr).in_order(), ctx
+        )
     if len(arg1) != 3:
         raise BadValue(f"csr_matrix takes (data, indices, indptr), not {len(arg1)} arrays")
     indices, indptr = map(_integers, arg1[1:])

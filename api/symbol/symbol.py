@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 from numpy.typing import DTypeLike
 
 from symbind.base import MXNetError, did_you_mean
-from symbind.base.errors import BadType
+from symbind.base.errors import BadType, NotImplementedForSymbol
 from symbind.formats import files, symbol_json
 from symbind.graph import Layer, Port, analysis, layers_of, map_layers, rebuild
 from symbind.graph.names import with_bare_keys
@@ -63,7 +63,9 @@ class Symbol(Arithmetic):
         return f"<Symbol group [{names}]>" if self.name is None else f"<Symbol {self.name}>"
 
     def __bool__(self) -> NoReturn:
-        raise MXNetError("A symbol has no truth value. Test it with `is None`, or use `where`.")
+        raise NotImplementedForSymbol(
+            "A symbol has no truth value. Test it with `is None`, or use `where`."
+        )
 
     # Outputs and variables
 
@@ -242,7 +244,15 @@ class Symbol(Arithmetic):
             shapes["engine"], engine = engine, None
         sharing = (shared_arg_names, shared_exec, shared_buffer)
         return binding.simple_bind(
-            self._ports, ctx, shapes, grad_req, type_dict, *sharing, stype_dict, target=target, engine=engine
+            self._ports,
+            ctx,
+            shapes,
+            grad_req,
+            type_dict,
+            *sharing,
+            stype_dict,
+            target=target,
+            engine=engine,
         )
 
     def eval(self, /, ctx: Any = None, **arrays: Any) -> list[Any]:

@@ -33,7 +33,9 @@ def _by_name(arrays: Any, default_name: str) -> dict[str, Samples]:
 
 def _copied(name: str, source: Any) -> Samples:
     if is_scipy(source):
-        return matrix_of(array(source, dtype=whole_numbers.type_for_samples(source.tocsr().data)).handle)
+        return matrix_of(
+            array(source, dtype=whole_numbers.type_for_samples(source.tocsr().data)).handle
+        )
     if isinstance(source, NDArray) and source.stype == CSR:
         return matrix_of(source.handle)
     try:

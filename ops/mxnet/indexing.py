@@ -4,7 +4,9 @@ import math
 from typing import Literal
 
 from symbind.base import MXNetError
+from symbind.base.errors import OUT_OF_RANGE
 from symbind.graph import DType, Shape
+from symbind.graph.extents import is_unknown
 from symbind.graph.types import FLOAT32, INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -21,8 +23,6 @@ from symbind.ops.primitives import Tensor
 from symbind.ops.shared.arithmetic import as_integers, floor_mod
 from symbind.ops.shared.axes import flat_index, with_rank
 
-_OUT_OF_RANGE = "an index is out of range"
-
 
 def _positions(indices: Tensor, extent: int, mode: str) -> Tensor:
     """Indices as int64. The primitives clip them, so that mode needs nothing here."""
@@ -31,7 +31,7 @@ def _positions(indices: Tensor, extent: int, mode: str) -> Tensor:
         return floor_mod(positions, extent)
     if mode == "raise":
         positions = as_integers(indices, for_nan=-1)
-        return P.require(positions, (positions >= 0) & (positions < extent), _OUT_OF_RANGE)
+        return P.require(positions, (positions >= 0) & (positions < extent), OUT_OF_RANGE)
     return positions
 
 
@@ -78,7 +78,8 @@ def _one_per_line(index: Tensor, data: Tensor, axis: int) -> Tensor:
 
 
 def _picked_shape(data: Shape, axis: int | None, index: Shape | None = None) -> dict[str, Shape]:
-    if index is not None or axis is None:
+    is_open = index is None or (len(index) == len(data) - 1 and any(map(is_unknown, index)))
+    if not is_open or axis is None:
         return {}  # An index may also keep the axis.
     return {"index": without_axis(data, axis)}
 
@@ -141,7 +142,7 @@ def _rows_at(indices: Tensor, shape: Shape) -> tuple[Tensor, Shape, Shape]:
     coordinates = P.where(given < 0, given + extents, given)
     flat = flat_index(P.unstack(coordinates, 0), addressed)
     is_inside = (coordinates >= 0) & (coordinates < extents)
-    return P.require(flat, is_inside, _OUT_OF_RANGE), addressed, rest
+    return P.require(flat, is_inside, OUT_OF_RANGE), addressed, rest
 
 
 @operator("gather_nd")

@@ -3,6 +3,8 @@
 import functools
 
 from symbind.base import MXNetError
+from symbind.graph import Shape
+from symbind.graph.extents import is_unknown
 from symbind.ops import primitives as P
 from symbind.ops.definition import operator
 from symbind.ops.mxnet.habits import at_least_1d, with_sparse
@@ -22,7 +24,12 @@ def dot(
     return at_least_1d((left @ right).reshape(*rows, *columns))
 
 
-@operator("batch_dot", ignored=["forward_stype"])
+def _same_batch(lhs: Shape, rhs: Shape) -> dict[str, Shape]:
+    is_open = len(lhs) == len(rhs) and any(map(is_unknown, (*lhs[:-2], *rhs[:-2])))
+    return {"rhs": (*lhs[:-2], *rhs[-2:])} if is_open else {}
+
+
+@operator("batch_dot", shapes=_same_batch, ignored=["forward_stype"])
 def batch_dot(
     lhs: Tensor, rhs: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Tensor:

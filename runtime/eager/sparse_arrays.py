@@ -128,5 +128,7 @@ class CSRNDArray(BaseSparseNDArray):
         if not all(isinstance(part, slice) for part in parts):
             return super().__getitem__(key)
         fields = {"begin": "start", "end": "stop", "step": "step"}
-        attrs = {name: to_text([getattr(x, field) for x in parts]) for name, field in fields.items()}
+        attrs = {
+            name: to_text([getattr(x, field) for x in parts]) for name, field in fields.items()
+        }
         return invoke("slice", [self], attrs)[0]

@@ -108,7 +108,7 @@ def test_python_conversions():
         (lambda: nd.zeros(-1), RuntimeError, "negative"),
         (lambda: nd.zeros((2**32, 2**32)), RuntimeError, "more than"),
         (lambda: nd.zeros(2**47), RuntimeError, "Out of memory"),
-        (lambda: nd.zeros(1, stype="csr"), RuntimeError, "no sparse arrays"),
+        (lambda: nd.zeros(1, stype="csr"), ValueError, "cannot have the shape"),
         (lambda: nd.dot(nd.ones(2)), RuntimeError, "dot: the input 'rhs' is missing"),
         (
             lambda: nd.FullyConnected(nd.ones((1, 2)), nd.ones((3, 2)), nd.ones(1), num_hidden=3),

@@ -213,7 +213,7 @@ def test_the_line_is_the_users_for_arithmetic_too():
     [
         (lambda: sym.var(3), "must be a string"),
         (lambda: sym.var("w", lr_mul=1), "Did you mean 'lr_mult'"),
-        (lambda: sym.var("w", stype="csr"), "Sparse"),
+        (lambda: sym.var("w", stype="coo"), "stype of w"),
         (lambda: sym.Group([]), "one or more symbols"),
         (lambda: sym.maximum(x, "1"), "symbols and numbers"),
         (lambda: sym.random.normal(x, 1), "all numbers or all tensors"),

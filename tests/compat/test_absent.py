@@ -11,8 +11,6 @@ import symbind as mx
         lambda: importlib.import_module("symbind.contrib.text.vocab").Vocabulary(),
         lambda: type("Softmax", (mx.operator.NumpyOp,), {})(),
         lambda: mx.module.executor_group.DataParallelExecutorGroup(),
-        lambda: mx.nd.sparse.csr_matrix((1, 1)),
-        lambda: mx.sym.sparse.dot(),
         lambda: mx.np.zeros(1),
         lambda: mx.npx.set_np(),
         lambda: mx.test_utils.get_im2rec_path(),

@@ -109,7 +109,7 @@ def test_every_truncation_is_refused():
         (file_of(struct.pack("<Iiiq3i", V2, 0, 1, -1, 1, 0, 0)), "negative extent"),
         (file_of(struct.pack("<Iii", V2, 0, 2**30)), "1073741824 axes"),
         (file_of(struct.pack("<Iiiq3i", V2, 0, 1, 1, 1, 0, 99)), "element type 99"),
-        (file_of(struct.pack("<Ii", V2, 1)), "sparse"),
+        (file_of(struct.pack("<Ii", V2, 3)), "storage type 3"),
         (struct.pack("<5Q", 0x112, 0, 0, 1, 2**33), "no room for 8589934592 bytes"),
         (struct.pack("<5Q", 0x112, 0, 0, 1, 0), "0 arrays, but 1 names"),
         (SAVED_BY_MXNET[:-1] + b"\xe9", "a name is not UTF-8"),

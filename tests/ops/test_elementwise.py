@@ -99,11 +99,6 @@ def test_amp_casts_leave_float64_alone():
     assert [y.dtype for y in both] == ["float64", "float32"]
 
 
-def test_sparse_storage_is_refused():
-    with pytest.raises(MXNetError, match="stype=csr"):
-        run("cast_storage", [1], stype="csr")
-
-
 @pytest.mark.parametrize("dtype", ["float32", "int32", "int8"])
 def test_modulo_has_the_sign_of_the_divisor(dtype):
     a, b = np.array([[-7, 7, -6, 5, 6], [3, -3, 3, 0, -3]], dtype)

@@ -15,6 +15,7 @@ from symbind.formats.files import PathName
 from symbind.ndarray import NDArray
 from symbind.optimizer import storage
 from symbind.runtime.arguments import checked_array
+from symbind.runtime.sparse_buffer import contents_of
 from symbind.symbol import Symbol
 
 Arrays = Mapping[str, NDArray]
@@ -74,7 +75,7 @@ def write(
     states: bytes | None = None,
 ) -> None:
     params_file, states_file = (epoch_file(prefix, epoch, kind) for kind in ("params", "states"))
-    values = {name: checked_array(name, x).asnumpy() for name, x in weights.items()}
+    values = {name: contents_of(checked_array(name, x).handle) for name, x in weights.items()}
     contents: dict[str, files.Content] = {}
     if graph is not None:
         contents[symbol_file(prefix)] = symbol_json.encode(graph.ports, remove_amp_cast)

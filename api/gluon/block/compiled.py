@@ -35,7 +35,9 @@ class Compiled:
         self._stored = {n: x for n, x in self.parameters.items() if n not in self._computed}
         self._hook, self._count = hook, len(outputs)
         self._watched = list(_watched(outputs.ports, hook[1])) if hook else []
-        self.function = AnyStorageFunction([*outputs.ports, *(port for *_, port in self._watched)], name)
+        self.function = AnyStorageFunction(
+            [*outputs.ports, *(port for *_, port in self._watched)], name
+        )
 
     def __call__(self, arrays: Sequence[NDArray]) -> list[NDArray]:
         ctx = self._context(arrays)

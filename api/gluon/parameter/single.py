@@ -308,7 +308,9 @@ class Parameter:
             for array in arrays:
                 array.handle.history = None
         else:
-            self._grad = [ndarray.zeros(x.shape, x.context, x.dtype, self._grad_stype) for x in arrays]
+            self._grad = [
+                ndarray.zeros(x.shape, x.context, x.dtype, self._grad_stype) for x in arrays
+            ]
             autograd.mark_variables(arrays, self._grad, self.grad_req)
 
     def _reduce(self) -> NDArray:

@@ -7,8 +7,9 @@ import numpy as np
 from symbind.base.errors import BadValue
 from symbind.formats.entries import DENSE, ROW_SPARSE
 from symbind.ops import registry
+from symbind.ops.attributes import to_text
 from symbind.ops.declaration import Operator
-from symbind.runtime.buffer import Buffer, copy
+from symbind.runtime.buffer import Buffer, as_numbers, copy
 from symbind.runtime.context import Context
 from symbind.runtime.eager import arithmetic, imperative, tape
 from symbind.runtime.eager.arithmetic import Operand
@@ -21,9 +22,10 @@ from symbind.runtime.sparse_buffer import SparseBuffer, gathered, holding, rows_
 __all__ = ["combine", "elementwise", "lookups", "parsed", "result_stype", "run_operator"]
 
 _LAZY_UPDATES = frozenset(
-    "sgd_update sgd_mom_update adam_update ftrl_update _sparse_adagrad_update".split()  # noqa: SIM905
-) | {"_contrib_group_adagrad_update"}
-_ASKED_BY_ATTRIBUTE = frozenset({"Embedding", "cast_storage", "dot", "_sparse_retain"})
+    f"{name}_update"
+    for name in ("sgd", "sgd_mom", "adam", "ftrl", "_sparse_adagrad", "_contrib_group_adagrad")
+)
+_STORAGE_OPTIONS = frozenset({"sparse_grad", "stype", "forward_stype"})
 
 
 def parsed(operator: Operator, attrs: Mapping[str, str]) -> Attrs:
@@ -34,8 +36,11 @@ def result_stype(operator: Operator, attrs: Mapping[str, str], stypes: Sequence[
     """How the result is stored for inputs of these kinds. None, if the work is dense."""
     if operator.name not in RULES:
         return None
-    if operator.name not in _ASKED_BY_ATTRIBUTE and stypes.count(DENSE) == len(stypes):
+    is_asked = operator.name == "_sparse_retain" or not _STORAGE_OPTIONS.isdisjoint(attrs)
+    if not is_asked and stypes.count(DENSE) == len(stypes):
         return None
+    if len(stypes) != len(operator.inputs) and not operator.variadic:
+        return None  # The dense operator says what is missing.
     return RULES[operator.name].stype(parsed(operator, attrs), stypes)
 
 
@@ -48,8 +53,8 @@ def run_operator(
 ) -> Sequence[Buffer]:
     """`imperative.run_operator`, at the cost of the stored entries where there is a rule."""
     found = registry.find(operator) if isinstance(operator, str) else operator
-    stypes = [x.stype for x in inputs]
-    if found is not None and inputs:
+    if found is not None and (found.name in RULES or found.name in _LAZY_UPDATES):
+        stypes = [x.stype for x in inputs]
         if stype := result_stype(found, attrs, stypes):
             return [_delivered(_by_rule(found, inputs, attrs, stype), out)]
         is_lazy = stypes[1:2] == [ROW_SPARSE] and is_set(attrs, "lazy_update", True)
@@ -67,11 +72,11 @@ def combine(name: str, lhs: Operand, rhs: Operand, out: Buffer | None = None) ->
         is_plain = name in ("add", "sub") and lhs.shape == rhs.shape
         operator, inputs = f"elemwise_{name}" if is_plain else f"broadcast_{name}", [lhs, rhs]
     elif isinstance(lhs, Buffer):
-        operator, inputs, attrs = f"_{name}_scalar", [lhs], {"scalar": str(float(rhs))}  # type: ignore[arg-type]
+        operator, inputs, attrs = f"_{name}_scalar", [lhs], {"scalar": to_text(as_numbers(rhs))}
     else:
         assert isinstance(rhs, Buffer)
         swapped = "mul" if name == "mul" else arithmetic.SWAPPED_TESTS.get(name)
-        operator, inputs, attrs = f"_{swapped}_scalar", [rhs], {"scalar": str(float(lhs))}
+        operator, inputs, attrs = f"_{swapped}_scalar", [rhs], {"scalar": to_text(as_numbers(lhs))}
     if (found := registry.find(operator)) and result_stype(found, attrs, [x.stype for x in inputs]):
         if out is not None and tape.follows(inputs):
             raise tape.in_place(name)

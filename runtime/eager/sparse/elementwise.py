@@ -14,7 +14,7 @@ from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import cpu
 from symbind.runtime.eager.imperative import run_operator
 from symbind.runtime.eager.sparse.rule import Attrs, Values, first_is, rule
-from symbind.runtime.sparse_buffer import SparseBuffer, contents, gathered, matrix_of
+from symbind.runtime.sparse_buffer import SparseBuffer, contents_of, gathered, matrix_of
 
 _OF_ONE_ARRAY = """
     _copy BlockGrad Cast abs arcsin arcsinh arctan arctanh cbrt ceil clip degrees expm1 fix floor
@@ -65,9 +65,9 @@ def _cast_stype(attrs: Attrs, stypes: Sequence[str]) -> str | None:
     return None if attrs["stype"] == stypes[0] == DENSE else str(attrs["stype"])
 
 
-@rule("cast_storage", stype=_cast_stype, gradient=lambda attrs, at, grad, data: contents(grad))
+@rule("cast_storage", stype=_cast_stype, gradient=lambda attrs, at, grad, data: contents_of(grad))
 def _cast_storage(attrs: Attrs, data: Buffer) -> Values:
-    return contents(data)
+    return contents_of(data)
 
 
 @rule("zeros_like", stype=_same)
@@ -187,7 +187,11 @@ def _count(attrs: Attrs, data: Buffer) -> Values | None:
     matrix, axis = matrix_of(data), attrs["axis"]
     if axis is None:
         return np.array([matrix.data.size], INT64)
-    return np.bincount(matrix.places[1 - axis], None, matrix.shape[1 - axis]) if axis in (0, 1) else None
+    return (
+        np.bincount(matrix.places[1 - axis], None, matrix.shape[1 - axis])
+        if axis in (0, 1)
+        else None
+    )
 
 
 @rule("slice", stype=first_is(CSR, CSR))

@@ -32,7 +32,7 @@ def numbers(text):
     return [float(x) for line in text.splitlines() if line[:2] == "= " for x in line.split()[2:]]
 
 
-@pytest.mark.parametrize("name", ["classify", "dcgan", "detect", "embed", "language_model"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in SCRIPTS.glob("*.txt")))
 def test_script_prints_mxnets_numbers(name, tmp_path):
     done = run(tmp_path, SCRIPTS / f"{name}.py")
     assert done.returncode == 0, done.stderr
