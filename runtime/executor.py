@@ -50,7 +50,9 @@ class GraphExecutor:
     ) -> None:
         graph = plan.graph
         storing = Storing(graph.outputs, {name: x.stype for name, x in args.items()})
-        self.outputs = [zeros(_type_before_run(graph, y), ctx, storing.of(y)) for y in graph.outputs]
+        self.outputs = [
+            zeros(_type_before_run(graph, y), ctx, storing.of(y)) for y in graph.outputs
+        ]
         arrays = {variable_array(name): x.handle for name, x in {**args, **aux}.items()}
         arrays |= {gradient_array(name): x.handle for name, x in grads.items()}
         arrays |= {output_array(index): y.handle for index, y in enumerate(self.outputs)}
