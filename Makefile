@@ -11,7 +11,7 @@ test: .venv/extra-test
 	$(BIN)/pytest -q -n auto
 
 conformance: .venv/extra-test
-	$(BIN)/pytest -q -n auto -m conformance
+	$(BIN)/pytest -q -n auto -m conformance -rx
 
 notebooks: .venv/extra-notebooks
 	$(BIN)/jupyter execute --timeout 300 notebooks/*.ipynb
@@ -69,7 +69,7 @@ test-gluon: .venv-gluon/ready
 	touch $@
 
 # The peers have environments of their own. `make bench BENCH=training ARGS="--only mlp"` narrows it.
-BENCH ?= training inference traffic memory startup gpu
+BENCH ?= training inference traffic memory startup sparse gpu
 MXNET_PYTHON ?= python3.11
 CUDA = $(shell command -v nvidia-smi >/dev/null && echo ,cuda)
 

@@ -19,7 +19,6 @@ from symbind.graph.types import FLOAT32, FLOAT64, Array, DType
 
 _LINES_IN_A_BLOCK = 512
 _PLAIN = re.compile(r"[-+.\deE]++(?: \d{1,15}+:[-+.\deE]++)*+", re.A)
-_COLON = re.compile(r"\s*:\s*")
 
 
 class _Block(NamedTuple):
@@ -72,7 +71,8 @@ def _plain_block(lines: Sequence[Line], width: int, dtype: DType) -> _Block | No
 
 
 def _row(line: Line, width: int, dtype: DType, needs_label: bool) -> _Block:
-    first, *fields = _COLON.sub(":", line.text.replace('"', " ")).split() or [""]
+    words = " ".join(line.text.replace('"', " ").split())
+    first, *fields = words.replace(" :", ":").replace(": ", ":").split(" ")
     if ":" in first:
         raise line.error(f"the line begins with {first[:40]!r}, where its label must be")
     label = line.value(first, "the label", FLOAT64) if needs_label else 0.0

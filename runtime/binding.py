@@ -26,7 +26,7 @@ from symbind.runtime.context import Context, usable
 from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.executor import GraphExecutor
 from symbind.runtime.plan import Plan, plan_for, target_for
-from symbind.runtime.sparse_graphs import Storing, declared_stypes
+from symbind.runtime.sparse_graphs import declared_stypes, storing_for
 
 
 def bind(
@@ -102,8 +102,8 @@ def on_new_arrays(
     arg_names, aux_names = plan.graph.names
     types = {name: plan.graph.type_of(port) for name, port in plan.graph.variables.items()}
     shared = {*(shared_arg_names or ()), *aux_names}
-    stypes = declared_stypes(plan.graph.outputs) | dict(stype_dict or {})
-    gradient_stypes = Storing(plan.graph.outputs, stypes).gradients() if plan.grad_req else {}
+    stypes = {**declared_stypes(plan.graph.outputs), **(stype_dict or {})}
+    gradient_stypes = storing_for(plan.graph.outputs, stypes).gradients()
     stypes |= {f"grad of {name}": stype for name, stype in gradient_stypes.items()}
 
     def array_for(name: str, key: str, lent: Mapping[str, NDArray | None]) -> NDArray:

@@ -27,7 +27,7 @@ from symbind.runtime.plan import Mode, Plan, plan_for
 from symbind.runtime.planner import planner_for
 from symbind.runtime.relay_runner import RelayRunner
 from symbind.runtime.runner import Runner, Workspace
-from symbind.runtime.sparse_graphs import Storing
+from symbind.runtime.sparse_graphs import storing_for
 from symbind.runtime.sparse_runner import SparseRunner
 
 
@@ -49,7 +49,7 @@ class GraphExecutor:
         engine: Engine | str | None = None,
     ) -> None:
         graph = plan.graph
-        storing = Storing(graph.outputs, {name: x.stype for name, x in args.items()})
+        storing = storing_for(graph.outputs, {name: x.stype for name, x in args.items()})
         self.outputs = [
             zeros(_type_before_run(graph, y), ctx, storing.of(y)) for y in graph.outputs
         ]

@@ -1,9 +1,9 @@
 """A whole graph that is called like one eager operator, and is one entry of autograd's tape."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from symbind.base import MXNetError
-from symbind.compiler import Target
 from symbind.graph import Port, rebuild
 from symbind.runtime.buffer import Buffer, copy
 from symbind.runtime.context import Context
@@ -20,15 +20,16 @@ Buffers = Mapping[str, Buffer]
 class GraphFunction:
     """It has a session for each context, for as long as the same weights come there."""
 
-    def __init__(self, outputs: Sequence[Port], name: str, target: Target | None = None) -> None:
-        self.outputs, self.name, self._target = tuple(outputs), name, target
+    def __init__(self, outputs: Sequence[Port], name: str, **options: Any) -> None:
+        """`options` are those of `Session`."""
+        self.outputs, self.name, self._options = tuple(outputs), name, options
         self._placed: dict[Context, _Placed] = {}
 
     def __call__(self, inputs: Buffers, weights: Buffers, ctx: Context) -> list[Buffer]:
         """The outputs. `inputs` are copied in, while `weights` are read and updated in place."""
         placed = self._placed.get(ctx)
         if placed is None or placed.session.weights != weights:
-            session = Session(self.outputs, weights, ctx, target=self._target)
+            session = Session(self.outputs, weights, ctx, **self._options)
             placed = self._placed[ctx] = _Placed(session)
         is_train = tape.is_training()
         variables = {**inputs, **weights}

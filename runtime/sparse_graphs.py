@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symbind.base import MXNetError
-from symbind.compiler import Target
 from symbind.formats.entries import CSR, DENSE, ROW_SPARSE, STORAGE_TYPES
 from symbind.graph import Layer, Port, layers_of
 from symbind.graph.layer import map_layers
@@ -20,9 +20,11 @@ from symbind.runtime.eager.sparse.rule import is_set
 from symbind.runtime.graph_function import Buffers, GraphFunction
 
 _Call = Callable[[Buffers, Buffers, Context], list[Buffer]]
+_GRAPHS_KEPT = 16  # A module asks again for each size of its inputs.
 
 
-def declared_stypes(outputs: Sequence[Port]) -> dict[str, str]:
+@functools.lru_cache(_GRAPHS_KEPT)
+def declared_stypes(outputs: tuple[Port, ...]) -> Mapping[str, str]:
     """The variables that say that they are sparse."""
     codes = {str(code): stype for code, stype in enumerate(STORAGE_TYPES) if stype != DENSE}
     marks = ((x.name, x.attrs.get("__storage_type__")) for x in layers_of(outputs) if x.is_variable)
@@ -48,8 +50,10 @@ class Storing:
 
     def gradients(self) -> dict[str, str]:
         """The variables whose every use gives a gradient for some rows only."""
+        if not self.layers:
+            return {}
         is_sparse = {y.layer.name: False for y in self.outputs if y.layer.is_variable}
-        for layer in layers_of(self.outputs) if self.layers else ():
+        for layer in layers_of(self.outputs):
             for position, (source, _) in enumerate(layer.inputs):
                 if source.is_variable:
                     gives_rows = layer in self.layers and self._gives_rows(layer, position)
@@ -66,6 +70,15 @@ class Storing:
                 is_turned = call.values["transpose_a"] or call.values["transpose_b"]
                 return self.of(layer.inputs[0]) == CSR and not is_turned
         return (call.operator.name, position) in (("_square_sum", 0), ("_sparse_retain", 0))
+
+
+def storing_for(outputs: tuple[Port, ...], stypes: Mapping[str, str]) -> Storing:
+    return _storing(outputs, frozenset(item for item in stypes.items() if item[1] != DENSE))
+
+
+@functools.lru_cache(_GRAPHS_KEPT)
+def _storing(outputs: tuple[Port, ...], stypes: frozenset[tuple[str, str]]) -> Storing:
+    return Storing(outputs, dict(stypes))
 
 
 def _attrs(layer: Layer) -> Mapping[str, str]:
@@ -104,7 +117,8 @@ class _Part(NamedTuple):
 class SparseFunction:
     """Called as a `GraphFunction` is. Autograd records each of its steps."""
 
-    def __init__(self, storing: Storing, name: str, target: Target | None = None) -> None:
+    def __init__(self, storing: Storing, name: str, **options: Any) -> None:
+        """`options` are for each `GraphFunction`."""
         storing = Storing(_narrowed(storing), storing.variables)
         self._outputs = storing.outputs
         layers = [layer for layer in layers_of(self._outputs) if not layer.is_variable]
@@ -120,7 +134,7 @@ class SparseFunction:
             if dense := [layer for layer in peers if layer not in storing.layers]:
                 others = set(layers).difference(dense)
                 needed = {*self._outputs, *(port for layer in others for port in layer.inputs)}
-                self._steps.append(_part(dense, needed, name, target))
+                self._steps.append(_part(dense, needed, name, options))
 
     def __call__(self, inputs: Buffers, weights: Buffers, ctx: Context) -> list[Buffer]:
         variables, values = {**inputs, **weights}, dict[Port, Buffer]()
@@ -143,7 +157,9 @@ class SparseFunction:
         return list(map(value, self._outputs))
 
 
-def _part(layers: Sequence[Layer], needed: set[Port], name: str, target: Target | None) -> _Part:
+def _part(
+    layers: Sequence[Layer], needed: set[Port], name: str, options: Mapping[str, Any]
+) -> _Part:
     """`layers`, cut from the layers before them. Of their values, it gives those `needed`."""
     moved: dict[Layer, Layer] = {}
     stand_ins: dict[Port, Layer] = {}
@@ -160,7 +176,7 @@ def _part(layers: Sequence[Layer], needed: set[Port], name: str, target: Target 
     outputs = sorted((y for y in needed if y.layer in moved), key=lambda y: (order[y[0]], y[1]))
     variables = [x.name for layer in layers for x, _ in layer.inputs if x.is_variable]
     inputs = {variable.name: port for port, variable in stand_ins.items()}
-    function = GraphFunction(list(map(follow, outputs)), name, target)
+    function = GraphFunction(list(map(follow, outputs)), name, **options)
     return _Part(function, list(dict.fromkeys(variables)), inputs, outputs)
 
 

@@ -32,7 +32,7 @@ class SparseRunner(Runner):
         engine: Engine | str | None,
     ) -> None:
         super().__init__(plan, arrays, ctx, workspace, engine)
-        self._function = SparseFunction(storing, "The executor", plan.target)
+        self._function = SparseFunction(storing, "The executor", target=plan.target, engine=engine)
         self._variables = self._marked()
         self._recorded: list[Buffer] = []  # the outputs of the last forward pass, if it trained
 

@@ -1,6 +1,6 @@
 """Sparse arrays, and the operators that can work on their stored entries alone."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from symbind.runtime.context import Context, usable
 from symbind.runtime.eager.ndarray import NDArray
 from symbind.runtime.eager.sparse_arrays import BaseSparseNDArray, CSRNDArray, RowSparseNDArray
 from symbind.runtime.sparse_buffer import SparseBuffer
+
+if TYPE_CHECKING:
+    from symbind.ops.functions.operators import Function
+
+    def __getattr__(name: str) -> Function: ...
+
 
 __all__ = [
     "BaseSparseNDArray",
