@@ -41,6 +41,7 @@ class ExecutorSession(Session):
         self._by_types: dict[Hashable, Planner] = {}
         self._executors: OrderedDict[Hashable, tuple[GraphExecutor, int]] = OrderedDict()
         self.owner: GraphExecutor | None = lender.owner if lender else None
+        self._shared_inputs = shared_inputs
         lent = lender._input_memory if lender else {}
         self._input_memory: dict[str, NDArray] = {n: lent[n] for n in shared_inputs if n in lent}
 
@@ -56,6 +57,17 @@ class ExecutorSession(Session):
             self._drop_oldest()
         self._executors.move_to_end(key)
         return self._executors[key][0]
+
+    @property
+    def nbytes(self) -> int:
+        """What the executors' inputs and outputs take."""
+        return sum(nbytes for _, nbytes in self._executors.values())
+
+    def release(self) -> None:
+        """Give up the executors and their own arrays. The weights and the plans stay."""
+        self._executors.clear()
+        for name in self._input_memory.keys() - {*self._shared_inputs}:
+            del self._input_memory[name]
 
     def _bind(self, inputs: Mapping[str, TensorType]) -> tuple[GraphExecutor, int]:
         dtypes = {name: type_.dtype for name, type_ in inputs.items()}

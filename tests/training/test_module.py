@@ -11,6 +11,7 @@ import pytest
 
 import symbind as mx
 from benchmarks.module import proposal_network
+from symbind.module import bucketing_module
 from symbind.native import compile_count
 from symbind.runtime import executors as executors_module
 from tests.training.programs import by_name, convnet, mlp, mlp_data, noise, weights
@@ -340,6 +341,34 @@ def test_buckets_of_fused_rnn_cells_share_weights_and_states():
         found.append(module.get_outputs()[0].asnumpy())
     np.testing.assert_allclose(found[1], found[0][:, :2], 1e-6)
     assert found[0].min() > 9
+
+
+def test_idle_buckets_give_up_their_arrays_and_train_as_before(monkeypatch):
+    def symbol_for(length):
+        rows = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3, flatten=False, name="fc")
+        return mx.sym.MakeLoss(rows * rows / length), ["data"], None
+
+    def trained():
+        module, arrays = mx.mod.BucketingModule(symbol_for, 9), []
+        module.bind([("data", (2, 9, 4))])
+        module.init_params(by_name(mx))
+        module.init_optimizer()
+        for length in (1, 2, 3, 4, 5, 9, 1, 4, 2):
+            x = noise("x", 2, length, 4)
+            batch = mx.io.DataBatch([x], bucket_key=length, provide_data=[("data", x.shape)])
+            module.forward_backward(batch)
+            module.update()
+            arrays.append(weakref.ref(module.get_outputs()[0].handle.values))
+        mx.nd.waitall()
+        gc.collect()
+        return weights(module), len({id(array()) for array in arrays if array() is not None})
+
+    expected, held = trained()
+    assert held == 6
+    monkeypatch.setattr(bucketing_module, "MAX_IDLE_BYTES", 0)
+    found, held = trained()
+    assert held == 3
+    np.testing.assert_equal(found, expected)
 
 
 def test_feed_forward_trains_predicts_and_scores(tmp_path):

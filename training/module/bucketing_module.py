@@ -24,6 +24,9 @@ from symbind.symbol import Symbol
 
 SymbolMaker = Callable[[Any], tuple[Symbol, Sequence[str], Sequence[str] | None]]
 
+# Beyond the two that were used last, buckets may keep this many bytes of inputs and outputs.
+MAX_IDLE_BYTES = 64 << 20
+
 
 class BucketingModule(BaseModule):
     """Runs each batch on the symbol for its `bucket_key`.
@@ -63,6 +66,7 @@ class BucketingModule(BaseModule):
         self._default_bucket_key = default_bucket_key
         self._default = self._curr_module = module_for(default_bucket_key)
         self._buckets = {default_bucket_key: self._default}
+        self._recent: list[Module] = []  # those that hold arrays, but the default; latest first
         self._grad_req: Any = "write"
         self._monitors: list[Any] = []
 
@@ -146,7 +150,7 @@ class BucketingModule(BaseModule):
             self.binded, self.params_initialized = True, default.params_initialized
             self.optimizer_initialized = default.optimizer_initialized
             self.for_training, self.inputs_need_grad = for_training, inputs_need_grad
-            self._grad_req, self._monitors = grad_req, []
+            self._grad_req, self._monitors, self._recent = grad_req, [], []
 
     def switch_bucket(
         self,
@@ -165,7 +169,18 @@ class BucketingModule(BaseModule):
             for monitor in self._monitors:
                 module.install_monitor(monitor)
             self._buckets[bucket_key] = module
-        self._curr_module = self._buckets[bucket_key]
+        if (module := self._buckets[bucket_key]) is not self._curr_module:
+            self._curr_module = module
+            self._release_idle()
+
+    def _release_idle(self) -> None:
+        if (current := self._curr_module) is not self._default:
+            self._recent = [current, *(each for each in self._recent if each is not current)]
+        idle_bytes = sum(module._exec_group.nbytes for module in self._recent[2:])
+        while idle_bytes > MAX_IDLE_BYTES:
+            oldest = self._recent.pop()._exec_group
+            idle_bytes -= oldest.nbytes
+            oldest.release()
 
     def init_params(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from symbind import ndarray
@@ -76,6 +77,7 @@ class ExecutorGroup:
         if len(split_batch(self.batch_size, workload)) < len(contexts):
             raise MXNetError(f"A batch of {self.batch_size} leaves some of {contexts} no sample")
         self._plan = self._bind(data, labels)
+        self._released_shapes = data, labels
         owners = self.execs
         self.param_arrays = [[e.arg_dict[name] for e in owners] for name in roles.params]
         self.grad_arrays = [[e.grad_dict[name] for e in owners] for name in roles.params]
@@ -87,6 +89,21 @@ class ExecutorGroup:
         lent = {*shared.param_names, *shared.aux_names}
         if missing := [name for name in (*self.param_names, *self.aux_names) if name not in lent]:
             raise MXNetError(f"The shared module, or the default bucket, lacks {missing}")
+
+    @cached_property
+    def _plan(self) -> _Plan:
+        return self._bind(*self._released_shapes)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(session.nbytes for session in self._sessions)
+
+    def release(self) -> None:
+        """Free the inputs and outputs. The next use binds new ones to the same plans."""
+        self._released_shapes = self._plan.data, self._plan.labels
+        del self._plan
+        for session in self._sessions:
+            session.release()
 
     @property
     def execs(self) -> list[GraphExecutor]:
@@ -148,7 +165,7 @@ class ExecutorGroup:
     def set_buckets(self, buckets: Buckets) -> None:
         """Let each group of weights have its gradients while `backward` works on the next."""
         self._buckets = buckets if len(buckets) > 1 else ()
-        for executor in self.execs:
+        for executor in self.execs if self.nbytes else ():
             executor._set_buckets(self._buckets)
 
     def forward(self, batch: Any, is_train: bool) -> None:
