@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu test-libraries test-gluon conformance notebooks stress lint bench
+.PHONY: demo test test-gpu test-libraries test-gluon conformance platforms notebooks stress lint bench
 
 demo: .venv/extra-demo
 	$(BIN)/python examples/train_digits.py
@@ -15,6 +15,10 @@ conformance: .venv/extra-test
 
 notebooks: .venv/extra-notebooks
 	$(BIN)/jupyter execute --timeout 300 notebooks/*.ipynb
+
+# `make platforms ON="arm64 lowest"` narrows it.
+platforms:
+	$(PYTHON) tests/platforms/machines.py $(ON)
 
 stress: .venv/extra-test
 	$(BIN)/python -m tests.engine.stress

@@ -1,0 +1,128 @@
+"""Set up other platforms in build/platforms, and run smoke.py on each with the installed wheel.
+
+    python tests/platforms/machines.py [arm64] [windows] [masked] [newest] [lowest]
+
+The emulated ones need Debian 12 on x86-64. `windows` and `newest` take Python from conda-forge, with
+micromamba. Nothing is installed outside the folder.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+HOME = ROOT / "build" / "platforms"
+SMOKE = Path(__file__).with_name("smoke.py")
+NEWEST_PYTHON = "3.15"
+
+
+def run(*command, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    subprocess.run(command, check=True, cwd=HOME, env=environment)
+
+
+@functools.cache
+def wheel():
+    for stale in (folder := HOME / "dist", ROOT / "build/lib"):
+        shutil.rmtree(stale, ignore_errors=True)
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def packages(name, python_version, platforms=(), pins=()):
+    """A folder with the wheel and all that it needs, for a Python that cannot run pip itself."""
+    shutil.rmtree(folder := HOME / name / "packages", ignore_errors=True)
+    options = ["--target", folder, "--python-version", python_version, "--only-binary", ":all:"]
+    options += [f"--platform={platform}" for platform in platforms]
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", *options, *pins,
+        f"{wheel()}[onnx]")  # fmt: skip
+    return folder
+
+
+def debian(architecture, *names):
+    """A folder in which these packages, and all that they depend on, are unpacked."""
+    if not (tree := HOME / f"{names[0]}-{architecture}").exists():
+        with tempfile.TemporaryDirectory(dir=HOME) as name:
+            state = Path(name)
+            (state / "archives/partial").mkdir(parents=True)
+            (state / "lists/partial").mkdir(parents=True)
+            (state / "status").touch()
+            settings = {"APT::Architecture": architecture, "APT::Architectures": architecture}
+            settings |= {"Dir::State": state, "Dir::State::status": state / "status"}
+            settings |= {"Dir::Cache": state, "APT::Sandbox::User": "root"}
+            apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
+            run(*apt, "update")
+            run(*apt, "install", "--download-only", "--no-install-recommends", *names)
+            for package in state.glob("archives/*.deb"):
+                run("dpkg", "--extract", package, state / "tree")
+            (state / "tree").rename(tree)
+    return tree
+
+
+def conda_python(version, platform=None):
+    if not (prefix := HOME / f"python-{version}-{platform or 'host'}").exists():
+        options = ["--platform", platform] if platform else []
+        run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, *options,
+            "--channel", "conda-forge", f"python={version}")  # fmt: skip
+    return prefix
+
+
+def qemu(architecture, processor):
+    tree = debian("amd64", "qemu-user-static")
+    return tree / f"usr/bin/qemu-{architecture}-static", "-cpu", processor
+
+
+def this_version():
+    return "{}.{}".format(*sys.version_info)
+
+
+def arm64():
+    tree = debian("arm64", "python3.11", "libstdc++6", "zlib1g")
+    tags = [f"manylinux{libc}_aarch64" for libc in ("_2_28", "_2_27", "_2_26", "2014")]
+    command = *qemu("aarch64", "neoverse-n1"), "-L", tree, tree / "usr/bin/python3.11"
+    return command, {"PYTHONHOME": tree / "usr", "PYTHONPATH": packages("arm64", "3.11", tags)}
+
+
+def windows():
+    tree, folder = debian("amd64", "wine64"), packages("windows", "3.12", ["win_amd64"])
+    # Wine 8 lacks a function of the module through which Python asks for the system's version.
+    (folder / "sitecustomize.py").write_text("import sys\nsys.modules['_wmi'] = None\n")
+    variables = {"WINEPREFIX": HOME / "windows/prefix", "WINEDEBUG": "-all"}
+    variables |= {"WINESERVER": tree / "usr/lib/wine/wineserver64", "PYTHONPATH": f"Z:{folder}"}
+    return (tree / "usr/lib/wine/wine64", conda_python("3.12", "win-64") / "python.exe"), variables
+
+
+def masked():
+    """A processor whose name promises vector instructions that it hides."""
+    command = *qemu("x86_64", "Haswell,check=off,-avx2,-fma"), os.path.realpath(sys.executable)
+    return command, {"PYTHONPATH": packages("masked", this_version())}
+
+
+def newest():
+    python = conda_python(NEWEST_PYTHON) / "bin/python"
+    return (python,), {"PYTHONPATH": packages("newest", NEWEST_PYTHON)}
+
+
+def lowest():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    needs = *project["dependencies"], *project["optional-dependencies"]["onnx"]
+    version = project["requires-python"].removeprefix(">=")
+    folder = packages("lowest", version, pins=[need.replace(">=", "==") for need in needs])
+    python = sys.executable if version == this_version() else conda_python(version) / "bin/python"
+    return (python,), {"PYTHONPATH": folder}
+
+
+MACHINES = {machine.__name__: machine for machine in (arm64, windows, masked, newest, lowest)}
+
+if __name__ == "__main__":
+    HOME.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[1:] or MACHINES:
+        command, variables = MACHINES[name]()
+        print(f"{name}: ", end="", flush=True)
+        with tempfile.TemporaryDirectory(dir=HOME) as cache:
+            run(*command, "-s", SMOKE, SYMBIND_CACHE_DIR=cache, **variables)
