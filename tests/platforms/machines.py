@@ -2,8 +2,8 @@
 
     python tests/platforms/machines.py [arm64] [windows] [masked] [newest] [lowest]
 
-The emulated ones need Debian 12 on x86-64. `windows` and `newest` take Python from conda-forge, with
-micromamba. Nothing is installed outside the folder.
+The emulated ones need Debian 12 on x86-64. `windows` and `newest` take Python from conda-forge,
+with micromamba. Nothing is installed outside the folder.
 """
 
 import functools
