@@ -227,6 +227,8 @@ class _Lowering:
         return self._viewed(x, lambda view: view.transposed(axes))
 
     def _broadcast(self, y: Tensor, x: Tensor, shape: Shape) -> Formula:
+        if x.node in self._usage.steady:  # even if the number of repeats is not
+            self._stage = PREPARE
         view = self._in_memory(x)
         if any(view.strides) and 1 not in set(view.strides):
             view = self._copy((view,), x)  # Gather it once, not at each repeat.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symbind as mx
-from symbind.graph import layers_of
+from symbind.graph import TensorType, layers_of
 from symbind.runtime.session import Session
 
 sym = mx.sym
@@ -115,6 +115,14 @@ def test_explain_names_the_guard_that_caused_a_plan():
     assert text.count("Inference program") == 2
     assert "because the one before needs b.shape[0] == a.shape[0] (layer 'sum')" in text
     assert "sum_output: (n, l)" in text
+
+
+def test_weights_are_gathered_ahead_although_the_batch_that_repeats_them_varies():
+    net = sym.Convolution(sym.var("data"), kernel=(3, 3), num_filter=16, num_group=16, name="c")
+    session = session_of(net, shape := (2, CHANNELS, 8, 8), "cpu")
+    program = session.program({"data": TensorType(shape, np.dtype(np.float32))})
+    assert "variable:c_weight" in program.reads["prepare"]
+    assert not any(b.name == "variable:c_weight" for task in program.tasks for b in task.reads)
 
 
 def test_memory_follows_the_largest_shape_and_not_their_number():
