@@ -7,7 +7,7 @@ from symbind.compiler.cpu import loops
 from symbind.compiler.cpu.codegen import block_kernel
 from symbind.compiler.cpu.kernels.records import Blocks, Grid, Matrices, Product, Winograd
 from symbind.compiler.cpu.machine import Machine
-from symbind.compiler.cpu.tasks import Kernel, Task, share_out
+from symbind.compiler.cpu.tasks import Kernel, Task, Wording, share_out
 from symbind.compiler.schedule.buffers import CACHE_LINE
 from symbind.compiler.schedule.nests import axes_of, merged, on_axes, unit_axis
 from symbind.compiler.schedule.steps import Loop
@@ -33,7 +33,7 @@ def _sums_cost(matrices: int, rows: int, depth: int, columns: int, lanes: int) -
 
 
 def product_task(
-    summary: str,
+    wording: Wording,
     loop: Loop,
     kernel: Kernel,
     arguments: Product | Winograd,
@@ -42,7 +42,7 @@ def product_task(
 ) -> Task:
     left, _, *others = loop.reads
     return Task(
-        summary=f"{summary}: {loop.describe()}",
+        wording=(*wording, f": {loop.describe()}"),
         layers=loop.layers,
         kernel=kernel,
         arguments=arguments,

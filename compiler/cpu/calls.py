@@ -52,7 +52,7 @@ _MARSHAL_VERSION = 2  # the last whose bytes do not depend on reference counts
 def call_task(call: Call) -> Task:
     attrs = call.node.attrs
     if call.node.primitive is P.HOST:
-        return Task(f"{call.name}, on host", call.layers, None, call, call.reads, call.writes)
+        return Task((f"{call.name}, on host",), call.layers, None, call, call.reads, call.writes)
 
     batch = call.outputs[0].shape[0] if attrs["batched"] else 1
     cost = nanoseconds(sum(view.size for view in call.outputs), _ELEMENT_COST) + 50
@@ -66,7 +66,7 @@ def call_task(call: Call) -> Task:
         status="status" if attrs["failure"] else 0,
     )
     return Task(
-        summary=f"routine {call.name} {list(call.outputs[0].shape)}",
+        wording=(f"routine {call.name} ", call.outputs[0].shape),
         layers=call.layers,
         kernel=Kernel(_HEADER + _source_of(attrs["function"]) + entry, "run_routine"),
         arguments=tuple(words),

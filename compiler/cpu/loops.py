@@ -189,7 +189,7 @@ def _task(loop: Loop, shape: Shape, blocked: Sequence[View], machine: Machine) -
     kernel = None if _is_plain_fill(loop) else block_kernel(loop, blocked, machine.loop_lanes)
     grid = make_grid(kernel, blocked, shape, cost)
     return Task(
-        summary=f"loop {list(shape)}: {loop.describe()}",
+        wording=("loop ", shape, f": {loop.describe()}"),
         layers=loop.layers,
         kernel=_RUN_GRID,
         arguments=grid,

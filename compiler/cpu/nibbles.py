@@ -47,7 +47,7 @@ def nibble_task(call: Call, machine: Machine) -> Task:
         multiply=tile_kernel(FLOAT32, machine),
     )
     return Task(
-        summary=f"product [{rows}, {depth}] x [{depth}, {panels * width}] of four bits",
+        wording=("product ", (rows, depth), " x ", (depth, panels * width), " of four bits"),
         layers=call.layers,
         kernel=Kernel.specialised("nibbles", "nibble_multiplier", machine.lanes, vectors),
         arguments=arguments,

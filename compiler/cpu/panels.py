@@ -71,7 +71,7 @@ class Panels:
         source = source._replace(batch_axes=flat_axes(right, distinct))
         packing = Packing(source, packed, depth, pieces, per_item)
         return matrices, Task(
-            summary=f"pack [{source.depth}, {source.columns}]",
+            wording=("pack ", (source.depth, source.columns)),
             layers=layers,
             kernel=_PACK_ALL,
             arguments=packing,

@@ -138,5 +138,6 @@ def _multiply(
         slice_depth=slice_depth,
         blocks=cut(loop, batch * slices, rows, right, shape, cost, machine),
     )
-    summary = f"product {f'{batch} x ' * is_long(batch)}[{rows}, {depth}] x [{depth}, {columns}]"
-    return product_task(summary, loop, _MULTIPLY, arguments, right, cost)
+    left = (batch, rows, depth) if is_long(batch) else (rows, depth)
+    wording = "product ", left, " x ", (depth, columns)
+    return product_task(wording, loop, _MULTIPLY, arguments, right, cost)

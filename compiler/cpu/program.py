@@ -33,7 +33,7 @@ def cpu_program(computation: Computation, machine: Machine) -> CpuProgram:
     later = {stage: tasks for stage, tasks in stages.items() if stage != PREPARE}
     parts = independent_parts(stages.get(PREPARE, ()), (t for ts in later.values() for t in ts))
     program = CpuProgram(Schedule(later, places_in(parts)), machine)
-    program.stages = stages
+    program.preparing = {stage: stages[stage] for stage in stages.keys() & {PREPARE}}
     program.prepare_by([_preparation(part, machine) for part in parts])
     return program
 
@@ -48,7 +48,8 @@ class CpuProgram(Program):
     """It is made at the example of its family."""
 
     def __init__(self, schedule: Schedule, machine: Machine) -> None:
-        self.machine, self.stages = machine, schedule.stages
+        self.machine = machine
+        self.preparing: Mapping[str, Sequence[Task]] = {}
         self.reads, self.writes = schedule.reads, schedule.writes
         self.extents = list(schedule.extents)
         self.schedule = schedule
@@ -57,6 +58,12 @@ class CpuProgram(Program):
     @property
     def tasks(self) -> list[Task]:
         return self.schedule.tasks_at(self._values)
+
+    @property
+    def stages(self) -> dict[str, Sequence[Task]]:
+        tasks = iter(self.tasks)
+        later = {stage: [next(tasks) for _ in each] for stage, each in self.schedule.stages.items()}
+        return {**self.preparing, **later}
 
     @property
     def plan(self) -> MemoryPlan:

@@ -22,7 +22,7 @@ def repeat_tasks(repeat: Repeat, body: Sequence[Task]) -> list[Task]:
     reads = list(dict.fromkeys([*repeat.reads, *outer]))
     views = repeat.wanted, repeat.running, repeat.taken, repeat.number
     entry = Task(
-        f"repeat up to {course.steps} times",
+        ("repeat ", (course.steps,), " times at most"),
         repeat.layers,
         _TURN,
         Stepping(True, course.steps, course.reverse, *views, None),
@@ -31,7 +31,7 @@ def repeat_tasks(repeat: Repeat, body: Sequence[Task]) -> list[Task]:
         jump=len(body) + 1,
     )
     end = entry._replace(
-        summary="next step",
+        wording=("next step",),
         arguments=Stepping(False, course.steps, course.reverse, *views, Moves(repeat.rows)),
         cost=minimum(course.steps, _MOST_COSTED_STEPS) * sum(task.cost for task in body),
         jump=-len(body),

@@ -16,7 +16,7 @@ from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.memory import MemoryPlan, plan_memory
 from symbind.compiler.schedule.preparing import Places
 from symbind.compiler.schedule.steps import Call, arrays_touched
-from symbind.graph.extents import Extent, extents_in
+from symbind.graph.extents import Extent, extents_in, substituted
 from symbind.graph.types import Array
 from symbind.ops.primitives import Node
 
@@ -66,6 +66,9 @@ class Schedule:
                 for extent in extents_in(needed):
                     self.number_of(extent)
 
+        for extent in extents_in(tuple(task.wording for task in self.tasks)):
+            self.number_of(extent)
+
         self.segments: dict[str, list[NativeRun | Call]] = {}
         first = 0
         for stage, tasks in stages.items():
@@ -93,7 +96,14 @@ class Schedule:
 
     def tasks_at(self, values: Array) -> list[Task]:
         value_of = self.reader(values)
-        return [t._replace(items=value_of(t.items), cost=value_of(t.cost)) for t in self.tasks]
+        return [
+            task._replace(
+                wording=substituted(task.wording, value_of),
+                items=value_of(task.items),
+                cost=value_of(task.cost),
+            )
+            for task in self.tasks
+        ]
 
     def layout(self, values: Array) -> Layout:
         """The first one fits its shape exactly, and any later one leaves room to grow.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from symbind import native
 from symbind.compiler.schedule.buffers import Buffer, View
+from symbind.graph import Shape
 from symbind.graph.extents import choose, deferred
 
 KERNELS = "symbind.compiler.cpu.kernels"
@@ -54,10 +55,14 @@ class Moves:
     rows: Sequence[Buffer]
 
 
+# Text, and the shapes that stand between its parts. Those differ within a family.
+Wording = tuple[str | Shape, ...]
+
+
 class Task(NamedTuple):
     """`kernel(arguments, begin, end)` does a range of its `items`; None is a call to Python."""
 
-    summary: str
+    wording: Wording
     layers: tuple[str, ...]
     kernel: Kernel | None
     arguments: object
@@ -80,8 +85,12 @@ class Task(NamedTuple):
         return found
 
     @property
+    def summary(self) -> str:
+        return "".join(x if isinstance(x, str) else str(list(x)) for x in self.wording)
+
+    @property
     def label(self) -> str:
-        return ", ".join(filter(None, self.layers)) or self.summary.partition(" ")[0]
+        return ", ".join(filter(None, self.layers)) or str(self.wording[0]).partition(" ")[0]
 
 
 def either(condition: int, one: Task, zero: Task) -> Task:

@@ -14,7 +14,7 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import tile_kernel
-from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds
+from symbind.compiler.cpu.tasks import Kernel, Task, Wording, nanoseconds
 from symbind.compiler.passes.winograd import POINT_PAIRS
 from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Call, Loop, Tiling
@@ -61,11 +61,12 @@ def convolution_task(
         mend=_MEND_TILE,
     )
     pixels = images.shape[0] * height * width
-    summary = (
-        f"winograd {tiles.step}x{tiles.step} [{pixels}, {tiling.window.taps} x {filters.depth}]"
-    )
-    summary += f" x [{filters.depth}, {filters.columns}]"
-    return blocks.product_task(summary, loop, _CONVOLVE, arguments, filters, cost)
+    wording = _wording(tiles.step, pixels, tiling.window.taps, filters.depth, filters.columns)
+    return blocks.product_task(wording, loop, _CONVOLVE, arguments, filters, cost)
+
+
+def _wording(step: int, rows: int, taps: int, depth: int, columns: int) -> Wording:
+    return f"winograd {step}x{step} ", (rows, taps, depth), " x ", (depth, columns)
 
 
 def correlation_task(call: Call, machine: Machine) -> Task:
@@ -98,11 +99,11 @@ def correlation_task(call: Call, machine: Machine) -> Task:
         sums=sums,
         sums_stride=padded_filters * FLOAT32.itemsize,
     )
-    summary = f"winograd {inputs.step}x{inputs.step} [{channels}, {tiling.window.taps} x"
-    summary += f" {gradients.size // filters}] x [{gradients.size // filters}, {filters}]: gradient"
+    depth = gradients.size // filters
+    wording = (*_wording(inputs.step, channels, tiling.window.taps, depth, filters), ": gradient")
     each = _TRANSFORM_OVERHEAD * blocks.VECTOR_COST / lanes
     cost = nanoseconds(inputs.total * math.prod(sums.shape[1:]), each)
-    return Task(summary, call.layers, _CORRELATE, arguments, call.reads, call.writes, items, cost)
+    return Task(wording, call.layers, _CORRELATE, arguments, call.reads, call.writes, items, cost)
 
 
 @deferred

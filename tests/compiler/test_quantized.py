@@ -81,7 +81,7 @@ def test_winograds_tiles_are_exact(channels, is_extreme):
     arrays, target = (x, filters, np.uint8(0), np.int8(127)), cpu_target(MACHINES["int16"])
     assert_matches_ref(convolve, *arrays, target=target, steady=(1, 3))
     tasks = target.compile(trace(convolve, arrays)[0]).tasks
-    assert any(task.summary.startswith("product 16 x") for task in tasks) == (channels < 920)
+    assert any(task.summary.startswith("product [16, ") for task in tasks) == (channels < 920)
 
 
 @pytest.mark.parametrize("axis, is_in_integers", [(0, True), (1, False)])

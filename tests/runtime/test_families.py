@@ -121,8 +121,16 @@ def test_weights_are_gathered_ahead_although_the_batch_that_repeats_them_varies(
     net = sym.Convolution(sym.var("data"), kernel=(3, 3), num_filter=16, num_group=16, name="c")
     session = session_of(net, shape := (2, CHANNELS, 8, 8), "cpu")
     program = session.program({"data": TensorType(shape, np.dtype(np.float32))})
-    assert "variable:c_weight" in program.reads["prepare"]
+    assert "variable:c_weight" in {*program.preparations[0].program.reads["prepare"]}
     assert not any(b.name == "variable:c_weight" for task in program.tasks for b in task.reads)
+
+
+def test_kernels_are_described_at_the_shape_that_was_asked_for():
+    net = sym.FullyConnected(sym.var("data"), num_hidden=3, flatten=False)
+    session = session_of(net, (2, 5, CHANNELS), "cpu")
+    for batch in (2, 7):
+        program = session.program({"data": TensorType((batch, 5, CHANNELS), np.dtype(np.float32))})
+        assert f"product [{5 * batch}, 16] x [16, 3]" in program.describe()
 
 
 def test_memory_follows_the_largest_shape_and_not_their_number():
