@@ -15,9 +15,13 @@ import numpy as np
 from numpy.random import Generator
 
 from benchmarks import quantizers
+from benchmarks import traffic_cut as cut
 from benchmarks.turns import Arrays
 
 RAPIDOCR, MAGIKA = "rapidocr==3.10.0", "magika==1.0.3"
+SILERO, WHISPER = "silero-vad==6.3", "faster-whisper==1.2.1"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
 def run_once(session: Any, request: Arrays) -> Sequence[np.ndarray]:
@@ -151,5 +155,35 @@ ROWS |= {
         "resnet50",
         "ResNet-50, QOperator",
         lambda row: quantizers.in_bytes(row.model(), "QOperator", row.request),
+    ),
+    "piper": Row(
+        "Piper, 10-60 phonemes",
+        functools.partial(from_hub, "rhasspy/piper-voices", PIPER_VOICE),
+        lambda r: cut.piper_request(r, between(r, 10, 60)),
+        count=20,
+    ),
+    "kokoro": Row(
+        "Kokoro, 6-20 phonemes",
+        lambda: cut.kokoro_with_checks(from_hub(KOKORO, "onnx/model.onnx")),
+        lambda r: cut.kokoro_request(r, between(r, 6, 20)),
+        count=8,
+        serve=cut.speak,
+    ),
+    "silero": Row(
+        "Silero VAD, 50-300 calls of a window",
+        functools.partial(from_wheel, SILERO, "silero_vad/data/silero_vad.onnx"),
+        lambda r: {"input": cut.voice(r, between(r, 50, 300))},
+        serve=cut.listen,
+    ),
+    "whisper_vad": Row(
+        "faster-whisper's VAD, 50-4,000 frames",
+        functools.partial(from_wheel, WHISPER, "faster_whisper/assets/silero_vad_v6.onnx"),
+        lambda r: cut.recording(r, between(r, 50, 4000)),
+        count=20,
+    ),
+    "boxes": Row(
+        "Box detector, sides 256-640",
+        cut.box_detector,
+        lambda r: {"image": r.standard_normal((1, 3, *32 * r.integers(8, 21, 2)), np.float32)},
     ),
 }

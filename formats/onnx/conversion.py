@@ -13,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from symbind.base import MXNetError
 from symbind.formats import files
 from symbind.formats.onnx import functions, protos, upgrades
+from symbind.formats.onnx.batched_scan import FIRST_UNBATCHED_OPSET, unbatched
 from symbind.formats.onnx.order import in_order
 from symbind.formats.onnx.protos import Unsupported
 from symbind.formats.onnx.refusals import Refusal, stand_in
@@ -167,6 +168,9 @@ class Converter:
             if operator is None or not (op.startswith(MICROSOFT) or op in upgrades.IN_ANY_OPSET):
                 raise Unsupported(_NCHWC if node.domain == "com.microsoft.nchwc" else op)
             return self._call(operator, name, node, inputs, scope)
+        if node.op_type == "Scan" and scope.opsets.get("", 1) < FIRST_UNBATCHED_OPSET:
+            later = replace(scope, opsets={**scope.opsets, "": FIRST_UNBATCHED_OPSET})
+            return self._node(name, unbatched(node), schema, inputs[1:], later)
         if node.op_type == "Constant":
             return [self._tensor(name, _constant_tensor(node), scope, learns=False)]
         if operator is not None and schema.since_version <= upgrades.NEWEST_OPSET:

@@ -90,8 +90,6 @@ def upgrade(form: Form[Input], opset: int, output_count: int) -> None:
         form.inputs = [*[*form.inputs, None][:2], np.array(1, INT64)]
     elif op == "BatchNormalization" and opset < 14 and output_count > 1:
         raise Unsupported("BatchNormalization (with statistics as outputs, before opset 14)")
-    elif op == "Scan" and opset < 9:
-        raise Unsupported("Scan (before opset 9)")
     elif op == "ConstantOfShape" and "value" in attrs:
         attrs.update(constant_attributes(attrs["value"]))
     if op in ("GridSample", "Resize", "Upsample") and "mode" in attrs:
