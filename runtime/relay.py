@@ -196,7 +196,7 @@ class _PieceLeg:
         piece, given = self.ready(values)
         values.update(zip(self.step.results, piece.run(given, declared), strict=True))
         if not is_last:
-            key = piece, *[x.shape for x in given.values()]
+            key = id(piece), *[x.shape for x in given.values()]  # A stale hint does no harm.
             found = self._declarations.get(key, lambda: piece.declare_outputs(given, declared))
             declared.update(zip(self.step.results, found, strict=True))
 

@@ -19,6 +19,10 @@ from symbind.runtime.plan import target_for
 from symbind.runtime.relay import Relay, RelayCall
 
 
+class SeveralPrograms(MXNetError):
+    """What was asked for exists only for a model that is one program."""
+
+
 class Session:
     """Runs a graph on inputs of any shape, from any number of threads at once.
 
@@ -77,7 +81,7 @@ class Session:
     def program(self, inputs: Mapping[str, TensorType]) -> Program:
         """What `run` would run on inputs of these types."""
         if self._for(inputs, is_call=False) is not self._whole:
-            raise MXNetError("The model is several programs, as its data decides sizes or branches")
+            raise SeveralPrograms("The model is several programs, with Python between them")
         return self._whole.program(inputs, self._declared)
 
     def call(

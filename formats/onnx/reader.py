@@ -59,7 +59,11 @@ class Model:
         """For speed, the model that computes its float16 in float32. Its interface stays."""
         declared = dict(zip(self.output_names, self.output_dtypes, strict=True))
         has_halves = any(x.dtype == FLOAT16 for x in self.weights.values())
-        if not has_halves or any(dtype is None for dtype in declared.values()):
+        if (
+            not has_halves
+            or any(x.containers for x in self.inputs)
+            or any(dtype is None for dtype in declared.values())
+        ):
             return self
         halves = {name for name, dtype in declared.items() if dtype == FLOAT16}
         if (converted := to_single(self.outputs, self.weights, halves)) is None:

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 import symbind as mx
+from symbind.cli import main
 from symbind.compiler.pieces import PieceStep, cut
 from symbind.formats.onnx import reader
 from tests.formats.onnx.graphs import assert_close, model, normal
@@ -261,6 +262,21 @@ def test_a_scan_whose_body_is_cut():
         }>
     }"""
     agreeing(built(text), rows(1, 6))
+
+
+def test_a_scan_has_no_limit():
+    """One program gives its first state, and one takes a step."""
+    text = """(float[N,3] x) => (float[3] y) {
+        y = Scan(w, x) <num_scan_inputs=1, body = step (float[3] a, float[3] row)
+            => (float[3] b) { b = Max(a, row) }>
+    }"""
+    assert agreeing(built(text, w=normal(3)), rows(5, 10_001), "cpu").program_count == 2
+
+
+def test_the_commands_say_why_they_stop_short(tmp_path, capsys):
+    (path := tmp_path / "m.onnx").write_bytes(built(SELECTIONS).SerializeToString())
+    assert main(["inspect", str(path), "--dim", "N=4"]) == 0
+    assert "its data decides a size" in capsys.readouterr().out
 
 
 def test_sequences_of_uneven_tensors_pass_in_and_out():

@@ -15,12 +15,14 @@ from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import listed
 from symbind.cli._inputs import Declared, Sizes, exactly, given_extents, given_inputs, largest
 from symbind.compiler.inference.sweeps import ports_of
+from symbind.compiler.pieces import cut
 from symbind.formats import params
 from symbind.formats.checkpoints import epoch_file
 from symbind.formats.symbol_json import reader as symbol_reader
-from symbind.graph import Port, TensorType, layers_of
+from symbind.graph import DType, Port, Shape, TensorType, layers_of
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
+from symbind.runtime.session import SeveralPrograms
 
 _SYMBOL_SUFFIX = "-symbol.json"
 _PARAMS_NAME = re.compile(r"(.*)-(\d{4,})\.params")
@@ -109,11 +111,29 @@ def _load_onnx(path: Path, options: argparse.Namespace) -> Model:
             values[x.name] = x.checked(values[x.name])
     outputs = model.with_constants({x.name: values[x.name] for x in model.inputs if x.decides})
     shapes = largest(sizes)
-    network = Network.of(outputs, model.weights, shapes, dtypes)
+    network = _whole_network(outputs, model.weights, shapes, dtypes)
     # ONNX Runtime wants even the inputs that nothing reads.
     unread = {n: np.zeros(shapes[n], dtypes[n]) for n in names if n not in network.inputs}
     declared = {x.name: x.shape for x in model.inputs if x.shape is not None}
     return Model(network, unread | values, sizes, onnx_path=path, declared=declared)
+
+
+def _whole_network(
+    outputs: Sequence[Port],
+    weights: Mapping[str, Array],
+    shapes: Mapping[str, Shape],
+    dtypes: Mapping[str, DType],
+) -> Network:
+    try:
+        if not (network := Network.of(outputs, weights, shapes, dtypes)).graph.is_cut:
+            return network
+    except MXNetError:
+        if cut(outputs, weights, may_host=False) is None:
+            raise
+    raise SeveralPrograms(
+        "The model is several programs, as its data decides a size or a branch. "
+        "This command takes one: end the model before that with --output"
+    )
 
 
 def _resolved(name: str, declared: Declared | None, extents: Mapping[str, range]) -> Sizes:

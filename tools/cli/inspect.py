@@ -19,6 +19,7 @@ from symbind.compiler.inference.sweeps import ports_of
 from symbind.graph import TensorType, layers_of
 from symbind.ops import primitives as P
 from symbind.ops.calls import output_name
+from symbind.runtime.session import SeveralPrograms
 
 _FIRST, _LAST = "decompose", "lower"
 
@@ -63,7 +64,7 @@ def _onnx_summary(path: Path, options: argparse.Namespace, target: Target) -> di
         return stated | _summary(load_model(options), target)
     except MXNetError as error:
         is_guided = options.shape or options.dim or options.dtype or options.input or options.output
-        if is_guided and not isinstance(error, Incomplete | protos.Unsupported):
+        if is_guided and not isinstance(error, Incomplete | SeveralPrograms | protos.Unsupported):
             raise
         return {**stated, **declared, "not_planned": " ".join(str(error).split())}
 
