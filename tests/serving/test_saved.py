@@ -160,6 +160,21 @@ def test_options_and_deciding_values_have_programs_of_their_own(tmp_path, plans)
     assert ort.InferenceSession(path, options).get_inputs()[0].shape == [7, 160]
 
 
+@pytest.mark.parametrize("is_short", [True, False])
+def test_a_failed_run_leaves_a_saved_program_usable(tmp_path, plans, monkeypatch, is_short):
+    monkeypatch.setattr("symbind.runtime.direct.DirectRun.suits", lambda graph: is_short)
+    text = "(int64[batch] at) => (float[batch,120] y) { y = Gather(w, at) }"
+    path, at = write(tmp_path / "model.onnx", text), np.array([3, 159])
+    (cold := ort.InferenceSession(path)).run(None, {"at": at})
+    cold._served.finish_saving()
+    warm = ort.InferenceSession(path)
+    with pytest.raises(mx.MXNetError, match="y: "):
+        warm.run(None, {"at": at + 1})
+    np.testing.assert_array_equal(warm.run(None, {"at": at})[0], normal(160, 120)[at])
+    mx.nd.waitall()
+    assert len(plans) == 1
+
+
 def test_random_numbers_are_not_saved(tmp_path):
     text = "(float[batch,160] x) => (float[batch,160] y) { y = RandomUniformLike(x) }"
     path = write(tmp_path / "model.onnx", text)
