@@ -40,7 +40,7 @@ Arrays = Mapping[str, Array]
 
 
 class Terms(NamedTuple):
-    """The calls that a program serves. Its `guards` come first: the other extents rely on them."""
+    """The calls that a program serves."""
 
     guards: list[Guard]
     request: Request
@@ -99,14 +99,11 @@ class SavedProgram:
         self._terms = Terms(*shelf.load(f"{entry} terms", family := Family())[0])
         self._check = Evaluator(family)
         self._loaded: _Loaded | None = None
+        self.is_in_use = False
 
     @staticmethod
     def documents(entry: str, terms: Terms, body: Body) -> dict[str, object]:
-        return {f"{entry} terms": tuple(terms), f"{entry} body": (terms.guards, *body)}
-
-    @property
-    def is_loaded(self) -> bool:
-        return self._loaded is not None
+        return {f"{entry} terms": tuple(terms), f"{entry} body": tuple(body)}
 
     def explain(self) -> str:
         request, guards = self._terms.request, self._check.guards
@@ -133,9 +130,10 @@ class SavedProgram:
     @collection_paused()
     def load(self) -> _Loaded:
         if self._loaded is None:
-            (_, *body), parts = self._shelf.load(f"{self._entry} body", family := Family())
+            body, parts = self._shelf.load(f"{self._entry} body", family := Family())
             require(parts)
             self._loaded = _Loaded(Body(*body), family, self._machine)
+            self.is_in_use = True
         return self._loaded
 
 

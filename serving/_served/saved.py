@@ -125,6 +125,7 @@ class SavedModel:
         self._planning: _Planning | None = None
         self._programs: dict[str, SavedProgram] = {}  # by entry. It is replaced, never changed.
         self._idle_seats: list[Seat] = []
+        self._unsaved: list[tuple[_Planning, tuple[Terms, Body] | None]] = []
         self._savers: list[threading.Thread] = []
         self._reading, self._saving = new_lock(), new_lock()
         self._may_save = True
@@ -144,7 +145,7 @@ class SavedModel:
 
     @property
     def plan_count(self) -> int:
-        count = sum(program.is_loaded for program in self._programs.values())
+        count = sum(program.is_in_use for program in self._programs.values())
         if planning := self._planning:
             count += sum(model.plan_count for model in planning.models()) - planning.saved
         return count
@@ -241,31 +242,36 @@ class SavedModel:
             declared = {x.name: x.shape for x in special.model.inputs if x.shape is not None}
             with contextlib.suppress(NotPlain, MXNetError):
                 program = captured(special.session, inputs, declared, constants)
+            self._unsaved.append((planning, program))
             # It is no daemon, so a script that ends now still leaves the program for the next.
-            work = functools.partial(self._save, planning, program)
-            saver = threading.Thread(target=work, name="saving a program", daemon=False)
-            with contextlib.suppress(RuntimeError):  # Python is exiting.
+            saver = threading.Thread(target=self._save, name="saving a program", daemon=False)
+            try:
                 saver.start()
+            except RuntimeError:  # Python is exiting, or has no threads left.
+                self._may_save = False
+                self._unsaved.clear()
+            else:
                 self._savers = [*filter(threading.Thread.is_alive, self._savers), saver]
         return results
 
-    def _save(self, planning: _Planning, program: tuple[Terms, Body] | None) -> None:
+    def _save(self) -> None:
         """After the first failure, this object tries no more."""
         with self._saving:
-            is_saved = False
-            with contextlib.suppress(NotPlain, Missing, MemoryError, MXNetError):
-                is_saved = self._may_save and self._store(planning, program)
-            self._may_save = is_saved
-            planning.saved += is_saved
-            if is_saved and planning.is_from_file and planning is self._planning:
-                self._planning = None  # Its weights go, now that the cache has them.
-            self._shelf.release(_MODEL)  # Of those, the ones that are packed need no memory.
+            saved = None
+            with contextlib.suppress(NotPlain, Missing, MemoryError, RecursionError, MXNetError):
+                saved = self._store(*self._unsaved.pop(0)) if self._unsaved else None
+                if saved and threading.main_thread().is_alive():
+                    saved.load()  # now that the memory of its original is free
+            self._may_save = saved is not None
+            self._shelf.release(_MODEL)  # The weights that are read packed need no memory.
 
-    def _store(self, planning: _Planning, program: tuple[Terms, Body] | None) -> bool:
+    def _store(
+        self, planning: _Planning, program: tuple[Terms, Body] | None
+    ) -> SavedProgram | None:
         weights = {name: x.values for name, x in planning.served.session.weights.items()}
         names = {id(x): f"weight {name}" for name, x in weights.items()}
-        if not cache.is_writable():
-            return False
+        if not (self._may_save and cache.is_writable()):
+            return None
         if planning.is_from_file and not planning.saved:
             model = replace(planning.served.model, weights=weights)
             documents = {
@@ -274,15 +280,19 @@ class SavedModel:
             }
             is_unchanged = self._identify(remember=True) == self._key
             if not (is_unchanged and self._shelf.store(_MODEL, documents, names)):
-                return False
+                return None
         entry = next((entry for entry in self._entries if entry not in self._programs), None)
         if program is None or entry is None:
-            return False
+            return None
         if not self._shelf.store(entry, SavedProgram.documents(entry, *program), names):
-            return False
-        (saved := SavedProgram(self._shelf, entry, self._machine)).load()
+            return None
+        saved = SavedProgram(self._shelf, entry, self._machine)
+        saved.is_in_use = True
         self._programs = {**self._programs, entry: saved}
-        return True
+        planning.saved += 1
+        if planning.is_from_file and planning is self._planning:
+            self._planning = None  # Its weights go, now that the cache has them.
+        return saved
 
 
 def _is_built_in(outputs: Sequence[Port]) -> bool:

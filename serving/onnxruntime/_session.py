@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symbind import profiler
 from symbind._served import ServedModel
 from symbind._served.saved import SavedModel, serve
 from symbind.base import MXNetError, did_you_mean
@@ -81,6 +80,8 @@ class InferenceSession:
         self._positions = {name: at for at, (name, *_) in enumerate(self._outputs)}
         self._profile = ""
         if options.enable_profiling:
+            from symbind import profiler
+
             self._profile = options.profile_file_prefix + time.strftime("_%Y-%m-%d_%H-%M-%S.json")
             profiler.set_state("run")
 
@@ -184,6 +185,8 @@ class InferenceSession:
         """Stop the process's profiler, and return the name of its trace; "" if it is not on."""
         path, self._profile = self._profile, ""
         if path:
+            from symbind import profiler
+
             profiler.set_config(filename=path)
             profiler.dump()
         return path
