@@ -11,7 +11,7 @@ from symbind.compiler.schedule.steps import Call
 from symbind.graph.extents import ceil_div, deferred
 from symbind.graph.types import FLOAT32
 
-_WIDENING_ROWS = 2  # Widening a weight takes as long as multiplying so many rows by it.
+_WIDENING_ROWS = 1  # Widening a weight takes as long as multiplying so many rows by it.
 _MOST_BLOCK_COLUMNS = 256
 
 
@@ -21,7 +21,7 @@ def panel_width(machine: Machine) -> int:
 
 def nibble_task(call: Call, machine: Machine) -> Task:
     (left, codes, scales, zeros), (sums,) = call.inputs, call.outputs
-    (rows, depth), (panels, _, nbytes, width) = left.shape, codes.shape
+    (rows, depth), (panels, blocks, _, width) = left.shape, codes.shape
     vectors = width // machine.lanes
     cost = nanoseconds((rows + _WIDENING_ROWS) * depth * panels * vectors, VECTOR_COST) + 100
     block_rows = even_share(rows, MAX_BLOCK_ROWS, machine.tile_heights[vectors - 1])
@@ -37,7 +37,7 @@ def nibble_task(call: Call, machine: Machine) -> Task:
         scales=scales,
         zeros=zeros,
         panels=panels,
-        scaled_depth=2 * nbytes,
+        scaled_depth=depth // blocks,
         sums=sums,
         block_rows=block_rows,
         block_panels=block_panels,

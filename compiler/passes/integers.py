@@ -87,7 +87,7 @@ def _matmul(a: _Operand, b: _Operand, left_type: DType) -> Tensor | None:
     if not same((a.zero.shape[-1], b.zero.shape[-2]), (1, 1)):
         return None
     a, b = a.held_as(left_type), b.held_as(_signed(left_type))
-    left, right = _in_whole_words(a.numbers, -1), _words(b.numbers)
+    left, right = _in_whole_words(a.numbers, -1), as_words(b.numbers)
     if right.ndim > 2:
         batch = P.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         left, right = (P.broadcast_to(x, batch + x.shape[-2:]) for x in (adjacent(left), right))
@@ -116,7 +116,7 @@ def _convolution(
     ):
         return convolve_in_tiles(x.numbers, filters.numbers, window, _multiply_points)
     images, inner = _padded(x, window, groups), window.without_padding()
-    seen, words = P.windows(adjacent(images), inner), _words(filters.numbers)
+    seen, words = P.windows(adjacent(images), inner), as_words(filters.numbers)
     if groups == 1:
         total = word_contract(seen, words, 0)
     else:
@@ -132,7 +132,7 @@ def _convolution(
 
 
 def _multiply_points(images: Tensor, filters: Tensor) -> Tensor:
-    return word_contract(_in_whole_words(images, -1), _words(filters), 2)
+    return word_contract(_in_whole_words(images, -1), as_words(filters), 2)
 
 
 _RESTATEMENTS: dict[Primitive, Callable[..., Tensor | None]] = {
@@ -171,7 +171,7 @@ def _in_whole_words(x: Tensor, axis: int) -> Tensor:
     return P.pad(x, widths)
 
 
-def _words(x: Tensor) -> Tensor:
+def as_words(x: Tensor) -> Tensor:
     """Neighbours along the last axis but one, joined. The first has the lowest bits."""
     x, bits = _in_whole_words(x, -2), 8 * x.dtype.itemsize
     grouped = x.reshape(*x.shape[:-2], x.shape[-2] // (32 // bits), 32 // bits, x.shape[-1])

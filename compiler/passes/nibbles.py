@@ -3,7 +3,7 @@
 import numpy as np
 
 from symbind.compiler.computation import Computation
-from symbind.compiler.passes.integers import adjacent
+from symbind.compiler.passes.integers import adjacent, as_words
 from symbind.graph import TensorType
 from symbind.graph.extents import ceil_div, is_symbolic
 from symbind.graph.types import FLOAT32, Array
@@ -14,12 +14,14 @@ _BLOCK_SIZES = (16, 32, 64, 128, 256)
 
 
 def _reference(a: Array, *panels: Array) -> Array:
-    rows = (np.moveaxis(x, -1, 1).reshape(-1, *x.shape[1:-1]) for x in panels)
-    product: Array = P.NIBBLE_MATMUL.reference(a, *rows)
+    words, scales, zeros = (np.moveaxis(x, -1, 1).reshape(-1, *x.shape[1:-1]) for x in panels)
+    codes = words.astype("<i4", order="C").view(np.uint8)
+    product: Array = P.NIBBLE_MATMUL.reference(a, codes, scales, zeros)
     return product
 
 
 # NIBBLE_MATMUL over whole blocks, with the weights' columns as (panel, ..., column in the panel).
+# Four bytes of codes are joined in each word.
 NIBBLE_PRODUCT = Primitive("nibble_product", _reference)
 
 
@@ -39,11 +41,12 @@ def form_nibble_products(computation: Computation, panel_width: int) -> Computat
         if a.size == 0 or columns == 0:
             return None
         left = P.pad(a, [(0, 0), (0, 2 * nbytes * blocks - a.shape[1])])
-        return nibble_product(left, *map(in_panels, weights))[:, :columns]
+        codes, scales, zeros = map(in_panels, weights)
+        return nibble_product(left, *map(adjacent, (as_words(codes), scales, zeros)))[:, :columns]
 
     def in_panels(x: Tensor) -> Tensor:
         panels = ceil_div(x.shape[0], panel_width)
         whole = P.pad(x, [(0, panels * panel_width - x.shape[0]), *[(0, 0)] * (x.ndim - 1)])
-        return adjacent(P.move_axis(whole.reshape(panels, panel_width, *x.shape[1:]), 1, -1))
+        return P.move_axis(whole.reshape(panels, panel_width, *x.shape[1:]), 1, -1)
 
     return computation.rewrite(restate, [P.NIBBLE_MATMUL])

@@ -115,6 +115,20 @@ def test_weights_of_four_bits(rows, depth, size):
     assert_matches_ref(P.nibble_matmul, normal(rows, depth), *weights, steady=(1, 2, 3))
 
 
+@pytest.mark.parametrize("outlier", [1e35, np.inf, np.nan])
+def test_a_lone_row_keeps_the_meaning_of_an_outlier(outlier):
+    row = normal(1, 64)
+    row[0, 3] = outlier
+    assert_matches_ref(P.nibble_matmul, row, *nibbles(70, 2, 32), steady=(1, 2, 3))
+
+
+@pytest.mark.parametrize("machine", [Machine(4, 32), Machine(16, 32)], ids=["4 lanes", "16 lanes"])
+def test_weights_of_four_bits_at_other_widths(machine):
+    for rows in (1, 9):
+        arrays = normal(rows, 64), *nibbles(70, 2, 32)
+        assert_matches_ref(P.nibble_matmul, *arrays, target=cpu_target(machine), steady=(1, 2, 3))
+
+
 def test_weights_of_four_bits_stay_so():
     arrays = normal(1, 256), *nibbles(128, 8, 32)
     program = cpu_target().compile(trace(P.nibble_matmul, arrays, steady=(1, 2, 3))[0])

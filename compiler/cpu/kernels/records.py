@@ -119,7 +119,7 @@ class Nibbles(NamedTuple):
     left: View
     rows: int
     depth: int
-    codes: View  # [panel][pair of steps][column within the panel]
+    codes: View  # [panel][word of eight steps][column within the panel]
     scales: View  # [panel][run of `scaled_depth` steps][column within the panel]
     zeros: View  # likewise
     panels: int

@@ -32,4 +32,4 @@ def test_other_shapes_than_the_first(op, shapes, stored, attrs):
     for x in inputs:
         (found,), (expected,) = session.run(None, {"x0": x}), Node(op, x, *stored, **attrs).run()
         np.testing.assert_allclose(found, expected, 0, 1e-3)
-    assert session._served.session.plan_count == 1
+    assert session._served.plan_count == 1
