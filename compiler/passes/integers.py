@@ -6,7 +6,7 @@ products to a sum. To blocks, panels and epilogues, a word is an element like an
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -175,6 +175,7 @@ def as_words(x: Tensor) -> Tensor:
     """Neighbours along the last axis but one, joined. The first has the lowest bits."""
     x, bits = _in_whole_words(x, -2), 8 * x.dtype.itemsize
     grouped = x.reshape(*x.shape[:-2], x.shape[-2] // (32 // bits), 32 // bits, x.shape[-1])
-    numbers: Sequence[Tensor] = P.unstack(grouped, -2)
+    numbers = P.unstack(grouped, -2)
     fields = ((n.astype(INT32) & 2**bits - 1) << at * bits for at, n in enumerate(numbers))
-    return functools.reduce(P.bitwise_or, fields)
+    words: Tensor = functools.reduce(P.bitwise_or, fields)
+    return words

@@ -49,52 +49,55 @@ def nibble_multiplier(lanes: int, vectors: int) -> Callable[..., int]:
         scales, zeros = product.scales + at // size * 4, product.zeros + at // size
         return product.codes + at // 2, scales, zeros, depth // size, size
 
-    def multiply(address: int, begin: int, end: int) -> int:
-        product = read(Nibbles, address)
+    @helper
+    def multiply_widened(
+        product: Any, left: int, sums: int, rows: int, first: int, stop: int
+    ) -> None:
         widened = address_of(stack(np.float32, most_widened))
         row_offsets, offsets = stack(np.int64, MAX_BLOCK_ROWS), stack(np.int64, MAX_BLOCK_DEPTH)
-        left_stride, sums_stride = 4 * product.depth, 4 * product.panels * width
-        for row in range(MAX_BLOCK_ROWS):
-            row_offsets[row] = row * left_stride
+        for row in range(rows):
+            row_offsets[row] = 4 * row * product.depth
         for k in range(MAX_BLOCK_DEPTH):
             offsets[k] = 4 * k
+        for k in range(0, product.depth, MAX_BLOCK_DEPTH):
+            depth = min(MAX_BLOCK_DEPTH, product.depth - k)
+            for panel in range(first, stop):
+                widen(weights_at(product, panel, k, depth), 0, widened)
+                strip = Strip(
+                    rows,
+                    vectors,
+                    left + 4 * k,
+                    address_of(row_offsets),
+                    address_of(offsets),
+                    depth,
+                    widened,
+                    4 * width,
+                    sums + 4 * panel * width,
+                    4 * product.panels * width,
+                    k,
+                    0,
+                    0,
+                )
+                multiply_strip(product.multiply, strip)
 
+    def multiply(address: int, begin: int, end: int) -> int:
+        product = read(Nibbles, address)
+        left_stride, sums_stride = 4 * product.depth, 4 * product.panels * width
         for block in range(begin * product.per_item, min(end * product.per_item, product.total)):
             down, across = divmod(block, product.across)
             top, first = down * product.block_rows, across * product.block_panels
-            rows, left = (
-                min(product.block_rows, product.rows - top),
-                product.left + top * left_stride,
-            )
-            for panel in range(first, min(first + product.block_panels, product.panels)):
-                sums = product.sums + top * sums_stride + 4 * panel * width
-                is_done = product.rows <= _MOST_LONE_ROWS
-                for row in range(rows if is_done else 0):
-                    weights = weights_at(product, panel, 0, product.depth)
-                    is_done &= multiply_row(
-                        weights, left + row * left_stride, sums + row * sums_stride
-                    )
-                k = product.depth if is_done else 0
-                while k < product.depth:
-                    depth = min(MAX_BLOCK_DEPTH, product.depth - k)
-                    widen(weights_at(product, panel, k, depth), 0, widened)
-                    strip = Strip(
-                        rows,
-                        vectors,
-                        left + 4 * k,
-                        address_of(row_offsets),
-                        address_of(offsets),
-                        depth,
-                        widened,
-                        4 * width,
-                        sums,
-                        sums_stride,
-                        k,
-                        0,
-                        0,
-                    )
-                    multiply_strip(product.multiply, strip)
-                    k += depth
+            rows = min(product.block_rows, product.rows - top)
+            stop = min(first + product.block_panels, product.panels)
+            left, sums = product.left + top * left_stride, product.sums + top * sums_stride
+            if product.rows > _MOST_LONE_ROWS:
+                multiply_widened(product, left, sums, rows, first, stop)
+                continue
+            for panel in range(first, stop):
+                weights = weights_at(product, panel, 0, product.depth)
+                for row in range(rows):
+                    x, y = left + row * left_stride, sums + row * sums_stride
+                    if not multiply_row(weights, x, y + 4 * panel * width):
+                        multiply_widened(product, x, y, 1, panel, panel + 1)
         return 0
 
     return multiply
