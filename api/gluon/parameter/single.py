@@ -43,6 +43,8 @@ class Parameter:
     say how the values and the gradient are stored.
     """
 
+    _trainer = None  # GluonNLP copies it.
+
     def __init__(
         self,
         name: str,

@@ -118,6 +118,29 @@ def test_overwriting_before_backward_is_an_error(hybridize, victim):
         y.backward()
 
 
+def test_a_parameter_that_is_computed_for_each_call_needs_no_new_program(monkeypatch):
+    class Doubled(gluon.Parameter):
+        def data(self, ctx=None):
+            return super().data(ctx) * 2
+
+    layer = nn.Dense(1, use_bias=False, in_units=4)
+    layer.weight.__class__ = Doubled
+    layer.initialize("ones")
+    layer.hybridize()
+    for _ in range(2):
+        with autograd.record():
+            y = layer(nd.ones((1, 4)))
+        y.backward()
+        assert (y.asscalar(), layer.weight.grad().asnumpy().tolist()) == (8, [[2] * 4])
+        monkeypatch.setattr(Target, "compile", None)
+
+
+def test_statistics_are_not_pooled_over_contexts_in_silence():
+    layer = gluon.contrib.nn.SyncBatchNorm(3, num_devices=2)
+    with pytest.raises(mx.MXNetError, match="cannot pool"):
+        layer.initialize(ctx=[mx.cpu(0), mx.cpu(1)])
+
+
 def test_outputs_outlive_later_calls_in_any_thread():
     net, eager = network(True), network(False)
     inputs = [nd.array(noise(str(rows), rows % 3 + 1, 4)) for rows in range(12)]
