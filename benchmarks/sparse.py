@@ -19,7 +19,8 @@ from benchmarks.tables import Table, duration, verdict
 from benchmarks.turns import OUTPUT, Runner
 from benchmarks.worker import Worker
 
-TABLE_ROWS, WIDTH, BATCH, FIELDS, BATCHES = 5_000_000, 16, 512, 20, 8
+# MXNet takes no batch whose dense form would have 2**31 elements.
+TABLE_ROWS, WIDTH, BATCH, FIELDS, BATCHES = 5_000_000, 16, 400, 20, 8
 LEAST_SPEED_UP = 1.5
 MOST_GROWTH = 2  # of the step, for ten times the rows, which no longer fit in a cache
 

@@ -70,8 +70,7 @@ class Rows(_Stored):
         """Rows of one index are added up."""
         if self.is_in_order():
             return self
-        order = np.argsort(self.indices, kind="stable")
-        indices = self.indices[order]
+        order, indices = _sorted(self.indices, self.shape[0])
         starts = np.flatnonzero(np.diff(indices, prepend=-1))
         if len(starts) == len(order):
             return Rows(self.shape, self.data.take(order, 0), indices)
@@ -138,7 +137,14 @@ class Matrix(_Stored):
 
     def packed(self) -> tuple[Matrix, Array]:
         """The matrix of just the columns that have entries, and the numbers of those."""
-        columns, indices = np.unique(self.indices, return_inverse=True)
+        if self.shape[1] <= len(self.indices):  # Counting beats sorting.
+            is_used = np.bincount(self.indices, minlength=self.shape[1]) > 0
+            columns, indices = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[self.indices]
+        else:
+            order, rising = _sorted(self.indices, self.shape[1])
+            is_first = np.diff(rising, prepend=-1) > 0
+            columns, indices = rising[is_first], np.empty_like(order)
+            indices[order] = np.cumsum(is_first) - 1
         return replace(self, shape=(self.shape[0], len(columns)), indices=indices), columns
 
     def take(self, rows: Array) -> Matrix:
@@ -151,6 +157,16 @@ class Matrix(_Stored):
 
 
 Entries: TypeAlias = Rows | Matrix
+
+
+def _sorted(indices: Array, extent: int) -> tuple[Array, Array]:
+    """The stable order of indices below `extent`, and them in that order."""
+    bits = len(indices).bit_length()
+    if int(extent).bit_length() + bits > 62:
+        order = np.argsort(indices, kind="stable")
+        return order, indices[order]
+    keys = np.sort(indices << bits | np.arange(len(indices)))  # far quicker than `argsort`
+    return keys & ((1 << bits) - 1), keys >> bits
 
 
 def check_storage(stype: str, shape: Shape) -> None:

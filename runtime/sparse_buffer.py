@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from symbind import engine
@@ -9,7 +11,7 @@ from symbind.formats.entries import DENSE, Entries, Matrix, Rows, converted, no_
 from symbind.graph import Shape, TensorType
 from symbind.graph.types import Array
 from symbind.ops.primitives import convert
-from symbind.runtime.buffer import Buffer, Storage
+from symbind.runtime.buffer import Buffer, Storage, submit
 from symbind.runtime.context import Context
 from symbind.runtime.locks import new_lock
 
@@ -162,12 +164,18 @@ def rows_of(buffer: Buffer) -> Rows:
     return entries
 
 
+def has_all_rows(buffer: Buffer) -> bool:
+    """Whether its `values` are there already."""
+    return not isinstance(buffer, SparseBuffer) or buffer.storage.dense is not None
+
+
 def gathered(buffer: Buffer, rows: Array) -> Array:
     """Some rows of any buffer, at the cost of those rows. They must be in range."""
-    if not isinstance(buffer, SparseBuffer) or buffer.storage.dense is not None:
+    if has_all_rows(buffer):
         return buffer.read(lambda values: values.take(rows, 0))
-    if isinstance(entries := buffer.entries(), Matrix):
+    if isinstance(entries := contents_of(buffer), Matrix):
         return entries.take(rows).dense()
+    assert isinstance(entries, Rows)
     found = np.zeros((len(rows), *buffer.shape[1:]), entries.dtype)
     is_stored, at = entries.find(rows)
     found[is_stored] = entries.data.take(at, 0)
@@ -176,13 +184,38 @@ def gathered(buffer: Buffer, rows: Array) -> Array:
 
 def retained(buffer: Buffer, rows: Array) -> Rows:
     """Those of these rows that are stored, which may come in any order, and more than once."""
-    rows = np.unique(rows)
-    rows = rows[(rows >= 0) & (rows < buffer.shape[0])]
+    rows = np.sort(rows[(rows >= 0) & (rows < buffer.shape[0])])
+    rows = rows[np.diff(rows, prepend=-1) > 0]
     if isinstance(buffer, SparseBuffer) and buffer.storage.is_current:
         rows = rows[rows_of(buffer).find(rows)[0]]
     return Rows(buffer.shape, gathered(buffer, rows), rows)
 
 
-def scatter(buffer: Buffer, rows: Array, data: Array) -> None:
-    """`buffer[rows] = data`."""
-    buffer.update(lambda values: values.__setitem__(rows, data))
+def load_rows(rows: Array, pairs: Sequence[tuple[Buffer, Buffer]]) -> None:
+    """Fill the second of each pair with these rows of the first, and then with zeros."""
+    arrays = [(whole.values, part.values) for whole, part in pairs]
+
+    def load() -> None:
+        for whole, part in arrays:
+            whole.take(rows, 0, part[: len(rows)], "clip")
+            part[len(rows) :] = 0
+
+    submit(load, [whole for whole, _ in pairs], [part for _, part in pairs], "load rows")
+
+
+def store_rows(rows: Array, pairs: Sequence[tuple[Buffer, Buffer]]) -> None:
+    """The reverse of `load_rows`."""
+    arrays = [(whole.values, part.values[: len(rows)]) for whole, part in pairs]
+
+    def store() -> None:
+        for whole, part in arrays:
+            _by_row(whole).put(rows, _by_row(part))
+
+    if any(part.size for _, part in arrays):
+        wholes, parts = ([x.storage.variable for x in side] for side in zip(*pairs, strict=True))
+        engine.call(store, parts, (), wholes, name="store rows", atomic_updates=True)
+
+
+def _by_row(values: Array) -> Array:
+    """A view in which a row is one element. NumPy moves those far more quickly."""
+    return values.reshape(-1).view((np.void, values[:1].nbytes))

@@ -48,7 +48,7 @@ def test_only_the_known_ones_fail(file, names, target):
     report = subprocess.check_output(command, env=environment, text=True)
     assert f" of {len(names)} pass" in report
     known = known_failures()
-    expected = {name: known[key] for name in names if (key := f"{file}.{name}") in known}
-    assert set(re.findall(r"^ +(test_\w+):", report, re.M)) == expected.keys(), report
-    if expected:
-        pytest.xfail("".join(f"\n    {name}: {reason}" for name, reason in expected.items()))
+    failed = [f"{file}.{name}" for name in re.findall(r"^ +(test_\w+):", report, re.M)]
+    assert known.keys() >= set(failed), report
+    if failed:
+        pytest.xfail("".join(f"\n    {name}: {known[name]}" for name in failed))

@@ -16,7 +16,7 @@ from symbind.ops.definition import Updated
 from symbind.ops.primitives import Tensor
 from symbind.optimizer.optimizer import Index, Optimizer
 from symbind.runtime.in_place import InPlaceFunction
-from symbind.runtime.sparse_buffer import gathered, rows_of, scatter
+from symbind.runtime.sparse_buffer import load_rows, rows_of, store_rows
 
 Rule: TypeAlias = "partial[Updated]"
 Steps: TypeAlias = "dict[tuple[object, ...], _Step]"
@@ -137,13 +137,12 @@ class CompiledOptimizer(Optimizer):
             weight, master, *states = (parts[x.handle] for x in slot.arrays())
             small = Slot(weight, master, tuple(states))
             step = steps[key] = _Step(rule, [small], [_first_rows(grad, room)], list(rates), False)
-        own = [x.handle for x in {x.handle: x for x in step.slots[0].arrays()}.values()]
-        sources = (*(gathered(x.handle, entries.indices) for x in wholes), entries.data)
-        for part, source in zip((*own, step.grads[0].handle), sources, strict=True):
-            part.update(partial(_fill_first, source))
+        own = dict.fromkeys(x.handle for x in step.slots[0].arrays())
+        pairs = list(zip((x.handle for x in wholes), own, strict=True))
+        load_rows(entries.indices, pairs)
+        step.grads[0].handle.update(partial(_fill_first, entries.data))
         step.push(step.grads, [tuple(rates.values())])
-        for part, whole in zip(own, wholes, strict=True):
-            scatter(whole.handle, entries.indices, part.read(lambda values: values[:count]))
+        store_rows(entries.indices, pairs)
 
     def _takes_states(self, count: int) -> bool:
         return count == self._state_count

@@ -17,7 +17,7 @@ from symbind.runtime.eager.definitions import OperatorCall
 from symbind.runtime.eager.sparse import elementwise, lookups
 from symbind.runtime.eager.sparse.rule import RULES, Attrs, is_set
 from symbind.runtime.eager.tape import Gradients
-from symbind.runtime.sparse_buffer import SparseBuffer, gathered, holding, rows_of, scatter
+from symbind.runtime.sparse_buffer import SparseBuffer, gathered, holding, rows_of, store_rows
 
 __all__ = ["combine", "elementwise", "lookups", "parsed", "result_stype", "run_operator"]
 
@@ -120,10 +120,11 @@ def _updated_lazily(
     parts = [holding(gathered(x, rows), ctx, DENSE) for x in inputs]
     (new,) = imperative.run_operator(operator, parts, attrs)
     result = Buffer.like(weight) if out is None else out[0]
+    if result.type != weight.type:
+        raise BadValue(f"{operator.name} gives {weight.type}, but `out` is {result.type}")
     if result.storage is not weight.storage:
         copy(weight, result)
-    for whole, part in zip((result, *states), (new, *parts[2:]), strict=True):
-        scatter(whole, rows, part.to_numpy())
+    store_rows(rows, list(zip((result, *states), (new, *parts[2:]), strict=True)))
     return result
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.formats.entries import CSR, DENSE, ROW_SPARSE, Matrix, Rows
-from symbind.graph.types import Array
+from symbind.graph.types import FLOAT16, Array
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.eager.sparse.rule import Attrs, Values, first_is, indices_in, is_set, rule
-from symbind.runtime.sparse_buffer import gathered, matrix_of, retained, rows_of
+from symbind.runtime.sparse_buffer import gathered, has_all_rows, matrix_of, retained, rows_of
 
 
 def _embedding_stype(attrs: Attrs, stypes: Sequence[str]) -> str | None:
@@ -50,6 +50,8 @@ def _dot_stype(attrs: Attrs, stypes: Sequence[str]) -> str | None:
 
 def _product(matrix: Matrix, other: Buffer, is_transposed: bool) -> Values:
     """It costs the entries of `matrix`, however many columns that has."""
+    if not is_transposed and has_all_rows(other) and matrix.dtype != FLOAT16:
+        return other.read(matrix.times)
     packed, columns = matrix.packed()
     if not is_transposed:
         return packed.times(gathered(other, columns))
@@ -83,7 +85,7 @@ def _dot(attrs: Attrs, lhs: Buffer, rhs: Buffer) -> Values | None:
 
 
 def _chosen_rows(indices: Buffer) -> Array:
-    return matrix_of(indices).indices if indices.stype == CSR else indices_in(indices)
+    return matrix_of(indices).packed()[1] if indices.stype == CSR else indices_in(indices)
 
 
 def _retain_gradient(
