@@ -34,14 +34,18 @@ def wheel():
     return next(folder.glob("*.whl"))
 
 
-def packages(name, python_version, platforms=(), pins=()):
-    """A folder with the wheel and all that it needs, for a Python that cannot run pip itself."""
+def packages(name, *options, python=sys.executable):
+    """A folder with the wheel and all that it needs."""
     shutil.rmtree(folder := HOME / name / "packages", ignore_errors=True)
-    options = ["--target", folder, "--python-version", python_version, "--only-binary", ":all:"]
-    options += [f"--platform={platform}" for platform in platforms]
-    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", *options, *pins,
-        f"{wheel()}[onnx]")  # fmt: skip
+    options = "--quiet", "--no-compile", "--only-binary", ":all:", "--target", folder, *options
+    run(python, "-m", "pip", "install", *options, f"{wheel()}[onnx]")
     return folder
+
+
+def foreign_packages(name, python_version, *platforms):
+    return packages(
+        name, "--python-version", python_version, *(f"--platform={p}" for p in platforms)
+    )
 
 
 def debian(architecture, *names):
@@ -77,44 +81,44 @@ def qemu(architecture, processor):
     return tree / f"usr/bin/qemu-{architecture}-static", "-cpu", processor
 
 
-def this_version():
-    return "{}.{}".format(*sys.version_info)
-
-
 def arm64():
     tree = debian("arm64", "python3.11", "libstdc++6", "zlib1g")
     tags = [f"manylinux{libc}_aarch64" for libc in ("_2_28", "_2_27", "_2_26", "2014")]
     command = *qemu("aarch64", "neoverse-n1"), "-L", tree, tree / "usr/bin/python3.11"
-    return command, {"PYTHONHOME": tree / "usr", "PYTHONPATH": packages("arm64", "3.11", tags)}
+    folder = foreign_packages("arm64", "3.11", *tags)
+    return command, {"PYTHONHOME": tree / "usr", "PYTHONPATH": folder}
 
 
 def windows():
-    tree, folder = debian("amd64", "wine64"), packages("windows", "3.12", ["win_amd64"])
+    wine = debian("amd64", "wine64") / "usr/lib/wine"
+    shutil.copy(wine / "wineserver64", wine / "wineserver")  # in place of a script with fixed paths
+    folder = foreign_packages("windows", "3.12", "win_amd64")
     # Wine 8 lacks a function of the module through which Python asks for the system's version.
     (folder / "sitecustomize.py").write_text("import sys\nsys.modules['_wmi'] = None\n")
     variables = {"WINEPREFIX": HOME / "windows/prefix", "WINEDEBUG": "-all"}
-    variables |= {"WINESERVER": tree / "usr/lib/wine/wineserver64", "PYTHONPATH": f"Z:{folder}"}
-    return (tree / "usr/lib/wine/wine64", conda_python("3.12", "win-64") / "python.exe"), variables
+    python = conda_python("3.12", "win-64") / "python.exe"
+    return (wine / "wine64", python), {"PYTHONPATH": f"Z:{folder}", **variables}
 
 
 def masked():
     """A processor whose name promises vector instructions that it hides."""
     command = *qemu("x86_64", "Haswell,check=off,-avx2,-fma"), os.path.realpath(sys.executable)
-    return command, {"PYTHONPATH": packages("masked", this_version())}
+    return command, {"PYTHONPATH": packages("masked")}
 
 
 def newest():
     python = conda_python(NEWEST_PYTHON) / "bin/python"
-    return (python,), {"PYTHONPATH": packages("newest", NEWEST_PYTHON)}
+    return (python,), {"PYTHONPATH": packages("newest", python=python)}
 
 
 def lowest():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     needs = *project["dependencies"], *project["optional-dependencies"]["onnx"]
     version = project["requires-python"].removeprefix(">=")
-    folder = packages("lowest", version, pins=[need.replace(">=", "==") for need in needs])
-    python = sys.executable if version == this_version() else conda_python(version) / "bin/python"
-    return (python,), {"PYTHONPATH": folder}
+    is_this_one = sys.version.startswith(f"{version}.")
+    python = sys.executable if is_this_one else conda_python(version) / "bin/python"
+    pins = [need.replace(">=", "==") for need in needs]
+    return (python,), {"PYTHONPATH": packages("lowest", *pins, python=python)}
 
 
 MACHINES = {machine.__name__: machine for machine in (arm64, windows, masked, newest, lowest)}
