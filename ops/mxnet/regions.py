@@ -234,7 +234,7 @@ def deformable_psroi_pooling(
         *axes, (shift_y, shift_x), (samples[:, None], samples), strict=True
     ):
         place = start - 0.5 + ((index + within) / pooled_size + shift) * side
-        inside &= (place >= -0.5) & (place <= extent - 0.5)
+        inside &= (place >= -0.5) & (place <= P.constant(extent, place.dtype) - 0.5)
         places.append(P.clip(place, 0, extent - 1))
 
     by_class = data.reshape(data.shape[0] * classes, data.shape[1] // classes, *data.shape[2:])
