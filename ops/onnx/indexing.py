@@ -152,6 +152,8 @@ def reverse_sequence(
     x: Tensor, lengths: AnyType, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
     batch_axis, time_axis = P.axis_indices((batch_axis, time_axis), x.ndim)
+    if not x.size:
+        return x
     lengths = checked(lengths, x.shape[time_axis] + 1)
     lengths = P.reshape(lengths, P.with_extent((1,) * x.ndim, batch_axis, x.shape[batch_axis]))
     time = positions_along(x.shape, time_axis)
