@@ -1,4 +1,4 @@
-"""If, Loop and Scan, resolved at bind: one branch is traced, and a loop is unrolled.
+"""If, Loop and Scan within one program: one branch is traced, and a Loop is unrolled.
 
 A body's variables are named by `argument` for its own inputs, and by `captured` for the values of
 the graph around it, which are the last `num_captured` inputs of the layer.
@@ -111,25 +111,20 @@ def scan(
     (body,) = bodies
     own = len(values) - num_captured
     carried = own - num_scan_inputs
-    states, outer = list(values[:carried]), values[own:]
     sequences = [
         P.move_axis(x, axis, 0)[:: -1 if backward else 1]
         for x, axis, backward in with_settings(
             values[carried:own], scan_input_axes, scan_input_directions
         )
     ]
-    body = _unrolled(body, sequences[0].shape[0])
-    steps = []
-    for elements in zip(*(P.unstack(x, 0) for x in sequences), strict=True):
-        results = _run(body, [*states, *elements], outer)
-        states = list(map(_folded, results[:carried]))
-        steps.append(results[carried:])
-    if steps:
-        stacks = _stacked(steps)
-    else:
-        blanks = [P.full(x.shape[1:], 0, x.dtype) for x in sequences]
-        stacks = _none_like(_run(body, [*states, *blanks], outer)[carried:])
-    return states + [
+
+    def take_step(given: list[Tensor], number: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        results = _run(body, given[:own], given[own:])
+        return results[:carried], results[carried:]
+
+    inputs, steps = [*values[:carried], *sequences, *values[own:]], sequences[0].shape[0]
+    states, stacks = body.scan(take_step, steps, inputs, range(carried), range(carried, own))
+    return list(states) + [
         P.move_axis(y[:: -1 if backward else 1], 0, axis)
         for y, axis, backward in with_settings(stacks, scan_output_axes, scan_output_directions)
     ]

@@ -127,6 +127,6 @@ def _needs_only_captures(layer: Layer, needed: Collection[str]) -> bool:
 for _name, _walk, _stays in (
     ("If", _branch, _needs_only_captures),
     ("Loop", _loop, _is_short_loop),
-    ("Scan", _scan, None),
+    ("Scan", _scan, _needs_only_captures),
 ):
     ROLES[PREFIX + _name] = replace(ROLES[PREFIX + _name], on_host=_walk, stays=_stays)

@@ -90,8 +90,11 @@ def arm64():
 
 
 def windows():
-    wine = debian("amd64", "wine64") / "usr/lib/wine"
-    shutil.copy(wine / "wineserver64", wine / "wineserver")  # in place of a script with fixed paths
+    usr = debian("amd64", "wine64") / "usr"
+    wine, libraries = usr / "lib/wine", usr / "lib/x86_64-linux-gnu/wine/x86_64-windows"
+    # Debian's scripts would see to these, at fixed paths.
+    shutil.copy(wine / "wineserver64", wine / "wineserver")
+    shutil.copy(usr / "x86_64-w64-mingw32/lib/zlib1.dll", libraries)
     folder = foreign_packages("windows", "3.12", "win_amd64")
     # Wine 8 lacks a function of the module through which Python asks for the system's version.
     (folder / "sitecustomize.py").write_text("import sys\nsys.modules['_wmi'] = None\n")

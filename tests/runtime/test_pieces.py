@@ -265,12 +265,11 @@ def test_a_scan_whose_body_is_cut():
 
 
 def test_a_scan_has_no_limit():
-    """One program gives its first state, and one takes a step."""
     text = """(float[N,3] x) => (float[3] y) {
         y = Scan(w, x) <num_scan_inputs=1, body = step (float[3] a, float[3] row)
             => (float[3] b) { b = Max(a, row) }>
     }"""
-    assert agreeing(built(text, w=normal(3)), rows(5, 10_001), "cpu").program_count == 2
+    assert agreeing(built(text, w=normal(3)), rows(5, 10_001), "cpu").program_count == 1
 
 
 def test_the_commands_say_why_they_stop_short(tmp_path, capsys):
