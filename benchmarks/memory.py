@@ -54,7 +54,7 @@ def most_live_bytes(plan: MemoryPlan) -> int:
     live: dict[int, list[tuple[int, int]]] = {}
     for buffer, (offset, first, last) in plan.placements.items():
         for kernel in range(first, last + 1):
-            live.setdefault(kernel, []).append((offset, offset + buffer.nbytes))
+            live.setdefault(kernel, []).append((offset, offset + plan.sizes[buffer]))
 
     def covered(spans: list[tuple[int, int]]) -> int:
         total = reached = 0

@@ -36,5 +36,6 @@ class Seat:
             self.runners.clear()  # so that the smaller block is freed
         # To the engine it is the whole block, so storing to it cures an earlier call's failure.
         storage = Storage(type_.nbytes, self._ctx)
-        storage.variable = kept.storage.variable
+        if type_.nbytes:  # Nothing stores to an empty one.
+            storage.variable = kept.storage.variable
         return Buffer(kept.values[: type_.nbytes].view(type_.dtype).reshape(type_.shape), storage)

@@ -138,6 +138,6 @@ def _multiply(
         slice_depth=slice_depth,
         blocks=cut(loop, batch * slices, rows, right, shape, cost, machine),
     )
-    left = (batch, rows, depth) if is_long(batch) else (rows, depth)
-    wording = "product ", left, " x ", (depth, columns)
+    left_shape = (batch, rows, depth) if is_long(batch) else (rows, depth)
+    wording = "product ", left_shape, " x ", (depth, columns)
     return product_task(wording, loop, _MULTIPLY, arguments, right, cost)

@@ -101,7 +101,8 @@ def test_live_bytes_leave_out_gaps_and_count_a_result_in_place_once():
         Buffer(64): Placement(offset=512, first=1, last=1),
         Buffer(32): Placement(offset=128, first=2, last=2),
     }
-    assert most_live_bytes(MemoryPlan(placements, 576, [])) == 192
+    sizes = {buffer: buffer.nbytes for buffer in placements}
+    assert most_live_bytes(MemoryPlan(placements, sizes, 576, [])) == 192
 
 
 def test_flops_count_each_product_and_no_gradient_for_the_data(monkeypatch):

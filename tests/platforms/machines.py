@@ -23,7 +23,11 @@ NEWEST_PYTHON = "3.15"
 
 def run(*command, **variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    subprocess.run(command, check=True, cwd=HOME, env=environment)
+    # Under Wine, Python starts only if its streams are pipes or a console.
+    pipes = {"input": "", "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    if (done := subprocess.run(command, cwd=HOME, env=environment, **pipes)).returncode:
+        sys.exit(f"{command[0]} ended with status {done.returncode}:\n{done.stdout}")
+    return done.stdout
 
 
 @functools.cache
@@ -130,6 +134,6 @@ if __name__ == "__main__":
     HOME.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[1:] or MACHINES:
         command, variables = MACHINES[name]()
-        print(f"{name}: ", end="", flush=True)
         with tempfile.TemporaryDirectory(dir=HOME) as cache:
-            run(*command, "-s", SMOKE, SYMBIND_CACHE_DIR=cache, **variables)
+            said = run(*command, "-s", SMOKE, SYMBIND_CACHE_DIR=cache, **variables)
+        print(f"{name}: {said.strip()}", flush=True)
