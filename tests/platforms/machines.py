@@ -103,6 +103,7 @@ def windows():
     # Wine 8 lacks a function of the module through which Python asks for the system's version.
     (folder / "sitecustomize.py").write_text("import sys\nsys.modules['_wmi'] = None\n")
     variables = {"WINEPREFIX": HOME / "windows/prefix", "WINEDEBUG": "-all"}
+    variables["WINEDLLOVERRIDES"] = "ucrtbase=n,b"  # conda's C library: Wine's is too old for NumPy
     python = conda_python("3.12", "win-64") / "python.exe"
     return (wine / "wine64", python), {"PYTHONPATH": f"Z:{folder}", **variables}
 
