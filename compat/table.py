@@ -76,6 +76,8 @@ TABLE: dict[str, Entry] = {
     "contrib.tensorboard": _NO_CONTRIB,
     "contrib.tensorrt": _NO_CONTRIB,
     "contrib.text": _NO_CONTRIB,
+    "error": Namespace("The errors of MXNet's backend."),
+    "error.MXNetError": Member("base", starred=True),
     "executor_manager": Namespace("Where data loaders look for the split of a batch."),
     "executor_manager._split_input_slice": Member(
         "module.executor_group", "split_batch", starred=True
@@ -101,6 +103,7 @@ TABLE: dict[str, Entry] = {
     "io.ImageRecordIter_v1": Member("io", "ImageRecordIter"),
     "io.ImageRecordUInt8Iter_v1": Member("io", "ImageRecordUInt8Iter"),
     "io.io": Module("io"),
+    "kvstore.kvstore": Module("kvstore"),
     "metric.ndarray": Module("ndarray"),
     "misc": Module("_compat.misc"),
     "model._create_kvstore": _FORKS,
@@ -123,6 +126,7 @@ TABLE: dict[str, Entry] = {
     "operator.NDArrayOp": Absent("write a CustomOp"),
     "operator.NumpyOp": Absent("write a CustomOp"),
     "operator.PythonOp": Absent("write a CustomOp"),
+    "optimizer.optimizer.*": Member("optimizer"),
     "rnn.rnn_cell": Module("_compat.rnn_cell", starred=True),
     "test_utils.*": Absent("symbind has only the common helpers"),
 }

@@ -25,11 +25,14 @@ from PACKAGE.contrib import amp, ndarray, quantization
 from PACKAGE.contrib import *
 from PACKAGE.contrib.ndarray import MultiBoxPrior
 from PACKAGE.contrib.symbol import MultiBoxTarget
+from PACKAGE.error import MXNetError
 from PACKAGE.executor_manager import *
+from PACKAGE.gluon.model_zoo.vision.inception import inception_v3
 from PACKAGE.image import ImageDetIter
 from PACKAGE.image.image import imdecode
 from PACKAGE.io import ImageDetRecordIter, LibSVMIter
 from PACKAGE.io.io import DataIter
+from PACKAGE.kvstore.kvstore import KVStore
 from PACKAGE.misc import FactorScheduler, LearningRateScheduler
 from PACKAGE.model import _create_kvstore, _initialize_kvstore
 from PACKAGE.model import _update_params, _update_params_on_kvstore
@@ -39,6 +42,7 @@ from PACKAGE.ndarray.ndarray import NDArray
 from PACKAGE.ndarray.sparse import CSRNDArray
 from PACKAGE.ndarray.utils import load
 from PACKAGE.operator import NDArrayOp, NumpyOp, PythonOp
+from PACKAGE.optimizer.optimizer import SGD, Updater
 from PACKAGE.rnn.rnn_cell import *
 from PACKAGE.symbol.sparse import dot
 from PACKAGE.test_utils import download

@@ -9,7 +9,7 @@ from typing import Any
 
 from symbind.base import did_you_mean
 from symbind.base.errors import BadValue
-from symbind.gluon.model_zoo.vision import densenet, mobilenet, resnet, squeezenet, vgg
+from symbind.gluon.model_zoo.vision import densenet, inception, mobilenet, resnet, squeezenet, vgg
 from symbind.gluon.model_zoo.vision.densenet import DenseNet, get_densenet
 from symbind.gluon.model_zoo.vision.inception import Inception3
 from symbind.gluon.model_zoo.vision.mobilenet import (
@@ -79,6 +79,6 @@ for _name, _make in _MODELS.items():
     _make.__doc__ = f'`get_model("{_name}")`.'
     globals()[_function] = _make
     __all__ += [_function]
-    for _family in (densenet, mobilenet, resnet, squeezenet, vgg):
+    for _family in (densenet, inception, mobilenet, resnet, squeezenet, vgg):
         if _name.startswith(_family.__name__.rpartition(".")[2]):
             setattr(_family, _function, _make)
