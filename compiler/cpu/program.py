@@ -109,8 +109,7 @@ class CpuProgram(Program):
 
     def _linked(self, run: NativeRun, memory_of: Callable[[Owner], Array]) -> Kernels:
         owners = list(map(memory_of, run.owners))
-        starts = np.array([owner.ctypes.data for owner in owners], np.int64)
-        addresses = starts[run.owner_numbers] + self._layout.offsets[run]
+        addresses = run.addresses(owners) + self._layout.offsets[run]
         words, (arguments, sizes, costs) = run.table.link(self._values, addresses)
         return Kernels(
             self._layout.orders[run], arguments, sizes, costs, (words, owners), self.machine.threads

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -35,7 +36,18 @@ class NativeRun:
         owners = [schedule.owner_of(buffer) for buffer in self.table.buffers]
         numbers = {owner: at for at, owner in enumerate(dict.fromkeys(owners))}
         self.owners = list(numbers)
-        self.owner_numbers = np.array([numbers[owner] for owner in owners], np.intp)
+        self._owner_numbers = np.array([numbers[owner] for owner in owners], np.intp)
+        self._known: list[tuple[Callable[[], Array | None], int]] = [(lambda: None, 0)] * len(
+            numbers
+        )
+
+    def addresses(self, memories: Sequence[Array]) -> Array:
+        """Where each buffer's owner starts. NumPy is slow to tell, and few ever change."""
+        self._known = known = [
+            last if last[0]() is memory else (weakref.ref(memory), memory.ctypes.data)
+            for last, memory in zip(self._known, memories, strict=True)
+        ]
+        return np.array([address for _, address in known], np.int64)[self._owner_numbers]
 
 
 class Layout(NamedTuple):
