@@ -6,7 +6,7 @@ each axis, in place of t * k.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ _LEAST_CHANNELS = 16  # Also the most lanes: the transforms take whole vectors o
 _MOST_SMALL_FILTERS = 128 * 128
 _CYCLES_PER_WEIGHT = 0.9  # to bring one from memory, or to transform it
 _TRANSFORM_OVERHEAD = 1.3
+# Large filters that change between runs repay their transform from so many pixels for each lane.
+_LEAST_PIXELS_PER_LANE = 96
 _MOST_SHARES = 8
 _SKEW = 16  # A cache line more in each row, or the points of a gradient would share a few sets.
 
@@ -65,14 +67,15 @@ TILED_CORRELATION = Primitive("tiled_correlation", _correlation_reference)
 def winograd_pass(lanes: int) -> Callable[[Computation], Computation]:
     def use_winograd(computation: Computation) -> Computation:
         """Compute 3x3 and 5x5 convolutions, and their gradients, in tiles where that is quicker."""
+        steady = computation.steady_arrays()
         return computation.rewrite(
-            lambda node: _tiled(node, lanes), only=(P.CONVOLUTION, P.FILTER_GRADIENT)
+            lambda node: _tiled(node, lanes, steady), only=(P.CONVOLUTION, P.FILTER_GRADIENT)
         )
 
     return use_winograd
 
 
-def _tiled(node: Node, lanes: int) -> Tensor | None:
+def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
     if node.attrs["groups"] != 1:
         return None
     (x, other), (y,), window = node.inputs, node.outputs, node.attrs["window"]
@@ -91,6 +94,9 @@ def _tiled(node: Node, lanes: int) -> Tensor | None:
     if span == taps:
         return None
     if filters is other:
+        is_costly = weights > _MOST_SMALL_FILTERS and not _arrays_behind(filters) <= {*steady}
+        if is_costly and math.prod(y.shape[:3]) < _LEAST_PIXELS_PER_LANE * lanes:
+            return None
         by_channel = filters.reshape(window.taps, *filters.shape[2:]).transpose(1, 0, 2)
         at_points = P.constant(_evaluation(span, taps)[None], FLOAT32) @ by_channel
         both = P.concatenate([at_points, by_channel], 1).transpose(1, 0, 2)
@@ -106,6 +112,10 @@ def _tiled(node: Node, lanes: int) -> Tensor | None:
     )
     by_tap = sums[:, :, : window.taps, :outputs].transpose(0, 2, 1, 3)
     return P.reduce_sum(by_tap, 0).reshape(*y.shape)
+
+
+def _arrays_behind(x: Tensor) -> set[str]:
+    return {node.attrs["name"] for node in P.nodes_of([x]) if node.primitive is P.PLACEHOLDER}
 
 
 def _tile_count(results: Shape, tile: int) -> int:
