@@ -83,6 +83,9 @@ def flops() -> int:
 
 def _multiplications(node: Any) -> int:
     match node.primitive.name:
+        case "loop":
+            steps = node.attrs["course"].steps
+            return steps * sum(map(_multiplications, node.attrs["body"].nodes()))
         case "matmul":
             return math.prod(node.outputs[0].shape) * node.inputs[0].shape[-1]
         case "convolution":

@@ -88,6 +88,9 @@ def _graph_after(wanted: str, model: Model, target: Target) -> str:
 
 
 def _flops(node: P.Node) -> int:
+    if node.primitive is P.LOOP:
+        steps: int = node.attrs["course"].steps
+        return steps * sum(map(_flops, node.attrs["body"].nodes()))
     if node.primitive is P.MATMUL:
         return 2 * node.outputs[0].size * node.inputs[0].shape[-1]
     if node.primitive in (P.CONVOLUTION, P.TRANSPOSED_CONVOLUTION):

@@ -85,6 +85,15 @@ class TestInspect:
         assert result["parameters"] == 4 * 27 + 4 + 5 * 64 + 5
         assert result["flops"] == 2 * 2 * (16 * 4 * 27 + 5 * 64)
 
+    def test_every_step_of_a_loop_counts(self, symbind, tmp_path):
+        state = mx.sym.var("state", shape=(1, 2, 4))
+        net = mx.sym.RNN(
+            mx.sym.var("data"), state=state, state_size=4, num_layers=1, mode="rnn_tanh"
+        )
+        net.save(path := str(tmp_path / "loop-symbol.json"))
+        result = symbind(f"inspect {path} --shape data=9,2,3 --json")
+        assert result["flops"] == 2 * 9 * 2 * 4 * (3 + 4)
+
     def test_text(self, symbind):
         lines = [line.split() for line in symbind(f"inspect net {SHAPE}").splitlines()]
         assert lines[1] == ["conv", "Convolution", "float32[2,", "4,", "4,", "4]", "112", "6,912"]
