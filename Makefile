@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := pip install --quiet --no-compile
 
 .PHONY: demo test test-gpu test-libraries test-gluon conformance platforms notebooks stress lint bench
 
@@ -11,7 +12,7 @@ test: .venv/extra-test
 	$(BIN)/pytest -q -n auto
 
 conformance: .venv/extra-test
-	$(BIN)/pytest -q -n auto -m conformance -rx
+	$(BIN)/pytest -q -n auto --dist worksteal -m conformance -rx
 
 notebooks: .venv/extra-notebooks
 	$(BIN)/jupyter execute --timeout 300 notebooks/*.ipynb
@@ -33,7 +34,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/extra-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m $(INSTALL) --editable ".[$*]"
 	touch $@
 
 # numba-cuda takes the place of a part of numba, so it has an environment of its own. The first run
@@ -44,7 +45,7 @@ test-gpu: .venv-cuda/ready
 
 .venv-cuda/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[cuda]" pytest pytest-timeout pytest-xdist
+	$(@D)/bin/python -m $(INSTALL) --editable ".[cuda]" pytest pytest-timeout pytest-xdist
 	touch $@
 
 # Libraries that are built on ONNX Runtime, in an environment without it. It lies in peer/, to compare.
@@ -54,10 +55,10 @@ test-libraries: .venv-libraries/ready
 
 .venv-libraries/ready: pyproject.toml $(LIBRARIES)/libraries.txt $(LIBRARIES)/requirements.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[onnx]" \
+	$(@D)/bin/python -m $(INSTALL) --editable ".[onnx]" \
 		pytest pytest-timeout pytest-xdist -r $(LIBRARIES)/requirements.txt
-	$(@D)/bin/python -m pip install --quiet --no-deps -r $(LIBRARIES)/libraries.txt
-	$(@D)/bin/python -m pip install --quiet --no-deps --upgrade --target $(@D)/peer onnxruntime
+	$(@D)/bin/python -m $(INSTALL) --no-deps -r $(LIBRARIES)/libraries.txt
+	$(@D)/bin/python -m $(INSTALL) --no-deps --upgrade --target $(@D)/peer onnxruntime
 	touch $@
 
 # Libraries that are built on Gluon, under `symbind run`, against the losses that MXNet gave.
@@ -67,9 +68,9 @@ test-gluon: .venv-gluon/ready
 
 .venv-gluon/ready: pyproject.toml $(GLUON)/libraries.txt $(GLUON)/requirements.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[image]" \
+	$(@D)/bin/python -m $(INSTALL) --editable ".[image]" \
 		pytest pytest-timeout pytest-xdist -r $(GLUON)/requirements.txt
-	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps -r $(GLUON)/libraries.txt
+	$(@D)/bin/python -m $(INSTALL) --no-deps -r $(GLUON)/libraries.txt
 	touch $@
 
 # The peers have environments of their own. `make bench BENCH=training ARGS="--only mlp"` narrows it.
@@ -86,10 +87,10 @@ bench: .venv-bench/ready .venv-mxnet/tried
 
 .venv-bench/ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[onnx$(CUDA)]" -r benchmarks/requirements.txt
+	$(@D)/bin/python -m $(INSTALL) --editable ".[onnx$(CUDA)]" -r benchmarks/requirements.txt
 	touch $@
 
 # Where MXNet cannot be installed, the tables report it as missing.
 .venv-mxnet/tried: benchmarks/requirements-mxnet.txt
-	-$(MXNET_PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet -r $<
+	-$(MXNET_PYTHON) -m venv $(@D) && $(@D)/bin/python -m $(INSTALL) -r $<
 	mkdir -p $(@D) && touch $@

@@ -21,9 +21,8 @@ PINNING = {
     *("diag", "onnx.Einsum"),
     # A transform follows the factors of its length.
     *("_contrib_fft", "_contrib_ifft", "onnx.DFT", "onnx.STFT"),
-    # The extents of a kernel, and the bodies of ONNX's functions and loops.
+    # The extents of a kernel.
     *("onnx.CausalConvWithState", "onnx.ConvTranspose"),
-    *("onnx.LinearAttention", "onnx.LogCumSumExp", "onnx.Scan"),
 }
 
 # Those without a case here, besides the ones whose sizes follow from data.
