@@ -87,10 +87,10 @@ bench: .venv-bench/ready .venv-mxnet/tried
 
 .venv-bench/ready: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m $(INSTALL) --editable ".[onnx$(CUDA)]" -r benchmarks/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --editable ".[onnx$(CUDA)]" -r benchmarks/requirements.txt
 	touch $@
 
 # Where MXNet cannot be installed, the tables report it as missing.
 .venv-mxnet/tried: benchmarks/requirements-mxnet.txt
-	-$(MXNET_PYTHON) -m venv $(@D) && $(@D)/bin/python -m $(INSTALL) -r $<
+	-$(MXNET_PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet -r $<
 	mkdir -p $(@D) && touch $@
