@@ -1,7 +1,9 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+# Most installed modules are never imported. Python keeps the bytecode of those that are.
 INSTALL := pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-gpu test-libraries test-gluon conformance platforms notebooks stress lint bench
 
