@@ -11,6 +11,8 @@ from symbind.ops import primitives as P
 from tests.compiler.harness import assert_matches_ref, execute, normal, trace
 from tests.compiler.test_products import convolve, on_each_width
 
+pytestmark = pytest.mark.usefixtures("tiles_on_few_pixels")
+
 # Images, height, width, channels, filters and kernel; then the side of a tile of results.
 LAYERS = {
     "3x3": ((3, 14, 13, 19, 41, 3), 4),

@@ -107,6 +107,7 @@ def test_the_reference_convolution_is_a_sliding_dot_product():
         (7, 12, 11, 20, 50, 5, (0, 1), 2),
     ],
 )
+@pytest.mark.usefixtures("tiles_on_few_pixels")
 def test_winograd_tiles(machine, images, height, width, channels, filters, kernel, padding, tile):
     window = P.Window((kernel, kernel), (1, 1), (1, 1), (padding, padding[::-1]))
     arrays = normal(images, channels, height, width), normal(filters, channels, kernel, kernel)
@@ -115,6 +116,16 @@ def test_winograd_tiles(machine, images, height, width, channels, filters, kerne
     if machine.lanes == 8:
         computation, _ = trace(convolve(window, 1), arrays, backward=True)
         assert target.compile(computation).describe().count(f"winograd {tile}x{tile}") == 3
+
+
+@pytest.mark.parametrize(
+    "images, steady, is_tiled", [(4, (), False), (4, (1,), True), (16, (), True)]
+)
+def test_large_filters_that_learn_need_many_pixels_to_be_tiled(images, steady, is_tiled):
+    window = P.Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
+    arrays = normal(images, 131, 8, 8), normal(150, 131, 3, 3)
+    computation, _ = trace(convolve(window, 1), arrays, steady=steady)
+    assert ("winograd" in cpu_target(Machine(8, 16)).compile(computation).describe()) == is_tiled
 
 
 @pytest.mark.parametrize("transposed", [False, True])
