@@ -65,6 +65,12 @@ def _smooth(
     return Elementwise(name, FLOATS, reference, lambda grad, y, x: (grad * derivative(x, y),))
 
 
+def _log_gradient(grad: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+    """At 0, a gradient of 0 meets an infinite slope. That gives 0."""
+    product = grad * (1 / x)
+    return (where(equal(x, 0) & is_nan(product), 0, product),)
+
+
 def _from_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
     """An array version of a function that NumPy lacks. Poles and overflows give infinity."""
 
@@ -122,7 +128,7 @@ sqrt = _smooth("sqrt", np.sqrt, lambda x, y: 0.5 / y)
 cbrt = _smooth("cbrt", np.cbrt, lambda x, y: 1 / (3 * y * y))
 exp = _smooth("exp", np.exp, lambda x, y: y)
 expm1 = _smooth("expm1", np.expm1, lambda x, y: exp(x))
-log = _smooth("log", np.log, lambda x, y: 1 / x)
+log = Elementwise("log", FLOATS, np.log, _log_gradient)
 log1p = _smooth("log1p", np.log1p, lambda x, y: 1 / (1 + x))
 sigmoid = _smooth("sigmoid", lambda x: 1 / (1 + np.exp(-widen_array(x))), lambda x, y: y * (1 - y))
 sin = _smooth("sin", np.sin, lambda x, y: cos(x))
