@@ -48,7 +48,8 @@ class Probe(NamedTuple):
 class Findings(NamedTuple):
     """`enforced` are guards that fail only for inputs so small that an inner axis collapses.
 
-    Windows overhang there, and axes of one element broadcast. The model is to reject such inputs.
+    Windows overhang there, and axes of one element broadcast. Others fail only for inputs so large
+    that their indices need a wider type. The model is to reject all such inputs.
     """
 
     probes: list[Probe]
@@ -116,7 +117,9 @@ class _Search:
             for point, probe in probes.items():
                 if not probe.guard or self._cost(point) <= affordable:
                     found[point] = probe
-                elif not _counts_further(probe.network, self._given):
+                elif _counts_further(probe.network, self._given):
+                    enforced.append(probe.guard)
+                else:
                     raise TiedToSize(probe.guard, f"{self._spelt(point)} is too large to check")
         self._require_freedom(groups.values())
         return Findings(list(found.values()), enforced)

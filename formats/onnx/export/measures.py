@@ -39,7 +39,7 @@ def enforcing(guards: Sequence[Guard], y: Value) -> Value:
         holds = indicator(extent, operator.ge if relation == ">=" else operator.eq, 0)
         failures += holds if relation == "!=" else 1 - holds
     one = V.apply("Gather", V.ints([1]), V.ints([failures]))
-    one.layer = "the input is too small"
+    one.layer = "the input is too small or too large"
     shape = V.apply("Mul", V.apply("Shape", y, shape=(len(y.shape),), dtype=INT64), one)
     return replace(V.restate("Reshape", y, shape, shape=y.shape, allowzero=1), layer=y.layer)
 

@@ -155,6 +155,16 @@ def test_a_size_that_comes_by_way_of_floats():
     assert_same(model, symbol, params, x=normal(1, 1, 9))
 
 
+def test_the_model_rejects_an_input_so_long_that_an_index_would_be_rounded():
+    free = {"dynamic": True, "dynamic_input_shapes": [("length",)]}
+    model = exported(S.argmax(X, axis=0), {}, [(5,)], **free)
+    x = np.zeros(2**24 + 2, np.float32)
+    x[-1] = 1
+    assert run(model, x=x[2:])[0] == 2**24 - 1
+    with pytest.raises(Exception, match="too large"):
+        run(model, x=x)
+
+
 def test_the_model_rejects_an_input_so_small_that_a_window_overhangs():
     text = """(float[1, 1, n] x) => (float[1, 1, ?] y) {
         half = MaxPool<kernel_shape=[1], strides=[2]>(x)
