@@ -22,7 +22,7 @@ from benchmarks.worker import Worker
 from symbind.compiler.schedule.memory import MemoryPlan
 
 TRAINING, PYTORCH = "training", contenders.TITLES["torch"]
-MOST_OF_PYTORCH, MOST_OF_BOUND = 0.9, 1.1
+MOST_OF_PYTORCH, MOST_OF_BOUND = 0.6, 1.1
 
 
 def megabytes(nbytes: float) -> str:

@@ -23,6 +23,7 @@ from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule import formulas
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, loads, with_views
+from symbind.compiler.schedule.recomputing import recompute
 from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step, Store, Tiling
 from symbind.compiler.schedule.usage import analyse, gaps_are_borders
 from symbind.graph import Shape
@@ -41,7 +42,10 @@ _CALLS = {P.ROUTINE, P.HOST, TILED_CORRELATION, NIBBLE_PRODUCT}
 
 def lower(computation: Computation) -> dict[str, list[Step]]:
     """The steps of each stage, PREPARE among them, before fusion."""
-    return _Lowering(computation).run()
+    stages = _Lowering(computation).run()
+    if always := [stage for stage in computation.stages if stage not in computation.skippable]:
+        recompute(stages, always[0], always[1:])
+    return stages
 
 
 class _Lowering:
