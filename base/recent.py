@@ -1,6 +1,5 @@
 """A cache of what was used last, which threads share without a lock."""
 
-import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -20,17 +19,25 @@ class Recent(Generic[Key, Value]):
         return len(self._values)
 
     def get(self, key: Key, make: Callable[[], Value]) -> Value:
+        """A None from `make` is not kept."""
         if (value := self._values.get(key)) is None:
-            value = self._values.setdefault(key, make())
-        with contextlib.suppress(KeyError):  # Another thread may have dropped it.
+            if (made := make()) is None:
+                return made
+            value = self._values.setdefault(key, made)
+        try:
             self._values.move_to_end(key)
             while len(self._values) > self._most:
                 self._values.popitem(last=False)
+        except KeyError:
+            pass  # Another thread has dropped it.
         return value
 
     def values(self) -> list[Value]:
         """The most recently used comes last."""
         return list(self._values.values())
+
+    def discard(self, key: Key) -> None:
+        self._values.pop(key, None)
 
     def clear(self) -> None:
         self._values.clear()

@@ -42,9 +42,7 @@ class Kernels(NamedTuple):
     """Those tasks on particular memory."""
 
     order: TaskOrder
-    arguments: Array
-    sizes: Array
-    costs: Array
+    work: Array  # three rows: the tasks' arguments, their items and their costs
     keep_alive: object
     threads: int
 
@@ -66,6 +64,7 @@ class Scope(NamedTuple):
     family: Family
     request: Request
     outputs: list[tuple[Shape, DType]]
+    extents: list[Extent]  # the program's, and then any others of the outputs
 
 
 # Python work is a function, or a generator function that yields where it can be paused.
@@ -98,7 +97,7 @@ class Program(ABC):
         )
 
     def at(self, values: Sequence[int]) -> Program:
-        """The program for the shape at which `extents` have these values."""
+        """The program for the shape at which `extents` have the first of these values."""
         return self
 
     @abstractmethod

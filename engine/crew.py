@@ -15,7 +15,7 @@ from symbind.base.threads import start_thread
 from symbind.engine.kernels import layout as at
 from symbind.native.sources import Function
 
-ENTRIES = "drive", "serve"
+ENTRIES = {"set_work": "work", "drive": "scheduler", "serve": "scheduler"}  # with their modules
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
@@ -28,10 +28,10 @@ def aligned_words(count: int) -> NDArray[np.int64]:
 
 
 def function(name: str) -> Function:
-    return f"from symbind.engine.kernels.scheduler import {name}", name, 2
+    return f"from symbind.engine.kernels.{ENTRIES[name]} import {name}", name, 2
 
 
-native.expect(lambda: map(function, ENTRIES if settings.thread_count() > 1 else ["drive"]))
+native.expect(lambda: [function(x) for x in ENTRIES if x != "serve" or settings.thread_count() > 1])
 
 
 @cache

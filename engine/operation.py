@@ -124,7 +124,7 @@ def describe(
         if asynchronous:
             raise MXNetError("a TaskGraph cannot be the body of an asynchronous operation")
         traits = Traits(name or "a graph", body.cost, native=True, atomic_updates=atomic_updates)
-        traits.portable = body._interruptible
+        traits.portable = body.is_interruptible
         return body._run, traits
     if not callable(body):
         raise MXNetError(f"an operation's body must be a function or a TaskGraph, not {body!r}")

@@ -3,10 +3,9 @@
 import copy
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from symbind.base import MXNetError
 from symbind.base.settings import MAX_THREADS
@@ -17,7 +16,7 @@ from symbind.engine.job import this_thread
 from symbind.engine.kernels import layout as at
 from symbind.engine.ordering import Variable
 from symbind.engine.profiling import Span, recorder
-from symbind.engine.task_plan import Words, plan, resized
+from symbind.engine.task_plan import Words, plan
 
 _GIVE_WAY_SECONDS = 50e-6
 _LONGEST_ITEM_NS = 200_000_000
@@ -41,6 +40,9 @@ class TaskGraph:
     jumps: for the tasks that make loops and branches, the task that comes next if they return
         non-zero. Each is one item, and runs alone. After a failure, a jump is taken only ahead.
     """
+
+    _parallel: bool
+    _clean_for: crews.Crew | None
 
     def __init__(
         self,
@@ -70,24 +72,34 @@ class TaskGraph:
             raise MXNetError(f"a TaskGraph needs at least one thread, not {threads}")
         self._labels, self._failures = tuple(labels), tuple(failures)
         self._threads = min(threads, MAX_THREADS)
-        tasks, self._links = plan(functions, arguments, sizes, needs, costs, jumps)
-        self._adopt(tasks, np.asarray(costs, float), keep_alive)
+        tasks, self._links = plan(functions, sizes, needs, costs, jumps)
+        self._adopt(tasks, keep_alive)
+        work = np.array([arguments, sizes, [int(min(x, at.MOST_COST)) for x in costs]], np.int64)
+        self.resize(work)
 
-    def resized(self, arguments: Words, sizes: Words, costs: Words, keep_alive: object) -> Self:
+    def resized(self, work: Words, keep_alive: object) -> Self:
         """A graph of the same tasks on other work, which is much quicker to make than a new one."""
-        graph = copy.copy(self)
-        graph._adopt(resized(self._tasks, arguments, sizes, costs), costs, keep_alive)
+        graph, tasks = copy.copy(self), crews.aligned_words(self._tasks.size)
+        tasks[:] = self._tasks.ravel()
+        graph._adopt(tasks.reshape(self._tasks.shape), keep_alive)
+        graph.resize(work)
         return graph
 
-    def _adopt(self, tasks: Words, costs: NDArray[Any], keep_alive: object) -> None:
-        self._tasks, self._keep_alive = tasks, keep_alive
-        self.cost = float(costs.sum())
+    def resize(self, work: Words) -> None:
+        """`work` is three contiguous rows of words: the arguments, the sizes and the costs.
+
+        No run may be pending, and no `Operation` may hold the graph.
+        """
+        is_shared = crews.entry("set_work")(self._address, work.ctypes.data)
+        if is_shared and self._threads > 1 and not self._parallel:
+            self._parallel, self._prepared, self._clean_for = True, False, None
+        self.cost = self._words[at.COST]
         # A thread that waits may run it only if Ctrl-C would still be felt in time.
-        self._interruptible = self.cost <= _LONGEST_ITEM_NS or bool(
-            (costs <= _LONGEST_ITEM_NS * np.maximum(tasks[:, at.SIZE], 1)).all()
-        )
+        self.is_interruptible = self._words[at.LONGEST_ITEM] <= _LONGEST_ITEM_NS
+
+    def _adopt(self, tasks: Words, keep_alive: object) -> None:
+        self._tasks, self._keep_alive = tasks, keep_alive
         self._turn = Variable()  # the graph holds the state of one run, so its runs take turns
-        self._parallel = self._threads > 1 and tasks[:, at.MODE].max(initial=0) >= at.SPLIT
         self._queue = np.zeros(len(tasks) + 1, np.int64)
         header = crews.aligned_words(at.GRAPH_SIZE)
         self._address, self._words = header.ctypes.data, header.data
@@ -96,8 +108,8 @@ class TaskGraph:
         self._words[at.LINKS] = self._links.ctypes.data
         self._words[at.QUEUE] = self._queue.ctypes.data
         self._words[at.HELPERS] = self._threads - 1
-        self._prepared = False
-        self._clean_for: crews.Crew | None = None
+        self._parallel = self._prepared = False
+        self._clean_for = None
 
     def __len__(self) -> int:
         return len(self._labels)

@@ -5,14 +5,11 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from symbind.engine.crew import aligned_words
 from symbind.engine.kernels import layout as at
 
-QUICK_NS = 2_000  # a task so short that reading the clock after it would show
-CHUNK_NS = 2_000_000  # the longest call of a split task, by its estimate...
-MAX_CHUNK = 128  # ...and in items, in case the estimate is wrong
 FLOW_NS = 15_000  # what it costs to bring a second thread in...
 JUNCTION_NS = 300  # ...and to pass a fork or a join between threads
 
@@ -21,18 +18,16 @@ Words = NDArray[np.int64]
 
 def plan(
     functions: Sequence[int],
-    arguments: Sequence[int],
     sizes: Sequence[int],
     needs: Sequence[Sequence[int]],
     costs: Sequence[float],
     jumps: Mapping[int, int],
 ) -> tuple[Words, Words]:
-    """The rows of the tasks, and the links that they point into."""
+    """The rows of the tasks, short of what `set_work` adds, and the links that they point into."""
     count = len(functions)
     tasks = aligned_words(count * at.TASK_SIZE).reshape(count, at.TASK_SIZE)
     tasks[:, at.FUNCTION] = functions
     tasks[:, at.TARGET] = [jumps.get(number, -1) for number in range(count)]
-    _set_work(tasks, arguments, sizes, costs)
 
     # A flow neither holds a jump nor is entered by one, except at its first task.
     edges = sorted({*jumps.values(), *jumps, *(number + 1 for number in jumps)})
@@ -41,7 +36,7 @@ def plan(
         run = list(group)
         inner = {number: [n for n in needs[number] if n >= run[0]] for number in run}
         if not is_split and _pays_to_flow(inner, costs):
-            tasks[run[0], [at.MODE, at.FLOW_END]] = at.FLOW, run[-1] + 1
+            tasks[run[0], at.FLOW_END] = run[-1] + 1
             tasks[run, at.WAITS] = tasks[run, at.REMAINING] = [len(inner[n]) for n in run]
             for number in run:
                 for need in inner[number]:
@@ -52,28 +47,6 @@ def plan(
     tasks[:, at.FIRST_NEED], tasks[:, at.FIRST_SUCCESSOR] = bounds[:-1].reshape(2, count)
     tasks[:, at.END_NEED], tasks[:, at.END_SUCCESSOR] = bounds[1:].reshape(2, count)
     return tasks, np.array([link for links in lists for link in links], np.int64)
-
-
-def resized(tasks: Words, arguments: ArrayLike, sizes: ArrayLike, costs: ArrayLike) -> Words:
-    """The same rows for other work. A flow stays one, unless a task in it can now be split."""
-    copy = aligned_words(tasks.size).reshape(tasks.shape)
-    copy[:] = tasks
-    _set_work(copy, arguments, sizes, costs)
-    for first in np.flatnonzero(tasks[:, at.MODE] == at.FLOW):
-        if copy[first : tasks[first, at.FLOW_END], at.SIZE].max() <= 1:
-            copy[first, at.MODE] = at.FLOW
-    return copy
-
-
-def _set_work(tasks: Words, arguments: ArrayLike, sizes: ArrayLike, costs: ArrayLike) -> None:
-    tasks[:, at.ARGUMENTS] = arguments
-    tasks[:, at.SIZE] = sizes
-    items, cost = tasks[:, at.SIZE], np.maximum(costs, 1.0)
-    tasks[:, at.MODE] = np.where(
-        items > 1, at.SPLIT, np.where(cost < QUICK_NS, at.QUICK, at.SERIAL)
-    )
-    tasks[tasks[:, at.TARGET] >= 0, at.MODE] = at.JUMP
-    tasks[:, at.CHUNK] = np.maximum(np.minimum(items / cost * CHUNK_NS, MAX_CHUNK), 1)
 
 
 def _pays_to_flow(needs: dict[int, list[int]], costs: Sequence[float]) -> bool:

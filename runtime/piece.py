@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from symbind import engine as engines
 from symbind.base.errors import BadValue, listed
 from symbind.base.recent import Recent
 from symbind.compiler import Program, Target
-from symbind.compiler.build import BACKWARD, UPDATE, gradient_array, output_array
-from symbind.compiler.families import Declarations, Declared
+from symbind.compiler.build import BACKWARD, FORWARD, UPDATE, gradient_array, output_array
+from symbind.compiler.cpu.program import CpuProgram
+from symbind.compiler.families import Declarations, Declared, Request
 from symbind.engine.profiling import recorder
 from symbind.graph import DType, Port, TensorType
 from symbind.graph.types import Array
-from symbind.ops.tracing import variable_array
+from symbind.ops.tracing import SEED, variable_array
 from symbind.runtime import finite
 from symbind.runtime.buffer import Buffer, assign_all
 from symbind.runtime.context import Context
+from symbind.runtime.direct import DirectProgram, DirectRunner, Fit
 from symbind.runtime.plan import Mode, Plan
 from symbind.runtime.planner import Planner
+from symbind.runtime.prepared import Prepared
 from symbind.runtime.runner import Runner
 from symbind.runtime.seat import Seat
 from symbind.runtime.steps import arrays_read
 
-Inputs = Mapping[str, Buffer | Array]
+Inputs = Mapping[str, Any]  # buffers or NumPy arrays
+
+_INFERENCE = Mode(is_train=False, with_gradients=False)
 
 
 class _Signature(NamedTuple):
@@ -32,6 +37,11 @@ class _Signature(NamedTuple):
 
     inputs: tuple[tuple[str, DType], ...]
     differentiated: tuple[str, ...]
+
+
+class _Ready(NamedTuple):
+    direct: DirectProgram
+    prepared: Prepared  # While it lives, other programs share its blocks.
 
 
 class Home(NamedTuple):
@@ -56,6 +66,8 @@ class Piece:
         self._may_skip_engine = home.frozen and home.engine is None
         self._planners: Recent[_Signature, Planner] = Recent(home.max_plans)
         self._idle_seats: list[Seat] = []
+        self._direct = DirectRunner(home.ctx, home.max_plans)
+        self._ready: Recent[Program, _Ready | None] = Recent(home.max_plans)
 
     @property
     def plan_count(self) -> int:
@@ -68,16 +80,11 @@ class Piece:
 
     def run(self, inputs: Inputs, declared: Declarations) -> list[Array]:
         """The outputs of inference, as NumPy arrays that the caller owns."""
+        if fit := self._fit(inputs, declared):
+            return self._direct.run(fit, inputs)
         seat = self._take_seat()
         try:
-            key = self._direct_key(inputs)
-            if key and not seat.is_pending and (direct := seat.direct.get(key)) is not None:
-                return direct(inputs.values())
-            runner = self._forward(seat, inputs, declared, False, ())
-            results = [y.to_numpy() for y in runner.outputs]
-            if key and (direct := runner.direct(map(variable_array, inputs))) is not None:
-                seat.direct[key], seat.is_pending = direct, False
-            return results
+            return [y.to_numpy() for y in self._forward(seat, inputs, declared, False, ()).outputs]
         finally:
             self._idle_seats.append(seat)
 
@@ -94,6 +101,8 @@ class Piece:
         self, inputs: Inputs, declared: Declarations, differentiated: Collection[str] = ()
     ) -> list[Declared]:
         """Which extents of the outputs are fixed and which are equal, at shapes like these."""
+        if not differentiated and (fit := self._fit(inputs, declared)):
+            return fit.direct.declared
         planner = self._planner(self._signature(inputs, tuple(differentiated)))
         return planner.declare_outputs({name: x.shape for name, x in inputs.items()}, declared)
 
@@ -113,16 +122,42 @@ class Piece:
         runner = self._forward(seat, inputs, declared, is_train, tuple(differentiate), gradients)
         return Call(runner, lambda: self._idle_seats.append(seat))
 
-    def _direct_key(self, inputs: Inputs) -> Hashable:
-        """What a call must share with an earlier one to repeat it. None, if it needs the engine."""
+    def _fit(self, inputs: Inputs, declared: Declarations) -> Fit | None:
+        """How to run on these inputs directly. None, if that needs the engine."""
         if not self._may_skip_engine or recorder.active or finite.switch.stops_at:
             return None
-        key: list[Hashable] = []
-        for name, x in inputs.items():
-            if isinstance(x, Buffer) or self._dtypes.get(name, x.dtype) != x.dtype:
+
+        def find() -> Fit | None:
+            if any(inputs[n].dtype != dtype for n, dtype in self._dtypes.items() if n in inputs):
                 return None
-            key += name, x.shape, x.dtype
-        return tuple(key)
+            request = Request.of({name: x.shape for name, x in inputs.items()}, declared)
+            planner = self._planner(self._signature(inputs, ()))
+            program, values = planner.family_program(request, _INFERENCE)
+            ready = self._ready.get(program, lambda: self._made_ready(program, inputs))
+            self._may_skip_engine = isinstance(program, CpuProgram) and bool(program.scope)
+            return ready and ready.direct.fit(values)
+
+        return self._direct.fit(inputs, find)
+
+    def _made_ready(self, program: Program, given: Collection[str]) -> _Ready | None:
+        arrays = {variable_array(n): x for n, x in self._weights.items() if n not in given}
+        read = arrays_read(program).union(program.steady_reads)
+        own = {SEED, *map(variable_array, given), *program.writes.get(FORWARD, ())}
+        if not (program.scope and DirectProgram.suits(program) and read - own <= arrays.keys()):
+            return None
+        prepared = Prepared.of(program, arrays, self._ctx)
+        prepared.refresh(engines.get())
+        weights = {name: arrays[name] for name in read - own}
+        for buffer in (*prepared.buffers, *weights.values()):
+            buffer.wait()
+        direct = DirectProgram(
+            program,
+            given,
+            *program.scope[2:],
+            {name: x.values for name, x in weights.items()},
+            [block.values for block in prepared.buffers],
+        )
+        return _Ready(direct, prepared)
 
     def _take_seat(self) -> Seat:
         try:
@@ -139,7 +174,6 @@ class Piece:
         differentiated: tuple[str, ...],
         gradients: Mapping[str, Buffer] = {},
     ) -> Runner:
-        seat.is_pending = True
         signature = self._signature(inputs, differentiated)
         shapes = {name: x.shape for name, x in inputs.items()}
 

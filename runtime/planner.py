@@ -86,7 +86,15 @@ class Planner:
         return [substituted(graph.shapes[port] or (), str) for port in graph.outputs]
 
     def program(self, request: Request, mode: Mode, buckets: Buckets) -> Program:
-        families = self._programs.setdefault((mode, buckets), Families(self._most))
+        program, values = self.family_program(request, mode, buckets)
+        return program.at(values) if program.scope else program
+
+    def family_program(
+        self, request: Request, mode: Mode, buckets: Buckets = ()
+    ) -> tuple[Program, list[int]]:
+        """The program for a request's whole family, and the values there of its scope's extents."""
+        families = self._programs.get((mode, buckets))
+        families = families or self._programs.setdefault((mode, buckets), Families(self._most))
         if not (found := families.find(request)):
             with self._lock, collection_paused(), short_turns():
                 if not (found := families.find(request)):
@@ -95,7 +103,7 @@ class Planner:
                         self._refusal,
                     )
         member, values = found
-        return member.made.program.at(values)
+        return member.made.program, values
 
     def explain(self) -> str:
         """Each program that is kept: its symbolic shapes, what it needs, and why it was made."""
@@ -136,7 +144,7 @@ class Planner:
         mode: Mode,
         buckets: Buckets,
         pin: str,
-    ) -> Program:
+    ) -> tuple[Program, list[int]]:
         spare, self._spare = self._spare, None
         family, graph, trace = (
             spare[1] if spare and spare[0] == request else self._sketch(request, pin)
@@ -144,12 +152,14 @@ class Planner:
         plan = Plan(graph, self.grad_req, self.target, self.parameters, buckets, trace)
         computation = plan.computation(mode)
         program = self.target.compile(computation)
+        values: list[int] = []
         if not P.calls_python(computation.nodes()):
             outputs = [(graph.known_shape(y) or (), graph.dtypes[y]) for y in graph.outputs]
-            program.scope = Scope(family, request, outputs)
-            families.add(request, family, _Compiled(program, graph), program.extents)
+            extents = [*program.extents, *extents_in(tuple(shape for shape, _ in outputs))]
+            program.scope = Scope(family, request, outputs, list(dict.fromkeys(extents)))
+            _, values = families.add(request, family, _Compiled(program, graph), extents)
         family.is_sealed = True
-        return program
+        return program, values
 
 
 def planner_for(

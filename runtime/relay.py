@@ -23,8 +23,6 @@ from symbind.ops.roles import Value, argument, captures, roles_of
 from symbind.runtime.buffer import Buffer, copy, submit
 from symbind.runtime.piece import Call, Home, Inputs, Piece
 
-_MOST_DECLARATIONS = 256
-
 
 class _Values(dict[str, Any]):
     """Those of one run, by name."""
@@ -168,7 +166,6 @@ class _PieceLeg:
             dict.fromkeys(x.name for x in layers_of(step.outputs) if x.is_variable)
         )
         self._pieces: Recent[Hashable, Piece] = Recent(home.max_plans)
-        self._declarations: Recent[Hashable, list[Declared]] = Recent(_MOST_DECLARATIONS)
 
     def pieces(self) -> list[Piece]:
         return self._pieces.values()
@@ -196,8 +193,7 @@ class _PieceLeg:
         piece, given = self.ready(values)
         values.update(zip(self.step.results, piece.run(given, declared), strict=True))
         if not is_last:
-            key = id(piece), *[x.shape for x in given.values()]  # A stale hint does no harm.
-            found = self._declarations.get(key, lambda: piece.declare_outputs(given, declared))
+            found = piece.declare_outputs(given, declared)
             declared.update(zip(self.step.results, found, strict=True))
 
 

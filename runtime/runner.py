@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from symbind import engine as engines
 from symbind.base import MXNetError
@@ -17,7 +17,7 @@ from symbind.compiler.build import (
     output_gradient_array,
 )
 from symbind.compiler.program import Program
-from symbind.engine import Engine, Operation, TaskGraph, Watch
+from symbind.engine import Engine, Operation, Watch
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.primitives import SEED_TYPE
@@ -25,7 +25,6 @@ from symbind.ops.tracing import SEED, variable_array
 from symbind.runtime import finite
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
-from symbind.runtime.direct import DirectRun
 from symbind.runtime.locks import new_lock
 from symbind.runtime.plan import Mode, Plan
 from symbind.runtime.prepared import Prepared
@@ -73,8 +72,6 @@ class Instance:
         self._ctx = ctx
         self._stages: dict[str, list[Operation]] = {}
         self.is_random = SEED in arrays_read(program)
-        self.forward_graph: TaskGraph | None = None  # set once pushed, if it is all of the work
-        self.direct: DirectRun | None = None
 
     def push(self, stage: str, engine: Engine) -> None:
         if stage == FORWARD and self._prepared:
@@ -86,8 +83,6 @@ class Instance:
         if stage not in self._stages:
             steps = self._linked.steps(stage) if stage in self._linked.stages else []
             self._stages[stage] = reusable(steps, stage, self._ctx)
-            if len(steps) == len(self._linked.stages) == 1 and isinstance(steps[0].body, TaskGraph):
-                self.forward_graph = steps[0].body
         return self._stages[stage]
 
 
@@ -159,15 +154,6 @@ class Runner:
                 mode = Mode(is_train, with_gradients=False)
                 finite.require_finite(self.plan, mode, self.arrays, self.ctx, engine)
             instance.push(UPDATE, engine)
-
-    def direct(self, inputs: Iterable[str]) -> DirectRun | None:
-        """A way to repeat the inference that has just ended, on new values of these arrays."""
-        instance = self.instances[self.plan.forward_mode(False), False]
-        graph = instance.forward_graph
-        if graph is not None and DirectRun.suits(graph) and not instance.is_random:
-            memory = [self.arrays[name].values if name in self.arrays else None for name in inputs]
-            instance.direct = DirectRun(memory, graph, [y.values for y in self.outputs])
-        return instance.direct
 
     def repeat(self, is_train: bool) -> None:
         """Push a forward pass that uses the seed as it is, and changes no state."""

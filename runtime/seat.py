@@ -1,6 +1,5 @@
 """What one call of a session needs for itself: an arena, inputs and outputs."""
 
-import weakref
 from collections.abc import Hashable
 
 from symbind.base.recent import Recent
@@ -8,7 +7,6 @@ from symbind.compiler.program import with_headroom
 from symbind.graph import TensorType
 from symbind.runtime.buffer import Buffer, Storage
 from symbind.runtime.context import Context
-from symbind.runtime.direct import DirectRun
 from symbind.runtime.runner import Runner, Workspace
 from symbind.runtime.steps import block
 
@@ -19,11 +17,6 @@ class Seat:
     def __init__(self, ctx: Context, most_runners: int) -> None:
         self.workspace = Workspace()
         self.runners: Recent[Hashable, Runner] = Recent(most_runners)
-        # Each lives as long as its runner keeps it. They may be used while nothing is pending.
-        self.direct: weakref.WeakValueDictionary[Hashable, DirectRun] = (
-            weakref.WeakValueDictionary()
-        )
-        self.is_pending = False
         self._ctx = ctx
         self._blocks: dict[str, Buffer] = {}
 

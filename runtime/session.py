@@ -32,7 +32,7 @@ class Session:
     dtypes: the types that inputs are converted to. Any other input keeps its own.
     declared: what is known of the inputs' shapes.
     max_plans: how many programs are kept for each piece.
-    frozen: a promise that `weights` never change, so that short runs need no engine.
+    frozen: a promise that `weights` never change, so that `run` needs no engine and no copies.
     """
 
     def __init__(

@@ -128,22 +128,26 @@ def reusable(steps: Sequence[Step], name: str, ctx: Context) -> list[Operation]:
 
 
 def _body(segment: Segment, memory: object) -> Callable[[], object] | TaskGraph:
-    if not isinstance(segment, Kernels):
-        return segment
-    order, arguments, sizes, costs, owners, threads = segment
+    return task_graph(segment, memory) if isinstance(segment, Kernels) else segment
+
+
+def task_graph(kernels: Kernels, memory: object = None) -> TaskGraph:
+    """It keeps `memory` alive."""
+    order, work, owners, threads = kernels
     if (graph := _graphs.get(order)) is None:
+        arguments, sizes, costs = work.tolist()
         graph = _graphs[order] = TaskGraph(
             order.functions,
-            arguments.tolist(),
-            sizes.tolist(),
+            arguments,
+            sizes,
             order.dependencies,
-            costs.tolist(),
+            costs,
             order.labels,
             order.failures,
             threads=threads,
             jumps=order.jumps,
         )
-    return graph.resized(arguments, sizes, costs, (owners, memory))
+    return graph.resized(work, (owners, memory))
 
 
 def _overlapping(arrays: Mapping[str, Buffer]) -> set[str]:

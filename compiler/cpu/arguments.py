@@ -33,7 +33,7 @@ class ArgumentTable:
 
         patches = [(at, number_of(x)) for at, x in enumerate(self._words) if type(x) is Extent]
         self._template = np.array([0 if type(x) is Extent else x for x in self._words], np.int64)
-        self._patched, self._extent_of = _columns_of(patches)
+        self.patches = _columns_of(patches)  # the words that hold extents, and their numbers
         self._relocated, self._base_of = _columns_of(self._relocations)
         self.buffers = [buffer for buffer in self._bases if buffer is not None]
         del self._words, self._bases, self._relocations, self._moving
@@ -41,9 +41,14 @@ class ArgumentTable:
     def link(self, values: Array, addresses: Array) -> tuple[Array, Array]:
         """A copy for one shape and the `addresses` of `buffers`, and the three columns in it."""
         words = self._template.copy()
-        words[self._patched] = values[self._extent_of]
+        words[self.patches[0]] = values[self.patches[1]]
         words[self._relocated] += np.append(words.ctypes.data, addresses)[self._base_of]
         return words, words[self._columns :].reshape(3, -1)
+
+    def pointers(self, marks: Array) -> tuple[Array, Array]:
+        """The words that point into those `buffers` whose marks are not negative, and the marks."""
+        found = np.append(-1, marks)[self._base_of]
+        return self._relocated[found >= 0], found[found >= 0]
 
     def fingerprint(self, describe: Callable[[Buffer], Hashable]) -> Hashable:
         """Equal for tables that do the same to buffers that are described alike."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from math import ceil
 
 from symbind.compiler.cpu import loops
 from symbind.compiler.cpu.codegen import block_kernel
@@ -28,7 +29,7 @@ def product_cost(loop: Loop, right: Matrices, matrices: int, rows: int) -> int:
 
 @deferred
 def _sums_cost(matrices: int, rows: int, depth: int, columns: int, lanes: int) -> int:
-    arithmetic = rows * ceil_div(columns, lanes) * VECTOR_COST
+    arithmetic = rows * ceil(columns / lanes) * VECTOR_COST
     return int(100 + matrices * depth * (arithmetic + columns * _WEIGHT_COST))
 
 
@@ -56,8 +57,8 @@ def product_task(
 
 def _even_share(total: int, most: int, unit: int) -> int:
     """The size of the fewest equal parts, each at most `most`, as a multiple of `unit`."""
-    units = ceil_div(total, unit)
-    return unit * ceil_div(units, ceil_div(units, max(most // unit, 1)))
+    units = ceil(total / unit)
+    return unit * ceil(units / ceil(units / (most // unit or 1)))
 
 
 even_share = deferred(_even_share)
@@ -91,28 +92,25 @@ def _block_shape(
     right_cost: float,
 ) -> tuple[int, int]:
     tile_height, panel_width, lanes = tile
-    panels = ceil_div(columns, panel_width)
-
-    def option(height: int) -> tuple[float, int, int]:
-        height = min(_even_share(rows, height, tile_height), rows)
-        down = ceil_div(rows, height)
-        share = ceil_div(panels, ceil_div(wanted, down)) * panel_width
+    panels, cores = ceil(columns / panel_width), ceil(wanted / BLOCKS_PER_THREAD)
+    arithmetic = rows * columns / lanes * VECTOR_COST
+    options = []
+    for halvings in range(4 if wanted > 1 else 1):
+        height = min(_even_share(rows, most_rows >> halvings, tile_height), rows)
+        down = ceil(rows / height)
+        share = ceil(panels / ceil(wanted / down)) * panel_width
         width = _even_share(columns, min(most_sums // height, share), panel_width)
-        across = ceil_div(columns, width)
+        across = ceil(columns / width)
         repeated = down * columns * right_cost + across * rows * left_cost
-        arithmetic = rows * columns / lanes * VECTOR_COST
         waiting = 0.0
         if down * across < 4 * wanted and wanted > 1:  # With few blocks, cores finish unevenly.
-            cores = ceil_div(wanted, BLOCKS_PER_THREAD)
-            longest = ceil_div(down * across, cores) * height * width
+            longest = ceil(down * across / cores) * height * width
             waiting = (longest * cores / (rows * columns) - 1) / 2
             waiting += _COARSENESS * (down * across < wanted)
-        return (arithmetic + repeated) * (1 + waiting), height, width
-
-    _, height, width = min(
-        option(most_rows >> halvings) for halvings in range(4 if wanted > 1 else 1)
-    )
-    return height, width
+        options.append(((arithmetic + repeated) * (1 + waiting), height, width))
+        if height <= tile_height or (across == 1 and not waiting):
+            break  # Lower blocks could only repeat more.
+    return min(options)[1:]
 
 
 def cut(

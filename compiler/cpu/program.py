@@ -78,11 +78,7 @@ class CpuProgram(Program):
         self, arrays: Mapping[str, Array], arena: Array, prepared: Sequence[Array]
     ) -> dict[str, list[Segment]]:
         def memory_of(owner: Owner) -> Array:
-            if isinstance(owner, str):
-                return arrays[owner]
-            if isinstance(owner, int):
-                return prepared[owner]
-            return arena if owner is None else self._constant(owner)
+            return self.memory_of(owner, arrays, arena, prepared)
 
         return {
             stage: [
@@ -92,6 +88,22 @@ class CpuProgram(Program):
             for stage, segments in self.schedule.segments.items()
         }
 
+    def memory_of(
+        self, owner: Owner, arrays: Mapping[str, Array], arena: Array, prepared: Sequence[Array]
+    ) -> Array:
+        if isinstance(owner, str):
+            return arrays[owner]
+        if isinstance(owner, int):
+            return prepared[owner]
+        if owner is None:
+            return arena
+        if isinstance(owner.value, np.ndarray):
+            return owner.value
+        return self._table(owner, self._values)
+
+    def tables_at(self, values: Array) -> list[Array]:
+        return [self._table(buffer, values) for buffer in self.schedule.tables]
+
     def describe(self) -> str:
         return report(self.stages, self.plan, self.machine.lanes, self.prepared_bytes)
 
@@ -100,20 +112,16 @@ class CpuProgram(Program):
         self._layout = self.schedule.layout(self._values)
         self.arena_bytes = self._layout.plan.nbytes
 
-    def _constant(self, buffer: Buffer) -> Array:
-        if not isinstance(table := buffer.value, P.Node):
-            assert table is not None
-            return table
-        arguments = substituted(table.attrs["arguments"], self.schedule.reader(self._values))
-        return P.convert(np.ravel(table.attrs["function"](*arguments)), buffer.dtype)
+    def _table(self, buffer: Buffer, values: Array) -> Array:
+        attrs = self.schedule.tables[buffer].attrs
+        arguments = substituted(attrs["arguments"], self.schedule.reader(values))
+        return P.convert(np.ravel(attrs["function"](*arguments)), buffer.dtype)
 
     def _linked(self, run: NativeRun, memory_of: Callable[[Owner], Array]) -> Kernels:
         owners = list(map(memory_of, run.owners))
         addresses = run.addresses(owners) + self._layout.offsets[run]
-        words, (arguments, sizes, costs) = run.table.link(self._values, addresses)
-        return Kernels(
-            self._layout.orders[run], arguments, sizes, costs, (words, owners), self.machine.threads
-        )
+        words, work = run.table.link(self._values, addresses)
+        return Kernels(self._layout.orders[run], work, (words, owners), self.machine.threads)
 
     def _on_host(self, call: Call, memory_of: Callable[[Owner], Array]) -> Segment:
         """Its shapes were pinned, so they are those of the example."""

@@ -47,7 +47,11 @@ class NativeRun:
             last if last[0]() is memory else (weakref.ref(memory), memory.ctypes.data)
             for last, memory in zip(self._known, memories, strict=True)
         ]
-        return np.array([address for _, address in known], np.int64)[self._owner_numbers]
+        return self.for_buffers([address for _, address in known])
+
+    def for_buffers(self, numbers: Sequence[int]) -> Array:
+        """One number for each of the table's buffers, from one for each of their `owners`."""
+        return np.array(numbers, np.int64)[self._owner_numbers]
 
 
 class Layout(NamedTuple):
@@ -72,11 +76,11 @@ class Schedule:
         self._temporaries = [buffer for buffer in touched if self.owner_of(buffer) is None]
         sizes = dict.fromkeys(extents_in(tuple(buffer.nbytes for buffer in self._temporaries)))
         self._varying_sizes = np.array(list(map(self.number_of, sizes)), np.intp)
-        for buffer in touched:
-            if isinstance(table := buffer.value, Node):
-                needed = table.attrs["arguments"], table.outputs[0].shape
-                for extent in extents_in(needed):
-                    self.number_of(extent)
+        # The constants that differ between shapes, each with the node that computes it.
+        self.tables = {b: b.value for b in touched if isinstance(b.value, Node)}
+        for table in self.tables.values():
+            for extent in extents_in((table.attrs["arguments"], table.outputs[0].shape)):
+                self.number_of(extent)
 
         for extent in extents_in(tuple(task.wording for task in self.tasks)):
             self.number_of(extent)

@@ -117,5 +117,5 @@ def nanoseconds(count: int, each: float) -> int:
 @deferred
 def share_out(units: int, cost: int) -> tuple[int, int]:
     """How many equal units of work make one item, and the items, when all of them cost `cost`."""
-    per_item = max(units if cost < SPLIT_COST else min(units, units * _ITEM_COST // cost), 1)
+    per_item = (units if cost < SPLIT_COST else units * _ITEM_COST // cost) or 1
     return per_item, -(-units // per_item)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -10,6 +12,12 @@ from symbind.graph.extents.polynomials import Polynomial
 
 # The value of each symbol, by its name.
 Sizes = Mapping[Hashable, int]
+
+_INLINE: Mapping[object, str] = {
+    operator.floordiv: "{0} // {1}",
+    min: "{0} if {0} < {1} else {1}",
+    max: "{0} if {0} > {1} else {1}",
+}
 
 
 class Evaluator:
@@ -31,30 +39,37 @@ class Evaluator:
 
 
 class _Writer:
-    """Names each value once. Only integers stand in the text: all else is looked up in a list."""
+    """Names each value once. Only integers stand in the text: all else is a global of its own."""
 
     def __init__(self, family: Family) -> None:
         self._atoms = family.atoms
         self._lines: list[str] = []
         self._names: dict[str, str] = {}
         self._atom_names: dict[int, str] = {}
-        self._objects: dict[tuple[type, Hashable], int] = {}
+        self._objects: dict[tuple[type, Hashable], str] = {}
 
     def add(self, line: str) -> None:
         self._lines.append(f"    {line}\n")
 
     def function(self) -> Callable[[Sizes], list[int] | int]:
-        scope: dict[str, Any] = {"objects": [value for _, value in self._objects]}
+        scope: dict[str, Any] = {name: value for (_, value), name in self._objects.items()}
         exec("".join(["def evaluate(sizes):\n", *self._lines]), scope)
         evaluate: Callable[[Sizes], list[int] | int] = scope["evaluate"]
         return evaluate
 
     def extent(self, extent: Extent) -> str:
-        return self._named(self._sum(extent.terms))
+        return self._sum(extent.terms)
 
     def _sum(self, terms: Polynomial) -> str:
-        products = ([str(c)] * (c != 1 or not m) + list(map(self._atom, m)) for m, c in terms)
-        return " + ".join(map("*".join, products))
+        """Most extents are multiples of a few, or lie a constant away from those."""
+        *others, (last, constant) = terms
+        if others and not last:
+            return self._named(f"{self._sum(tuple(others))} + {constant}")
+        factor = math.gcd(*(c for _, c in terms)) * (1 if terms[0][1] > 0 else -1)
+        if factor != 1:
+            return self._named(f"{self._sum(tuple((m, c // factor) for m, c in terms))}*{factor}")
+        products = ([str(c)] * (c != 1) + list(map(self._atom, m)) for m, c in terms)
+        return self._named(" + ".join(map("*".join, products)))
 
     def _atom(self, number: int) -> str:
         if number not in self._atom_names:
@@ -64,6 +79,8 @@ class _Writer:
     def _call(self, atom: Atom) -> str:
         if atom.function is None:
             return f"sizes[{self._argument(atom.arguments[0])}]"
+        if atom.function in _INLINE:
+            return _INLINE[atom.function].format(*map(self._argument, atom.arguments))
         call = f"{self._argument(atom.function)}{self._argument(atom.arguments)}"
         return call if atom.part is None else f"{self._named(call)}[{atom.part}]"
 
@@ -74,7 +91,7 @@ class _Writer:
             return f"({''.join(f'{self._argument(item)}, ' for item in value)})"
         if type(value) is int:
             return str(value)
-        return f"objects[{self._objects.setdefault((type(value), value), len(self._objects))}]"
+        return self._objects.setdefault((type(value), value), f"object{len(self._objects)}")
 
     def _named(self, expression: str) -> str:
         if expression.isidentifier():

@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from symbind import engine
 from symbind._served.plain import NotPlain
 from symbind._served.shelf import Shelf, require
 from symbind.base.collection import collection_paused
-from symbind.base.recent import Recent
-from symbind.compiler.build import FORWARD, output_array
+from symbind.compiler.build import FORWARD
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.program import CpuProgram
 from symbind.compiler.cpu.schedule import Schedule
 from symbind.compiler.cpu.tasks import Kernel, Task
 from symbind.compiler.families import Declared, Request
-from symbind.compiler.program import with_headroom
-from symbind.compiler.schedule.memory import aligned
 from symbind.compiler.schedule.preparing import Places
-from symbind.engine import TaskGraph
 from symbind.graph import DType, Shape, TensorType
-from symbind.graph.extents import Evaluator, Family, Guard, extents_in, substituted
-from symbind.graph.types import UINT8, Array
+from symbind.graph.extents import Evaluator, Family, Guard, extents_in
+from symbind.graph.types import Array
 from symbind.native import load_all
-from symbind.ops.tracing import SEED, variable_array
-from symbind.runtime.buffer import Buffer, aligned_bytes
-from symbind.runtime.context import cpu
-from symbind.runtime.direct import DirectRun
+from symbind.ops.tracing import variable_array
+from symbind.runtime.direct import DirectProgram, Fit
+from symbind.runtime.locks import new_lock
 from symbind.runtime.prepared import Prepared
 from symbind.runtime.session import Session
-from symbind.runtime.steps import Linked, arrays_read
-
-_MOST_BOUND_SHAPES = 16
+from symbind.runtime.steps import arrays_read
 
 Arrays = Mapping[str, Array]
 
@@ -63,22 +54,20 @@ def captured(
 ) -> tuple[Terms, Body]:
     """The program with which a session has just run these inputs."""
     program = session.program({name: TensorType(x.shape, x.dtype) for name, x in inputs.items()})
-    if not isinstance(program, CpuProgram) or program.scope is None or SEED in arrays_read(program):
-        raise NotPlain("The program draws random numbers, or calls Python")
-    family, request, outputs = program.scope
-    if list(stages := program.schedule.stages) != [FORWARD] or not stages[FORWARD]:
-        raise NotPlain("The program is more or less than a forward pass")
+    if not (program.scope and DirectProgram.suits(program)):
+        raise NotPlain("The program is more or less than a forward pass in kernels")
+    family, request, outputs, _ = program.scope
     weights = {variable_array(name): x for name, x in session.weights.items()}
     prepared = Prepared.of(program, weights, session.ctx)
     prepared.refresh(engine.get())
     for block in prepared.buffers:
         block.wait()
-    dtypes = {name: x.dtype for name, x in inputs.items()}
+    dtypes, tasks = {name: x.dtype for name, x in inputs.items()}, program.schedule.tasks
     return (
         Terms(list(family.guards.values()), request, declared, dtypes, _listed(constants)),
         Body(
-            list(stages[FORWARD]),
-            list(dict.fromkeys(kernel for task in stages[FORWARD] for kernel in task.kernels())),
+            tasks,
+            list(dict.fromkeys(kernel for task in tasks for kernel in task.kernels())),
             program.schedule.places,
             outputs,
             {name: weights[name].values for name in sorted(arrays_read(program) & weights.keys())},
@@ -96,9 +85,11 @@ class SavedProgram:
 
     def __init__(self, shelf: Shelf, entry: str, machine: Machine) -> None:
         self._shelf, self._entry, self._machine = shelf, entry, machine
-        self._terms = Terms(*shelf.load(f"{entry} terms", family := Family())[0])
-        self._check = Evaluator(family)
-        self._loaded: _Loaded | None = None
+        self._family = Family()
+        self._terms = Terms(*shelf.load(f"{entry} terms", self._family)[0])
+        self._check = Evaluator(self._family)
+        self._loaded: tuple[DirectProgram, Evaluator] | None = None
+        self._loading = new_lock()
         self.is_in_use = False
 
     @staticmethod
@@ -112,86 +103,54 @@ class SavedProgram:
         bounds = f"  and {len(guards) - len(pins)} bounds"
         return "\n".join([f"Saved program, planned at {example}", *pins, bounds])
 
-    def sizes_for(self, inputs: Arrays) -> Mapping[Hashable, int] | None:
-        """The values of its symbols, if it serves these inputs."""
+    def serves(self, inputs: Arrays) -> bool:
+        request = self._request(inputs)
+        return request is not None and _values(self._check, request) is not None
+
+    def fit(self, inputs: Arrays) -> Fit | None:
+        """None, unless it serves these inputs."""
+        if (request := self._request(inputs)) is None:
+            return None
+        if self._loaded is None and _values(self._check, request) is None:
+            return None
+        direct, evaluate = self._loaded or self.load()
+        values = _values(evaluate, request)
+        return None if values is None else direct.fit(values)
+
+    @collection_paused()
+    def load(self) -> tuple[DirectProgram, Evaluator]:
+        with self._loading:
+            self._loaded = self._loaded or self._from_shelf()
+        self.is_in_use = True
+        return self._loaded
+
+    def _from_shelf(self) -> tuple[DirectProgram, Evaluator]:
+        found, parts = self._shelf.load(f"{self._entry} body", self._family)
+        require(parts)
+        tasks, kernels, places, outputs, weights, prepared = Body(*found)
+        load_all(kernels)
+        program = CpuProgram(Schedule({FORWARD: tasks}, places), self._machine)
+        extents = [*program.extents, *extents_in(tuple(shape for shape, _ in outputs))]
+        evaluate, inputs = Evaluator(self._family, extents), self._terms.dtypes
+        direct = DirectProgram(program, inputs, outputs, evaluate.positions, weights, prepared)
+        return direct, evaluate
+
+    def _request(self, inputs: Arrays) -> Request | None:
+        """None, if it differs from the program's in more than its sizes."""
         terms = self._terms
-        if any(inputs[name].dtype != dtype for name, dtype in terms.dtypes.items()):
+        if [inputs[name].dtype for name in terms.dtypes] != list(terms.dtypes.values()):
             return None
         if any(inputs[name].shape != shape for name, (shape, *_) in terms.constants.items()):
             return None
         if _listed({name: inputs[name] for name in terms.constants}) != terms.constants:
             return None
         request = Request.of({name: inputs[name].shape for name in terms.dtypes}, terms.declared)
-        with contextlib.suppress(ArithmeticError):
-            if request.pattern == terms.request.pattern and self._check(request.sizes) == []:
-                return request.sizes
+        return request if request.pattern == terms.request.pattern else None
+
+
+def _values(evaluate: Evaluator, request: Request) -> list[int] | None:
+    try:
+        found = evaluate(request.sizes)
+    except ArithmeticError:  # A choice of tiles may have no answer out there.
         return None
-
-    @collection_paused()
-    def load(self) -> _Loaded:
-        if self._loaded is None:
-            body, parts = self._shelf.load(f"{self._entry} body", family := Family())
-            require(parts)
-            self._loaded = _Loaded(Body(*body), family, self._machine)
-            self.is_in_use = True
-        return self._loaded
-
-
-class _Loaded:
-    def __init__(self, body: Body, family: Family, machine: Machine) -> None:
-        load_all(body.kernels)
-        self._program = CpuProgram(Schedule({FORWARD: body.tasks}, body.places), machine)
-        self._outputs = body.outputs
-        shapes = tuple(shape for shape, _ in body.outputs)
-        self._evaluate = Evaluator(family, [*self._program.extents, *extents_in(shapes)])
-        self.weights = {name: Buffer.adopt(x, cpu()) for name, x in body.weights.items()}
-        self.prepared = [Buffer.adopt(x, cpu()) for x in body.prepared]
-
-    def at(self, sizes: Mapping[Hashable, int]) -> tuple[CpuProgram, list[TensorType]]:
-        """The program for one shape, and the types of its outputs."""
-        values, positions = self._evaluate(sizes), self._evaluate.positions
-        assert isinstance(values, list)
-        return self._program.at(values[: len(self._program.extents)]), [
-            TensorType(substituted(shape, lambda x: values[positions[x]]), dtype)
-            for shape, dtype in self._outputs
-        ]
-
-
-class Seat:
-    """The memory of one call at a time, which grows to suit the largest."""
-
-    def __init__(self) -> None:
-        self.runs: Recent[Hashable, DirectRun] = Recent(_MOST_BOUND_SHAPES)
-        self._block = aligned_bytes(0)
-
-    def bind(self, saved: SavedProgram, sizes: Mapping[Hashable, int], inputs: Arrays) -> DirectRun:
-        loaded = saved.load()
-        program, outputs = loaded.at(sizes)
-        given = {variable_array(n): TensorType(x.shape, x.dtype) for n, x in inputs.items()}
-        results = {output_array(at): type_ for at, type_ in enumerate(outputs)}
-        types = {"arena": TensorType((program.arena_bytes,), UINT8), **given, **results}
-        arrays = dict(zip(types, self._carved(list(types.values())), strict=True))
-        linked = Linked(program, loaded.weights | arrays, arrays["arena"], loaded.prepared, ())
-        ((graph, *_),) = linked.steps(FORWARD)
-        assert isinstance(graph, TaskGraph)
-        return (DirectRun if DirectRun.suits(graph) else _PushedRun)(
-            [arrays[name].values for name in given], graph, [arrays[n].values for n in results]
-        )
-
-    def _carved(self, types: list[TensorType]) -> list[Buffer]:
-        *starts, nbytes = itertools.accumulate((aligned(x.nbytes) for x in types), initial=0)
-        if nbytes > self._block.size:
-            self.runs.clear()  # so that the smaller block is freed
-            self._block = aligned_bytes(with_headroom(nbytes) if self._block.size else nbytes)
-        return [
-            Buffer.adopt(self._block[at : at + x.nbytes].view(x.dtype).reshape(x.shape), cpu())
-            for at, x in zip(starts, types, strict=True)
-        ]
-
-
-class _PushedRun(DirectRun):
-    """A long run goes through the engine, so that Ctrl-C and other work get their turn."""
-
-    def _run(self) -> None:
-        engine.push(self._graph, (), (done := engine.new_variable(),), name=FORWARD)
-        engine.wait_for_var(done)
+    return found if isinstance(found, list) else None

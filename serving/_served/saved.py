@@ -17,7 +17,7 @@ from symbind import native
 from symbind._served import ServedModel
 from symbind._served.keys import key_of, model_key
 from symbind._served.plain import NotPlain
-from symbind._served.programs import Arrays, Body, SavedProgram, Seat, Terms, captured
+from symbind._served.programs import Arrays, Body, SavedProgram, Terms, captured
 from symbind._served.shelf import Missing, Shelf
 from symbind.base import MXNetError
 from symbind.base.settings import thread_count
@@ -30,7 +30,7 @@ from symbind.native import cache
 from symbind.ops.calls import call_of
 from symbind.runtime import finite
 from symbind.runtime.context import usable
-from symbind.runtime.direct import DirectRun
+from symbind.runtime.direct import DirectRunner, Fit
 from symbind.runtime.locks import new_lock
 from symbind.runtime.plan import target_for
 
@@ -124,7 +124,7 @@ class SavedModel:
         self._shelf = Shelf(key)
         self._planning: _Planning | None = None
         self._programs: dict[str, SavedProgram] = {}  # by entry. It is replaced, never changed.
-        self._idle_seats: list[Seat] = []
+        self._runner = DirectRunner(usable(None), MAX_PROGRAMS)
         self._unsaved: list[tuple[_Planning, tuple[Terms, Body] | None]] = []
         self._savers: list[threading.Thread] = []
         self._reading, self._saving = new_lock(), new_lock()
@@ -175,36 +175,23 @@ class SavedModel:
 
     def is_saved_for(self, feed: Arrays) -> bool:
         """Whether one of those serves these checked inputs."""
-        return any(program.sizes_for(feed) is not None for program in self._programs.values())
+        return any(program.serves(feed) for program in self._programs.values())
 
     def _run_saved(self, arrays: Mapping[str, Any]) -> list[Array] | None:
         if not self._programs:
             return None
-        key: list[Hashable] = []
-        for x in arrays.values():
-            if type(x) is not np.ndarray:
-                return None
-            key += x.shape, x.dtype
-        key += [arrays[name].tobytes() for name in self._deciding]
-        try:
-            seat = self._idle_seats.pop()
-        except IndexError:
-            seat = Seat()
-        try:
-            results = seat.runs.get(tuple(key), lambda: self._bind(seat, arrays))(arrays.values())
-        except Missing:
-            results = None
-        self._idle_seats.append(seat)  # After any other error, kernels may still be using it.
-        return results
+        also = tuple([np.asarray(arrays[name]).tobytes() for name in self._deciding])
+        fit = self._runner.fit(arrays, lambda: self._fit(arrays), also)
+        return None if fit is None else self._runner.run(fit, arrays)
 
-    def _bind(self, seat: Seat, arrays: Arrays) -> DirectRun:
+    def _fit(self, arrays: Arrays) -> Fit | None:
         for entry, program in self._programs.items():
-            if (sizes := program.sizes_for(arrays)) is not None:
-                try:
-                    return seat.bind(program, sizes, arrays)
-                except Missing:
-                    self._programs = {e: p for e, p in self._programs.items() if e != entry}
-        raise Missing("No program serves these inputs")
+            try:
+                if fit := program.fit(arrays):
+                    return fit
+            except Missing:
+                self._programs = {e: p for e, p in self._programs.items() if e != entry}
+        return None
 
     def _adopt(self, entry: str) -> None:
         with contextlib.suppress(Missing):

@@ -44,7 +44,7 @@ def run_kernels(kernels, rng):
         del waiting[task]
         for earlier in waiting.values():
             earlier.discard(task)
-        size, argument = int(kernels.sizes[task]), int(kernels.arguments[task])
+        argument, size, _ = kernels.work[:, task].tolist()
         cut = int(rng.integers(size or 1))
         for begin, end in ((cut, size), (0, cut)):
             if begin < end:

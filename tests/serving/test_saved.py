@@ -160,9 +160,9 @@ def test_options_and_deciding_values_have_programs_of_their_own(tmp_path, plans)
     assert ort.InferenceSession(path, options).get_inputs()[0].shape == [7, 160]
 
 
-@pytest.mark.parametrize("is_short", [True, False])
-def test_a_failed_run_leaves_a_saved_program_usable(tmp_path, plans, monkeypatch, is_short):
-    monkeypatch.setattr("symbind.runtime.direct.DirectRun.suits", lambda graph: is_short)
+@pytest.mark.parametrize("longest_item", [10**9, -1])
+def test_a_failed_run_leaves_a_saved_program_usable(tmp_path, plans, monkeypatch, longest_item):
+    monkeypatch.setattr("symbind.engine.task_graph._LONGEST_ITEM_NS", longest_item)
     text = "(int64[batch] at) => (float[batch,120] y) { y = Gather(w, at) }"
     path, at = write(tmp_path / "model.onnx", text), np.array([3, 159])
     (cold := ort.InferenceSession(path)).run(None, {"at": at})
@@ -175,7 +175,7 @@ def test_a_failed_run_leaves_a_saved_program_usable(tmp_path, plans, monkeypatch
     assert len(plans) == 1
 
 
-def test_random_numbers_are_not_saved(tmp_path):
+def test_a_saved_program_draws_new_random_numbers(tmp_path):
     text = "(float[batch,160] x) => (float[batch,160] y) { y = RandomUniformLike(x) }"
     path = write(tmp_path / "model.onnx", text)
     first, second = (answer(ort.InferenceSession(path)) for _ in range(2))
