@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import typing
+from collections import defaultdict
 from pathlib import Path
 
 from docs.generate_operators import summary
@@ -44,11 +45,12 @@ def _description(value: object) -> str:
 def _section(name: str) -> str:
     module = importlib.import_module(name)
     has_operators = name in ("symbind.symbol", "symbind.ndarray", "symbind.ndarray.sparse")
-    rows = []
+    alike = defaultdict(list)
     for member in sorted(module.__all__):
         value = getattr(module, member)
         if callable(value) and not (has_operators and _is_operator(member)):
-            rows.append(f"| `{member}` | {_description(value)} |")
+            alike[_description(value)].append(f"`{member}`")
+    rows = [f"| {', '.join(members)} | {description} |" for description, members in alike.items()]
     head = [f"## `{name}`\n", f"{summary(module.__doc__)}\n", "| Name | Is |", "| --- | --- |"]
     return "\n".join([*head, *rows, ""])
 

@@ -27,7 +27,7 @@ accepted and not listed; nor are the `_sparse_` aliases. `help(mx.sym.Convolutio
 types of the attributes and their choices.
 """
 
-_TABLE_HEAD = "| Operator | Aliases | Inputs | Attributes | Result |\n" + "| --- " * 5 + "|"
+_TABLE_HEAD = "| Names | Inputs | Attributes | Result |\n" + "| --- " * 4 + "|"
 
 
 def _module_of(operator: Operator) -> str:
@@ -47,8 +47,7 @@ def _attribute(attribute: Attribute) -> str:
 def _row(operator: Operator) -> str:
     inputs = [f"[{name}]" if name in operator.optional else name for name in operator.inputs]
     lists = (
-        [operator.name],
-        [alias for alias in operator.aliases if not alias.startswith("_sparse_")],
+        [operator.name, *(alias for alias in operator.aliases if not alias.startswith("_sparse_"))],
         inputs + ([f"*{operator.variadic}"] if operator.variadic else []),
         [_attribute(a) for a in operator.attributes.values() if a.name != operator.count],
     )

@@ -1,4 +1,4 @@
-"""The manual's examples run, and the notebooks are stored clean."""
+"""The manual's examples run, its links lead somewhere, and the notebooks are stored clean."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from tests.processes import run_python
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = re.compile(r"^(?P<sketch><!-- sketch -->\s+)?```python\n(?P<code>.*?)^```", re.M | re.S)
+LINK = re.compile(r"\]\(([\w./-]*)#?([\w-]*)\)")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -40,6 +41,19 @@ def test_a_failing_example_is_found_and_a_sketch_is_not_run(tmp_path):
     page.write_text(page.read_text() + "```python\nassert x == 3\n```\n")
     with pytest.raises(AssertionError, match=r'page\.md", line 9'):
         run_examples(page, tmp_path)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    for path, anchor in LINK.findall(page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

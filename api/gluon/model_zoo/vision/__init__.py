@@ -76,7 +76,7 @@ def get_model(name: str, **kwargs: Any) -> Any:
 # Each is also a function here, such as `mobilenet_v2_0_5`, and in the module of its family.
 for _name, _make in _MODELS.items():
     _function = _name.replace(".", "_").replace("netv", "net_v").replace("nv3", "n_v3")
-    _make.__doc__ = f'`get_model("{_name}")`.'
+    _make.__doc__ = "The network of this name, with the options of `get_model`."
     globals()[_function] = _make
     __all__ += [_function]
     for _family in (densenet, inception, mobilenet, resnet, squeezenet, vgg):
