@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -10,9 +11,10 @@ from typing import NamedTuple
 from symbind.graph.traversal import topological_order
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Layer:
-    """A variable (`op` is None) or one call of an operator.
+    """A variable (`op` is None) or one call of an operator. Immutable, though not frozen, which
+    is slow to build.
 
     The operator is a name and the attributes are text, as in a model file. So any graph can be
     loaded, cut and saved, whether or not its operators are known.
@@ -42,6 +44,11 @@ class Port(NamedTuple):
 
 def layers_of(outputs: Iterable[Port]) -> list[Layer]:
     """Every layer that `outputs` depend on, in the order that MXNet lists them."""
+    return _ordered(tuple(outputs)).copy()
+
+
+@functools.lru_cache(1)  # Binding a graph walks it several times in a row.
+def _ordered(outputs: tuple[Port, ...]) -> list[Layer]:
     layer_of = attrgetter("layer")
     return topological_order(map(layer_of, outputs), lambda layer: map(layer_of, layer.inputs))
 

@@ -55,8 +55,9 @@ class TensorType:
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         if len(shape) > MAX_RANK:
             raise MXNetError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-        if any(extent < 0 for extent in shape):
-            raise MXNetError(f"the shape {shape} has a negative extent")
+        for extent in shape:
+            if extent < 0:
+                raise MXNetError(f"the shape {shape} has a negative extent")
         if (math.prod(filter(None, shape)) if same(self.size, 0) else self.size) > MAX_ELEMENTS:
             raise MXNetError(f"the shape {shape} has more than 2**48 elements")
 

@@ -21,6 +21,7 @@ Parser = Callable[[str], Any]
 REQUIRED: Any = inspect.Parameter.empty
 _INTEGER = re.compile(r"[+-]?\d{1,20}(?=L?$)")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_PLAIN_TYPES = frozenset({str, int, float, bool})
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Attribute:
 
 def to_text(value: object) -> str:
     """A Python value as the text of an attribute."""
+    if type(value) in _PLAIN_TYPES:
+        return str(value)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, np.dtype | type):

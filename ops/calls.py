@@ -1,7 +1,7 @@
 """A layer together with its operator: parsed attributes, and names for inputs and outputs."""
 
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -62,6 +62,8 @@ def make_call(operator: Operator, attrs: Mapping[str, str], input_count: int) ->
 
 
 _calls: weakref.WeakKeyDictionary[Layer, tuple[Operator, Call]] = weakref.WeakKeyDictionary()
+# Layers that read alike share a call, so blocks and buckets that repeat are parsed once.
+_shared_calls: weakref.WeakValueDictionary[Hashable, Call] = weakref.WeakValueDictionary()
 
 
 def call_of(layer: Layer) -> Call | None:
@@ -70,8 +72,15 @@ def call_of(layer: Layer) -> Call | None:
         return None
     if (kept := _calls.get(layer)) is None or kept[0] is not operator:
         with blamed_on(layer):
-            kept = _calls[layer] = operator, make_call(operator, layer.attrs, len(layer.inputs))
+            kept = _calls[layer] = operator, _shared_call(operator, layer.attrs, len(layer.inputs))
     return kept[1]
+
+
+def _shared_call(operator: Operator, attrs: Mapping[str, str], input_count: int) -> Call:
+    key = operator.specialized(attrs), input_count, *attrs.items()
+    if (call := _shared_calls.get(key)) is None:
+        call = _shared_calls[key] = make_call(operator, attrs, input_count)
+    return call
 
 
 # An operator's body is plain Python, so nonsense in a model can also surface as a failed unpacking
@@ -156,7 +165,7 @@ def variable_names(outputs: Iterable[Port]) -> tuple[list[str], list[str]]:
     states = {
         port.layer.name
         for layer in layers
-        if (call := call_of(layer)) is not None
+        if layer.op and (call := call_of(layer)) and call.operator.states
         for name, port in zip(call.input_names, layer.inputs, strict=False)
         if name in call.operator.states and port.layer.is_variable
     }

@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 from symbind.base import MXNetError
 from symbind.ops.attributes import REQUIRED, Attribute, to_text
@@ -49,6 +50,13 @@ class Operator:
     same_shape: bool
     dtype_rule: Rule | None
     feeds_rule: Rule | None = None
+
+    specializes: ClassVar[bool] = False  # whether `specialized` may give another operator
+
+    @cached_property
+    def positional(self) -> tuple[str, ...]:
+        """What its function takes by position, before any variadic inputs."""
+        return self.inputs if self.variadic else (*self.inputs, *self.attributes)
 
     @property
     def doc(self) -> str:

@@ -20,14 +20,26 @@ def new_layer(
     subgraphs: Sequence[Sequence[Port]] = (),
 ) -> Layer:
     """A layer under exactly this name. Its attributes override those of the open scopes."""
+    return stored_layer(op, name, as_stored(attrs or {}), inputs, subgraphs)
+
+
+def stored_layer(
+    op: str | None,
+    name: str,
+    attrs: dict[str, str],
+    inputs: Sequence[Port] = (),
+    subgraphs: Sequence[Sequence[Port]] = (),
+) -> Layer:
+    """As `new_layer`, for attributes that are already as a layer stores them."""
     if not isinstance(name, str):
         raise BadType(f"A name must be a string, not {name!r}")
-    stored = as_stored(attribute.current().get(None)) | as_stored(attrs or {})
-    return Layer(op, name, tuple(inputs), stored, tuple(map(tuple, subgraphs)), _users_line())
+    if scoped := attribute.current().get(None):
+        attrs = as_stored(scoped) | attrs
+    return Layer(op, name, tuple(inputs), attrs, tuple(map(tuple, subgraphs)), _users_line())
 
 
 def scoped_name(name: str | None, hint: str) -> str:
-    if not isinstance(name, str | None):
+    if not (name is None or isinstance(name, str)):
         raise BadType(f"A name must be a string, not {name!r}")
     return naming.current().get(name, hint.lower())
 
@@ -44,7 +56,7 @@ def annotate(layer: Layer, annotations: Mapping[str, str]) -> None:
     This is the only change that a layer ever sees. Its dictionary is replaced, never modified, so
     other threads may go on reading.
     """
-    object.__setattr__(layer, "attrs", {**layer.attrs, **annotations})
+    layer.attrs = {**layer.attrs, **annotations}
 
 
 def _users_line() -> str | None:

@@ -331,26 +331,27 @@ def only_port(symbol: Symbol, role: str) -> Port:
     """The one output of a symbol that is to be an input."""
     if not isinstance(symbol, Symbol):
         raise BadType(f"expected a Symbol for {role}, not {type(symbol).__name__}")
-    if len(symbol) != 1:
-        raise MXNetError(f"{role} is {symbol!r}, which has {len(symbol)} outputs; index it")
-    return symbol.ports[0]
+    if len(ports := symbol.ports) != 1:
+        raise MXNetError(f"{role} is {symbol!r}, which has {len(ports)} outputs; index it")
+    return ports[0]
 
 
 def _compose(request: Request) -> Symbol:
     op = request.operator.name
     name = layers.scoped_name(request.name, request.function_name)
-    bare = layers.new_layer(op, name, attrs=layers.as_stored(request.attr or {}) | request.attrs)
+    attrs = layers.as_stored(request.attr) | request.attrs if request.attr else request.attrs
+    bare = layers.stored_layer(op, name, attrs)
     request.attrs = dict(bare.attrs)
     with blamed_on(bare):
         inputs = request.inputs(lambda missing: Symbol([implicit_variable(bare, missing)]))
-        ports = tuple(only_port(symbol, f"input {at}") for at, symbol in enumerate(inputs))
-    layer = replace(bare, inputs=ports)
+        ports = tuple([only_port(symbol, f"input {at}") for at, symbol in enumerate(inputs)])
+    layer = Layer(op, name, ports, bare.attrs, origin=bare.origin)
     call = call_of(layer)
     assert call is not None
     for input_name, (source, _) in zip(call.input_names, ports, strict=False):
         if source.is_variable and (implied := input_annotations(op, input_name)):
             layers.annotate(source, {**implied, **source.attrs})
-    return Symbol(Port(layer, output) for output in range(len(call.output_names)))
+    return Symbol([Port(layer, output) for output in range(len(call.output_names))])
 
 
 functions = Symbol._functions = OperatorFunctions("symbind.symbol", _compose, Symbol)

@@ -28,6 +28,7 @@ _METHODS = """
     tanh tile topk transpose trunc zeros_like
 """
 _OPTIONS = ("name", "attr", "out")
+_NO_ATTRIBUTES = frozenset({*_OPTIONS, "ctx"})
 
 
 @dataclass(slots=True)
@@ -162,13 +163,14 @@ class _Method:
 def _sort_arguments(
     operator: Operator, name: str, input_type: type, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Request:
-    attributes = {k: v for k, v in kwargs.items() if _is_attribute(k, v, input_type)}
-    operator = operator.specialized(attributes)
-    positional = operator.inputs if operator.variadic else (*operator.inputs, *operator.attributes)
+    if operator.specializes:
+        attributes = {k: v for k, v in kwargs.items() if _is_attribute(k, v, input_type)}
+        operator = operator.specialized(attributes)
+    positional = operator.positional
     if len(args) > len(positional) and not operator.variadic:
         raise MXNetError(f"{name} takes {len(positional)} arguments by position, not {len(args)}")
     arguments = dict(zip(positional, args, strict=False))
-    if twice := arguments.keys() & kwargs.keys():
+    if kwargs and (twice := arguments.keys() & kwargs.keys()):
         raise MXNetError(f"{name} got {min(twice)} both by position and by name")
     arguments.update(kwargs)
 
@@ -178,9 +180,9 @@ def _sort_arguments(
         if key in operator.inputs:
             if value is not None:
                 request.named_inputs[key] = value
-        elif key in _OPTIONS or key == "ctx":
+        elif key in _NO_ATTRIBUTES:
             setattr(request, key, value)
-        elif (place := _variadic_place(operator, key)) is not None:
+        elif operator.variadic and (place := _variadic_place(operator.variadic, key)) is not None:
             placed.append((place, value))
         elif not (operator.accepts(key) or is_annotation(stored_key(key))):
             known = (*operator.inputs, *operator.attributes, *operator.ignored, *_OPTIONS)
@@ -190,7 +192,8 @@ def _sort_arguments(
         elif value is not None or _means_something_as_none(operator, key):
             request.attrs[stored_key(key)] = operator.to_text(value)
 
-    request.other_inputs += (value for _, value in sorted(placed, key=itemgetter(0)))
+    if placed:
+        request.other_inputs += (value for _, value in sorted(placed, key=itemgetter(0)))
     inputs = (*request.named_inputs.values(), *request.other_inputs)
     _check_inputs(name, inputs, input_type)
     if operator.count:
@@ -198,17 +201,15 @@ def _sort_arguments(
     return request
 
 
-def _variadic_place(operator: Operator, key: str) -> int | None:
+def _variadic_place(variadic: str, key: str) -> int | None:
     """Where a variadic input that is given by name belongs among the others."""
-    if operator.variadic is None:
-        return None
     if key.startswith("arg") and key[3:].isdecimal():
         return int(key[3:])
-    return {operator.variadic: 0, "crop_like": 1}.get(key)
+    return {variadic: 0, "crop_like": 1}.get(key)
 
 
 def _is_attribute(key: str, value: object, input_type: type) -> bool:
-    return not (value is None or isinstance(value, input_type) or key in (*_OPTIONS, "ctx"))
+    return not (value is None or isinstance(value, input_type) or key in _NO_ATTRIBUTES)
 
 
 def _means_something_as_none(operator: Operator, key: str) -> bool:

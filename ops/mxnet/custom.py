@@ -19,6 +19,8 @@ makers: dict[str, Maker] = {}
 
 
 class _Custom(Operator):
+    specializes = True
+
     def specialized(self, attrs: Mapping[str, object]) -> Operator:
         texts = {k: self.to_text(v) for k, v in attrs.items() if not is_annotation(stored_key(k))}
         if (op_type := texts.pop("op_type", None)) is None:

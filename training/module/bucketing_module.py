@@ -55,7 +55,7 @@ class BucketingModule(BaseModule):
             with NameManager():  # Automatic names must agree between buckets.
                 symbol, data_names, label_names = sym_gen(key)
             fixed = list(fixed_param_names or ())
-            if key != default_bucket_key:
+            if fixed and key != default_bucket_key:
                 fixed = [name for name in symbol.list_arguments() if name in fixed]
             options = work_load_list, fixed, state_names, group2ctxs, compression_params
             module = Module(symbol, data_names, label_names, logger, context, *options)

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from symbind.base import MXNetError, did_you_mean
-from symbind.graph import Layer, Port, topological_order
+from symbind.graph import Layer, Port, layers_of, topological_order
 from symbind.io import DataDesc
-from symbind.ops.calls import call_of
+from symbind.ops.calls import call_of, variable_names
 from symbind.runtime.arguments import gradient_requests
 from symbind.symbol import Symbol
 
@@ -31,23 +31,23 @@ class Roles:
 
     @staticmethod
     def of(symbol: Symbol, data: Any, labels: Any, states: Any, fixed: Any) -> Roles:
-        arguments = symbol.list_arguments()
+        arguments, aux = variable_names(symbol.ports)
         data, labels, states, fixed = map(_names, (data, labels, states, fixed))
-        known = {*arguments, *symbol.list_auxiliary_states()}
+        known = {*arguments, *aux}
         for role, names in {"data": data, "state": states, "fixed_param": fixed}.items():
             for name in names:
                 if name not in known:
                     hint = did_you_mean(name, arguments) or f" It begins with {arguments[:5]}."
                     raise MXNetError(f"{role}_names has {name!r}, but the symbol does not.{hint}")
         named = {*data, *labels, *states}
-        evident = [name for name in _evident_labels(symbol.ports, arguments) if name not in named]
+        evident = _evident_labels(symbol.ports, [name for name in arguments if name not in named])
         return Roles(
             arguments,
             data,
             [name for name in labels if name in known] + evident,
             states,
             fixed,
-            symbol.list_auxiliary_states(),
+            aux,
             symbol.list_outputs(),
             [DataDesc.get_batch_axis(p.layer.attrs.get("__layout__")) for p in symbol.ports],
             symbol.ports,
@@ -61,11 +61,6 @@ class Roles:
     def params(self) -> list[str]:
         return [name for name in self.arguments if name not in self.inputs]
 
-    @property
-    def _layers(self) -> list[Layer]:
-        roots = (port.layer for port in self.ports)
-        return topological_order(roots, lambda layer: (port.layer for port in layer.inputs))
-
     @cached_property
     def label_of_output(self) -> dict[str, str]:
         """The label of each output that is computed from just one."""
@@ -73,7 +68,7 @@ class Roles:
             return {}
         many = object()
         reached: dict[Layer, object] = {}
-        for layer in self._layers:
+        for layer in layers_of(self.ports):
             found = {reached[port.layer] for port in layer.inputs if port.layer in reached}
             if layer.is_variable and layer.name in self.labels:
                 found = {layer.name}
@@ -85,7 +80,8 @@ class Roles:
     @cached_property
     def synchronizes(self) -> bool:
         """Whether a SyncBatchNorm measures the batch, which one executor must then have whole."""
-        calls = (call_of(layer) for layer in self._layers if layer.op == "_contrib_SyncBatchNorm")
+        layers = layers_of(self.ports)
+        calls = (call_of(layer) for layer in layers if layer.op == "_contrib_SyncBatchNorm")
         return any(call and not call.values["use_global_stats"] for call in calls)
 
     def fed(self, data: Sequence[DataDesc], labels: Sequence[DataDesc], trains: bool) -> Roles:
@@ -96,7 +92,7 @@ class Roles:
         if trains and unused and (unfed := [name for name in self.labels if name not in given]):
             raise MXNetError(f"The labels are named {unused}, but the symbol needs {unfed}")
         further = [name for name in given if name in self.params]
-        return replace(self, labels=self.labels + further)
+        return replace(self, labels=self.labels + further) if further else self
 
     def grad_req(self, wanted: Any, trains: bool, inputs_need_grad: bool) -> dict[str, str]:
         """The request for each argument. A dict changes only those that it names."""
@@ -127,6 +123,8 @@ def _evident_labels(outputs: Sequence[Port], arguments: Sequence[str]) -> list[s
         ports = enumerate(layer.inputs)
         return [port.layer for at, port in ports if not call or call.input_name(at) != "label"]
 
+    if not (candidates := [name for name in arguments if name.endswith("label")]):
+        return []
     reached = topological_order((port.layer for port in outputs), other_inputs)
     others = {layer.name for layer in reached if layer.is_variable}
-    return [name for name in arguments if name.endswith("label") and name not in others]
+    return [name for name in candidates if name not in others]
