@@ -61,6 +61,7 @@ def _import_numba() -> None:
 
     entrypoints.init_all = lambda: None  # other packages' extensions
     # numba's own machine code, which would never run.
+    codegen.JITCPUCodegen.set_env = lambda *_: None
     codegen.JITCodeLibrary._finalize_specific = lambda _: None
     codegen.JITCodeLibrary.get_pointer_to_function = lambda library, _: (
         library._ensure_finalized() or 0

@@ -21,6 +21,12 @@ def helper(function: Function) -> Function:
     return cast(Function, decorate(function))
 
 
+def already_tuned(function: Function) -> Function:
+    """Mark a native function that needs no inlining, unrolling or vectorising. It compiles fast."""
+    vars(function)["is_tuned"] = True
+    return function
+
+
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """numba's `intrinsic`, with constant arguments visible as literals."""
     return cast(Callable[..., Any], extending.intrinsic(prefer_literal=True)(definition))

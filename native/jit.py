@@ -6,6 +6,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
+from numba.core import codegen, compiler
 
 from symbind.native.intrinsics import OPTIONS
 
@@ -46,15 +47,43 @@ def _compile_module(source: str, name: str, arity: int, symbol: str, machine: An
     namespace: dict[str, Any] = {"__name__": symbol}
     exec(compile(source, f"<{name}>", "exec"), namespace)
     signature = numba.int64(*[numba.int64] * arity)
-    compiled = numba.cfunc(signature, **OPTIONS)(_renamed(namespace[name], symbol))
+    is_tuned = getattr(namespace[name], "is_tuned", False)
+    pipeline = _PlainCompiler if is_tuned else compiler.Compiler
+    decorate = numba.cfunc(signature, pipeline_class=pipeline, **OPTIONS)
+    compiled = decorate(_renamed(namespace[name], symbol))
 
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = symbol
     _keep_only(module, symbol, machine)
+    if is_tuned:
+        _tidy(module, machine)
     needed = [function.name for function in module.functions if function.is_declaration]
     if forbidden := [called for called in needed if called.startswith(_INTERPRETER_PREFIXES)]:
         raise TypeError(f"{name} may raise or allocate: it needs {forbidden}")
     return module
+
+
+class _PlainLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Holds what numba emits, without the three rounds of optimisation that it would get."""
+
+    def _optimize_functions(self, _: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _PlainCompiler(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _PlainLibrary(target.codegen(), "plain"), *others)
+
+
+def _tidy(module: Any, machine: Any) -> None:
+    """One light round. Unrolling would gain nothing, and leave twice the machine code to make."""
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
 
 
 def _renamed(function: types.FunctionType, name: str) -> types.FunctionType:

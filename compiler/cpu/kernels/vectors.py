@@ -1,189 +1,187 @@
-"""The vocabulary of generated loops: vectors as numba values, and intrinsics on them.
+"""What generated loops are made of: a formula on vectors, which `over_block` applies to arrays.
 
-Besides the functions here, each name in `OPERATIONS` can be imported from this module.
+Besides the names here, each one in `OPERATIONS` can be imported from this module.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, types
+from numba import int64
 from numba.core import cgutils
-from numba.extending import models, register_model
 
 from symbind.compiler.cpu.kernels import access
 from symbind.compiler.cpu.kernels.lanes import INDEX, WORD, Lanes, element_type, repeat, shuffle
-from symbind.compiler.cpu.kernels.operations import OPERATIONS
-from symbind.graph.types import BOOL, UINT8, DType
-from symbind.native.intrinsics import intrinsic
+from symbind.compiler.cpu.kernels.operations import OPERATIONS, Operation
+from symbind.graph.types import BOOL, UINT8
+from symbind.native.intrinsics import already_tuned, intrinsic
 from symbind.ops.primitives import identity_of
 
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal")
+Formula = Callable[..., Sequence[Lanes]]
 
 
-class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, element: DType, lanes: int) -> None:
-        self.element, self.lanes = element, lanes
-        super().__init__(f"{element.name}x{lanes}")
+class Operand(NamedTuple):
+    """An array in a block. Along a row it is "adjacent", "strided" or "repeated".
 
-
-class Operand(types.Type):  # type: ignore[misc]
-    """An array in a block of a loop. Along a row it is "adjacent", "strided" or "repeated".
-
-    The destination of a reduction names the operation that `combine`s its elements.
+    A "scalar" is the same in all rows too. The destination of a reduction names the operation that
+    `combine`s its elements.
     """
 
-    def __init__(self, dtype: str, along_row: str, lanes: int, combine: str = "") -> None:
-        self.vector = Vector(np.dtype(dtype), lanes)
-        self.along_row, self.combine = along_row, combine
-        super().__init__(f"{along_row} {self.vector} {combine}")
-
-    @property
-    def stored(self) -> Any:
-        """The LLVM type of a vector in memory."""
-        element = self.vector.element
-        return ir.VectorType(element_type(UINT8 if element == BOOL else element), self.vector.lanes)
+    dtype: str
+    along_row: str
+    combine: str = ""
 
 
-class _Place(NamedTuple):
-    start: Any
-    row_stride: Any
-    column_stride: Any
+def over_block(
+    formula: Formula, lanes: int, loads: Sequence[Operand], stores: Sequence[Operand]
+) -> Callable[..., int]:
+    """The `block` of a `Grid`. `formula` takes a vector for each load, and gives those to store.
 
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(element_type(vector.element), vector.lanes))
-
-
-@register_model(Operand)
-class _OperandModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, operand: Operand) -> None:
-        super().__init__(manager, operand, ir.ArrayType(WORD, len(_Place._fields)))
-
-
-@intrinsic
-def operand(_: Any, kind: Any, starts: Any, steps: Any, index: Any) -> Any:
-    """`operand(Operand(...), starts, steps, i)` is the i-th operand of a block."""
+    All of it is one intrinsic, as numba takes a millisecond for each call that it has to type.
+    """
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        starts, steps, rows, columns = values
+        kinds = enumerate((*loads, *stores))
+        arrays = [_Array(builder, kind, lanes, starts, steps, index) for index, kind in kinds]
+        block = _Block(builder, formula, arrays[: len(loads)], arrays[len(loads) :], lanes)
+        block.emit(rows, columns)
+        return WORD(0)
+
+    @intrinsic
+    def compute(_: Any, starts: Any, steps: Any, rows: Any, columns: Any) -> Any:
+        return int64(int64, int64, int64, int64), generate
+
+    @already_tuned
+    def block(starts: int, steps: int, rows: int, columns: int) -> Any:
+        return compute(starts, steps, rows, columns)
+
+    return block
+
+
+class _Array:
+    """Emits accesses to the operand of this `index`. With a `count`, only so many lanes exist."""
+
+    def __init__(
+        self, builder: Any, kind: Operand, lanes: int, starts: Any, steps: Any, index: int
+    ) -> None:
         def word(table: Any, at: int) -> Any:
             return builder.load(access.pointer_to(builder, WORD, table, WORD(8 * at)))
 
-        i = index.literal_value
-        words = word(values[1], i), word(values[2], 2 * i), word(values[2], 2 * i + 1)
-        return cgutils.pack_array(builder, words)
+        self.builder, self.along_row, self.combine = builder, kind.along_row, kind.combine
+        self.dtype = dtype = np.dtype(kind.dtype)
+        self._stored = ir.VectorType(element_type(UINT8 if dtype == BOOL else dtype), lanes)
+        self._start, self._down = word(starts, index), word(steps, 2 * index)
+        if kind.along_row == "strided":
+            self._across = word(steps, 2 * index + 1)
+        else:
+            self._across = WORD(dtype.itemsize if kind.along_row == "adjacent" else 0)
 
-    return kind.instance_type(kind, starts, steps, index), generate
+    def load(self, row: Any, column: Any, count: Any = None) -> Lanes:
+        builder, start = self.builder, self._element(row, column)
+        if self.along_row == "adjacent":
+            loaded = access.load_adjacent(builder, self._stored, start, count)
+        elif self.along_row == "strided":
+            loaded = access.load_strided(builder, self._stored, start, self._across, count)
+        else:
+            loaded = repeat(builder, builder.load(start), self._stored.count)
+        if self.dtype == BOOL:
+            return Lanes(builder, loaded, UINT8).compare("!=", 0)
+        return Lanes(builder, loaded, self.dtype)
 
+    def store(self, x: Lanes, row: Any, column: Any, count: Any = None) -> None:
+        """To a "repeated" operand, it stores all lanes combined."""
+        builder, start = self.builder, self._element(row, column)
+        if self.along_row == "repeated":
+            x = _combine_lanes(x, OPERATIONS[self.combine])
+        stored = x.convert("zext", UINT8).value if self.dtype == BOOL else x.value
+        if self.along_row == "adjacent":
+            access.store_adjacent(builder, stored, start, count)
+        elif self.along_row == "strided":
+            access.store_strided(builder, stored, start, self._across, count)
+        else:
+            builder.store(builder.extract_element(stored, INDEX(0)), start)
 
-def _locate(builder: Any, kind: Operand, value: Any, row: Any, column: Any) -> tuple[Any, Any]:
-    """A pointer to an element, and the stride from it along its row."""
-    place = _Place(*cgutils.unpack_tuple(builder, value))
-    known = {"adjacent": WORD(kind.vector.element.itemsize), "repeated": WORD(0)}
-    stride = known.get(kind.along_row, place.column_stride)
-    offset = builder.add(builder.mul(row, place.row_stride), builder.mul(column, stride))
-    return access.pointer_to(builder, kind.stored.element, place.start, offset), stride
+    def empty_total(self) -> Any:
+        """A variable that holds what a reduction into this operand starts from."""
+        zeros = ir.VectorType(element_type(self.dtype), self._stored.count)(None)
+        start = Lanes(self.builder, zeros, self.dtype).lift(identity_of(self.combine, self.dtype))
+        return cgutils.alloca_once_value(self.builder, start.value)
 
-
-def _load(kind: Operand, builder: Any, value: Any, row: Any, column: Any, count: Any = None) -> Any:
-    start, stride = _locate(builder, kind, value, row, column)
-    if kind.along_row == "adjacent":
-        loaded = access.load_adjacent(builder, kind.stored, start, count)
-    elif kind.along_row == "strided":
-        loaded = access.load_strided(builder, kind.stored, start, stride, count)
-    else:
-        loaded = repeat(builder, builder.load(start), kind.vector.lanes)
-    is_bool = kind.vector.element == BOOL
-    return Lanes(builder, loaded, UINT8).compare("!=", 0).value if is_bool else loaded
-
-
-def _store(
-    kind: Operand, builder: Any, value: Any, row: Any, column: Any, vector: Any, count: Any = None
-) -> None:
-    start, stride = _locate(builder, kind, value, row, column)
-    x = Lanes(builder, vector, kind.vector.element)
-    if kind.along_row == "repeated":
-        x = _combine_lanes(x, OPERATIONS[kind.combine])
-    stored = x.convert("zext", UINT8).value if x.dtype == BOOL else x.value
-    if kind.along_row == "adjacent":
-        access.store_adjacent(builder, stored, start, count)
-    elif kind.along_row == "strided":
-        access.store_strided(builder, stored, start, stride, count)
-    else:
-        builder.store(builder.extract_element(stored, INDEX(0)), start)
-
-
-def _emitting(emit: Callable[..., Any], kind: Operand) -> Callable[..., Any]:
-    return lambda context, builder, signature, values: emit(kind, builder, *values)
+    def _element(self, row: Any, column: Any) -> Any:
+        builder = self.builder
+        offset = builder.add(builder.mul(row, self._down), builder.mul(column, self._across))
+        return access.pointer_to(builder, self._stored.element, self._start, offset)
 
 
-@intrinsic
-def load(_: Any, kind: Any, row: Any, column: Any) -> Any:
-    return kind.vector(kind, int64, int64), _emitting(_load, kind)
+class _Block:
+    """Emits the loops: whole vectors, then the part of one that is left, each with the formula."""
+
+    def __init__(
+        self, builder: Any, formula: Formula, loads: list[_Array], stores: list[_Array], lanes: int
+    ) -> None:
+        self._builder, self._formula, self._lanes = builder, formula, lanes
+        self._loads, self._stores = loads, stores
+        self._scalars = {x: x.load(WORD(0), WORD(0)) for x in loads if x.along_row == "scalar"}
+        self._totals: dict[_Array, Any] = {}
+
+    def emit(self, rows: Any, columns: Any) -> None:
+        # A sum down the rows stays in a register only if the rows are the inner loop.
+        if any(x.combine and x.along_row != "repeated" for x in self._stores):
+            for column, count in self._vectors(columns):
+                with self._summing(WORD(0), column, count), self._range(rows) as row:
+                    self._compute(row, column, count)
+        else:
+            with self._range(rows) as row, self._summing(row, WORD(0)):
+                for column, count in self._vectors(columns):
+                    self._compute(row, column, count)
+
+    @contextmanager
+    def _range(self, stop: Any, step: int = 1) -> Iterator[Any]:
+        with cgutils.for_range_slice(self._builder, WORD(0), stop, WORD(step)) as (index, _):
+            yield index
+
+    def _vectors(self, columns: Any) -> Iterator[tuple[Any, Any]]:
+        """The column and the count, in a loop over the whole ones, and then for the last part."""
+        builder = self._builder
+        rest = builder.and_(columns, WORD(self._lanes - 1))
+        with self._range(whole := builder.sub(columns, rest), self._lanes) as column:
+            yield column, None
+        with builder.if_then(cgutils.is_true(builder, rest)):
+            yield whole, rest
+
+    @contextmanager
+    def _summing(self, row: Any, column: Any, count: Any = None) -> Iterator[None]:
+        self._totals = {x: x.empty_total() for x in self._stores if x.combine}
+        yield
+        for x, total in self._totals.items():
+            x.store(Lanes(x.builder, x.builder.load(total), x.dtype), row, column, count)
+
+    def _compute(self, row: Any, column: Any, count: Any) -> None:
+        builder = self._builder
+        loaded = [self._scalars.get(x) or x.load(row, column, count) for x in self._loads]
+        for x, value in zip(self._stores, self._formula(*loaded), strict=True):
+            if not x.combine:
+                x.store(value, row, column, count)
+                continue
+            before = builder.load(self._totals[x])
+            total = OPERATIONS[x.combine](value.like(before), value).value
+            if count is not None and x.along_row == "repeated":
+                exists = access.first_lanes(builder, count, self._lanes)
+                total = builder.select(exists, total, before)
+            builder.store(total, self._totals[x])
 
 
-@intrinsic
-def load_part(_: Any, kind: Any, row: Any, column: Any, count: Any) -> Any:
-    return kind.vector(kind, int64, int64, int64), _emitting(_load, kind)
-
-
-@intrinsic
-def store(_: Any, kind: Any, row: Any, column: Any, vector: Any) -> Any:
-    """To a "repeated" operand, it stores all lanes combined."""
-    return types.none(kind, int64, int64, vector), _emitting(_store, kind)
-
-
-@intrinsic
-def store_part(_: Any, kind: Any, row: Any, column: Any, vector: Any, count: Any) -> Any:
-    return types.none(kind, int64, int64, vector, int64), _emitting(_store, kind)
-
-
-def _combine_lanes(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+def _combine_lanes(x: Lanes, combine: Operation) -> Lanes:
     while (half := x.count // 2) > 0:
         parts = (shuffle(x.builder, x.value, x.value, range(at, at + half)) for at in (0, half))
         x = combine(*map(x.like, parts))
     return x
 
 
-@intrinsic
-def empty_total(_: Any, kind: Any) -> Any:
-    """What a reduction into this operand starts from."""
-
-    def generate(context: Any, builder: Any, *_: Any) -> Any:
-        dtype = kind.vector.element
-        zeros = Lanes(builder, context.get_value_type(kind.vector)(None), dtype)
-        return zeros.lift(identity_of(kind.combine, dtype)).value
-
-    return kind.vector(kind), generate
-
-
-@intrinsic
-def first(_: Any, chosen: Any, others: Any, count: Any) -> Any:
-    """`first(a, b, count)` has `count` lanes from `a`, and the rest from `b`."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.select(access.first_lanes(builder, values[2], chosen.lanes), *values[:2])
-
-    return chosen(chosen, others, int64), generate
-
-
-@functools.cache
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> Operation:
     if name not in OPERATIONS:
         raise AttributeError(name)
-
-    def definition(_: Any, *operands: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            unpacked = zip(cgutils.unpack_tuple(builder, values[0]), operands, strict=True)
-            return OPERATIONS[name](*(Lanes(builder, v, t.element) for v, t in unpacked)).value
-
-        dtype = BOOL if name in _COMPARISONS else operands[-1].element
-        dtype = np.dtype(name.partition("to_")[2] or dtype)
-        return Vector(dtype, operands[0].lanes)(types.StarArgTuple.from_types(operands)), generate
-
-    definition.__name__ = name
-    return intrinsic(definition)
+    return OPERATIONS[name]
