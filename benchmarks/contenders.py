@@ -14,6 +14,7 @@ OURS = "symbind"
 TITLES = {
     OURS: "symbind",
     "torch": "PyTorch",
+    "torch.compile": "torch.compile",
     "jax": "JAX",
     "mxnet": "MXNet",
     "onnxruntime": "ONNX Runtime",
@@ -89,6 +90,6 @@ def _version(package: str, python: str) -> str | None:
 
 def version_here(package: str) -> str | None:
     try:
-        return importlib.metadata.version(package)
+        return importlib.metadata.version(package.partition(".")[0])
     except importlib.metadata.PackageNotFoundError:
         return None

@@ -7,11 +7,11 @@ a contender fails, or if outputs or gradients differ; no speed is demanded.
 import sys
 
 import symbind as mx
-from benchmarks import contenders, symbolic
+from benchmarks import contenders, symbolic, training
 from benchmarks.heat import run_heat
 from benchmarks.tables import Table
-from benchmarks.training import tolerance
 from benchmarks.training_problems import ROWS, Problem, problem, title
+from benchmarks.training_truth import standard_for
 from benchmarks.turns import Arrays, Runner
 from symbind.compiler.gpu.drivers import is_simulated
 
@@ -55,7 +55,7 @@ def train_torch(problem: Problem) -> dict[str, Runner]:
 
 def main() -> int:
     # It takes the options of the training benchmark, but its one peer is PyTorch.
-    options = contenders.parser_for(__doc__, ROWS, ["torch", "jax", "mxnet"], 7).parse_args()
+    options = contenders.parser_for(__doc__, ROWS, training.PEERS, 7).parse_args()
     if not mx.context.num_gpus() or is_simulated():
         print("There is no GPU, so nothing is measured.")
         return 0
@@ -67,7 +67,7 @@ def main() -> int:
     with contenders.workers_for(entrants) as workers:
         for row, name in titles.items():
             task = problem(row, options.odd)
-            outcome = run_heat(row, task, workers, FACTORIES, tolerance, options.rounds)
+            outcome = run_heat(row, task, workers, FACTORIES, standard_for(task), options.rounds)
             table.row(name, *outcome.cells(entrants))
             has_failed |= outcome.has_failed
     return int(has_failed)

@@ -18,6 +18,15 @@ FAILED, DIFFERS = "FAILED", "differs"
 
 
 @dataclass(frozen=True)
+class Standard:
+    """What results are held to. Without a `truth` and its source, it is the first peer's."""
+
+    tolerance: Tolerance
+    truth: tuple[str, Arrays] | None = None
+    leeway: float = 0  # the least tolerance for a peer
+
+
+@dataclass(frozen=True)
 class Outcome:
     """For each contender, the median seconds of its fastest runner, or else a word for why not."""
 
@@ -49,10 +58,10 @@ def run_heat(
     problem: object,
     workers: Mapping[Contender, Worker],
     factories: Mapping[str, str],
-    tolerance: Tolerance,
+    standard: Standard,
     rounds: int,
 ) -> Outcome:
-    """symbind is the first of `workers`. All are compared with the first peer that runs.
+    """symbind is the first of `workers`. Its results are checked again after its last turn.
 
     `factories` names, for each package, the function that makes runners of the problem.
     """
@@ -63,7 +72,17 @@ def run_heat(
         print(f"{contender.title} {word.lower()} on {row}: {reason}", file=sys.stderr)
         excuses[contender] = word
 
-    reference = None
+    def check(contender: Contender, runner: str, arrays: Arrays) -> None:
+        nonlocal truth
+        truth = source, wanted = truth or (contender.title, arrays)
+        least = 0 if contender == ours else standard.leeway
+        if difference := first_difference(
+            arrays, wanted, lambda name: max(standard.tolerance(name), least)
+        ):
+            reason = f"beside the results of {source}, {difference} ({runner})"
+            excuse(contender, FAILED if contender == ours else DIFFERS, reason)
+
+    truth = standard.truth
     samples: dict[tuple[Contender, str], list[float]] = {}
     for each in (*peers, ours):
         try:
@@ -72,10 +91,7 @@ def run_heat(
             excuse(each, FAILED, error)
             continue
         for runner, arrays in results.items():
-            reference = source, wanted = reference or (each, arrays)
-            if difference := first_difference(arrays, wanted, tolerance):
-                reason = f"beside {source.title}'s results, {difference} ({runner})"
-                excuse(each, FAILED if each == ours else DIFFERS, reason)
+            check(each, runner, arrays)
             samples[each, runner] = []
 
     for _ in range(rounds):
@@ -85,6 +101,9 @@ def run_heat(
                     seconds += workers[each].call("turns.take_turn", runner)
                 except WorkerError as error:
                     excuse(each, FAILED, error)
+    for each, runner in samples:
+        if each == ours and each not in excuses:
+            check(ours, runner, workers[ours].call("turns.last_results", runner))
     fastest = {
         each: min(statistics.median(s) for (owner, _), s in samples.items() if owner == each)
         for each in workers
@@ -97,16 +116,23 @@ def first_difference(found: Arrays, wanted: Arrays, tolerance: Tolerance) -> str
     """Words for the first array whose relative error, by Euclidean norm, is too large."""
     if found.keys() != wanted.keys():
         return f"only one has {min(found.keys() ^ wanted.keys())}"
-
-    def norm(x: np.ndarray) -> float:
-        return float(np.sqrt(np.square(x).sum(dtype=np.float64)))
-
-    # Some gradients are zero but for rounding, as that of the bias of attention's keys.
-    least_scale = 1e-3 * statistics.median(map(norm, wanted.values()))
+    scales = scales_of(wanted)
     for name, array in wanted.items():
         if found[name].shape != array.shape:
             return f"{name} has the shapes {found[name].shape} and {array.shape}"
-        error = norm(found[name] - array) / max(norm(array), least_scale)
+        error = norm(found[name] - array) / scales[name]
         if not error <= tolerance(name):
             return f"{name} is off by {error:.1e}"
     return ""
+
+
+def scales_of(arrays: Arrays) -> dict[str, float]:
+    """What each array's error is relative to."""
+    norms = {name: norm(array) for name, array in arrays.items()}
+    # Some gradients are zero but for rounding, as that of the bias of attention's keys.
+    least = 1e-3 * statistics.median(norms.values())
+    return {name: max(found, least) for name, found in norms.items()}
+
+
+def norm(x: np.ndarray) -> float:
+    return float(np.sqrt(np.square(x).sum(dtype=np.float64)))

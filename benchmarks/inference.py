@@ -7,6 +7,7 @@ exit status is 1 if a contender fails, or if symbind's outputs differ or it miss
 import sys
 
 from benchmarks import contenders
+from benchmarks.heat import Standard
 from benchmarks.inference_problems import ROWS, path_of, problem, title
 from benchmarks.onnx_models import TOLERANCE
 from benchmarks.race import Race
@@ -26,7 +27,7 @@ def main() -> int:
         titles={row: title(row, options.odd) for row in options.only},
         factories=FACTORIES,
         problem=lambda row: problem(row, options.odd),
-        tolerance=lambda name: TOLERANCE,
+        standard=lambda model: Standard(lambda name: TOLERANCE),
         least_mean=1.1,
         least_row=0.9,
     )

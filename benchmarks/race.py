@@ -3,10 +3,11 @@
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from benchmarks import machine
 from benchmarks.contenders import Contender, workers_for
-from benchmarks.heat import Tolerance, run_heat
+from benchmarks.heat import Standard, run_heat
 from benchmarks.tables import ABSENT, Table, verdict
 
 
@@ -17,7 +18,7 @@ class Race:
     titles: Mapping[str, str]
     factories: Mapping[str, str]
     problem: Callable[[str], object]
-    tolerance: Tolerance
+    standard: Callable[[Any], Standard]  # for a problem
     least_mean: float
     least_row: float
 
@@ -31,7 +32,8 @@ class Race:
         with workers_for(contenders) as workers:
             for row, title in self.titles.items():
                 problem = self.problem(row)
-                outcome = run_heat(row, problem, workers, self.factories, self.tolerance, rounds)
+                standard = self.standard(problem)
+                outcome = run_heat(row, problem, workers, self.factories, standard, rounds)
                 is_complete &= not outcome.has_failed
                 if outcome.speedup is not None:
                     ratios.append(outcome.speedup)

@@ -73,14 +73,22 @@ NETWORKS = {network.__name__: network for network in (mlp, lenet, resnet20, lstm
 
 class Training(Runner):
     def __init__(
-        self, problem: Problem, network: Callable[..., Tensor], channels_last: bool = False
+        self,
+        problem: Problem,
+        network: Callable[..., Tensor],
+        channels_last: bool = False,
+        compiled: bool = False,
     ) -> None:
+        def loss_and_scores(w: Weights, x: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+            scores = dense(w, "head", network(w, x))
+            return F.cross_entropy(scores, labels, reduction="sum"), scores.detach()
+
         def tensor(x: np.ndarray) -> Tensor:
             if channels_last and x.ndim == 4:
                 return torch.tensor(x).to(memory_format=torch.channels_last)
             return torch.tensor(x)
 
-        self._network = network
+        self._loss = torch.compile(loss_and_scores, dynamic=False) if compiled else loss_and_scores
         self._data, self._labels = tensor(problem.data), tensor(problem.labels)
         self._starts = {name: tensor(x) for name, x in unpacked(problem).items()}
         self._weights = {name: x.clone().requires_grad_() for name, x in self._starts.items()}
@@ -98,9 +106,8 @@ class Training(Runner):
             weight.copy_(self._starts[name]).grad = None
 
     def step(self) -> None:
-        scores = dense(self._arrays, "head", self._network(self._arrays, self._data))
-        F.cross_entropy(scores, self._labels, reduction="sum").backward()
-        self._scores = scores.detach()
+        loss, self._scores = self._loss(self._arrays, self._data, self._labels)
+        loss.backward()
 
     def results(self) -> Arrays:
         gradients = {name: weight.grad.cpu().numpy() for name, weight in self._weights.items()}
@@ -116,3 +123,21 @@ def train(problem: Problem) -> dict[str, Runner]:
         fused = partial(transformer, attend=F.scaled_dot_product_attention)
         runners["fused attention"] = Training(problem, fused)
     return runners
+
+
+def train_compiled(problem: Problem) -> dict[str, Runner]:
+    """The compiler lays out images channels last, so it is given them that way."""
+    torch.compiler.reset()  # It gives up on a function that it has compiled too often.
+    network = NETWORKS[problem.network]
+    runners = {"compiled": Training(problem, network, channels_last=True, compiled=True)}
+    if network is transformer:
+        fused = partial(transformer, attend=F.scaled_dot_product_attention)
+        runners["fused attention"] = Training(problem, fused, compiled=True)
+    return runners
+
+
+def results_of(problem: Problem) -> Arrays:
+    """One step, in the precision of the problem's arrays."""
+    runner = Training(problem, NETWORKS[problem.network])
+    runner.step()
+    return runner.results()

@@ -52,6 +52,10 @@ def entered(name: str) -> Runner:
     return _entered[name]
 
 
+def last_results(name: str) -> Arrays:
+    return _entered[name].results()
+
+
 def withdraw() -> None:
     _entered.clear()
     gc.collect()

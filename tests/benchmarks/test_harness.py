@@ -7,8 +7,16 @@ import numpy as np
 import pytest
 
 import symbind as mx
-from benchmarks import contenders, machine, restarts, symbolic, training_problems, turns
-from benchmarks.heat import first_difference
+from benchmarks import (
+    contenders,
+    machine,
+    restarts,
+    symbolic,
+    training_problems,
+    training_truth,
+    turns,
+)
+from benchmarks.heat import Standard, first_difference
 from benchmarks.memory import most_live_bytes
 from benchmarks.race import Race
 from benchmarks.tables import duration
@@ -34,38 +42,62 @@ def test_results_are_compared_by_relative_error(changes, complaint):
 
 
 def scripted_worker(seconds, result):
-    """Its one runner takes `seconds` to compute `result`, or crashes if that is None."""
+    """Its one runner takes `seconds` to compute `result`, or crashes if that is None.
+
+    A pair is its first result and its last.
+    """
+    first, last = result if isinstance(result, tuple) else (result, result)
 
     def call(function, *_):
         if result is None:
             raise WorkerError("crashed")
-        results = {"only": {"y": np.full(2, result)}}
-        return {"turns.enter": results, "turns.take_turn": [seconds], "symbolic.flops": 1}[function]
+        return {
+            "turns.enter": {"only": {"y": np.full(2, first)}},
+            "turns.take_turn": [seconds],
+            "turns.last_results": {"y": np.full(2, last)},
+            "symbolic.flops": 1,
+        }[function]
 
     return contextlib.nullcontext(SimpleNamespace(call=call))
 
 
+BY_A_PEER = Standard(lambda name: 1e-3)
+BY_TRUTH = Standard(lambda name: 1e-3, ("float64", {"y": np.ones(2)}), leeway=0.1)
+
+
 @pytest.mark.parametrize(
-    ("results", "cells", "passes"),
+    ("standard", "results", "cells", "passes"),
     [
-        ((1, 1, 1), ["1.00 s", "3.00 s", "2.00 s", "2.00x"], True),
-        ((1, 1, 9), ["1.00 s", "3.00 s", "differs", "3.00x"], True),
-        ((9, 1, 1), ["FAILED", "3.00 s", "2.00 s", "-"], False),
-        ((9, 1, 9), ["FAILED", "3.00 s", "differs", "-"], False),
-        ((1, None, 1), ["1.00 s", "FAILED", "2.00 s", "2.00x"], False),
+        (BY_A_PEER, (1, 1, 1), ["1.00 s", "3.00 s", "2.00 s", "2.00x"], True),
+        (BY_A_PEER, (1, 1, 9), ["1.00 s", "3.00 s", "differs", "3.00x"], True),
+        (BY_A_PEER, (9, 1, 1), ["FAILED", "3.00 s", "2.00 s", "-"], False),
+        (BY_A_PEER, (9, 1, 9), ["FAILED", "3.00 s", "differs", "-"], False),
+        (BY_A_PEER, (1, None, 1), ["1.00 s", "FAILED", "2.00 s", "2.00x"], False),
+        (BY_A_PEER, ((1, 9), 1, 1), ["FAILED", "3.00 s", "2.00 s", "-"], False),
+        (BY_TRUTH, (9, 9, 9), ["FAILED", "differs", "differs", "-"], False),
+        (BY_TRUTH, (1, 9, 1.05), ["1.00 s", "differs", "2.00 s", "2.00x"], True),
+        (BY_TRUTH, (1.05, 1, 1), ["FAILED", "3.00 s", "2.00 s", "-"], False),
     ],
 )
 def test_a_race_fails_for_our_wrong_results_and_not_for_a_peers(
-    monkeypatch, capsys, results, cells, passes
+    monkeypatch, capsys, standard, results, cells, passes
 ):
     packages = "symbind", "torch", "mxnet"
     workers = dict(zip(packages, map(scripted_worker, (1, 3, 2), results), strict=True))
     monkeypatch.setattr(contenders, "Worker", workers.get)
     monkeypatch.setattr(machine, "fma_peak", lambda: 1)
-    race = Race({"row": "Net"}, dict.fromkeys(packages, ""), str, lambda name: 1e-3, 1.4, 1.0)
+    race = Race({"row": "Net"}, dict.fromkeys(packages, ""), str, lambda row: standard, 1.4, 1.0)
     assert race.run([contenders.Contender(name, name, "1") for name in packages], 1) == passes
     (row,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("| Net"))
     assert [cell.strip() for cell in row.split("|")[2:6]] == cells
+
+
+def test_limits_follow_how_far_a_nudge_moves_each_result():
+    truth = {"smooth": np.ones(4), "kinked": np.ones(4), "cancelled": np.zeros(4)}
+    still = truth | {"smooth": np.full(4, 1 + 1e-5)}
+    flipped = truth | {"kinked": np.full(4, 1.01)}
+    found = training_truth.limits(truth, [(still, truth), (truth, flipped)])
+    assert found == pytest.approx({"smooth": 1e-5, "kinked": 1e-2, "cancelled": 1.19e-4}, rel=1e-2)
 
 
 def test_each_round_starts_symbind_on_an_empty_cache_and_then_on_the_same_one():
