@@ -16,7 +16,7 @@ from symbind.compiler.families import Declarations, Declared
 from symbind.compiler.pieces import Course, HostStep, PieceStep, carriers
 from symbind.compiler.pieces.restating import inner_name
 from symbind.graph import TensorType, layers_of, rebuild
-from symbind.graph.types import Array
+from symbind.graph.types import FLOAT16, FLOAT32, Array
 from symbind.ops.calls import blamed_on, call_of
 from symbind.ops.primitives import convert
 from symbind.ops.roles import Value, argument, captures, roles_of
@@ -129,7 +129,8 @@ class RelayCall:
 
         def gather(name: str, part: Buffer) -> None:
             if (before := sums.setdefault(name, part)) is not part:
-                sums[name] = Buffer.like(part)
+                dtype = FLOAT32 if part.type.dtype == FLOAT16 else part.type.dtype
+                sums[name] = Buffer.allocate(TensorType(part.shape, dtype), self._ctx)
                 add(before, part, sums[name])
 
         for at, head in head_gradients.items():
@@ -148,9 +149,13 @@ class RelayCall:
                 gather(name, part)
         for name in self._types.keys() - sums.keys():
             sums[name] = Buffer.allocate(self._types[name], self._ctx, zeroed=True)
-        for name, place in self._places.items():
-            copy(sums[name], place)
-        return {name: self._places.get(name, sums[name]) for name in self._types}
+        found = {name: self._places.get(name, sums[name]) for name in self._types}
+        for name, type_ in self._types.items():
+            if name not in self._places and sums[name].type.dtype != type_.dtype:
+                found[name] = Buffer.allocate(type_, self._ctx)
+            if found[name] is not sums[name]:
+                copy(sums[name], found[name])
+        return found
 
     def uses(self, name: str, is_train: bool) -> tuple[bool, bool]:
         found = [call.uses(name, is_train) for _, call, _ in self._calls]
@@ -246,8 +251,9 @@ class _Body:
 
 
 def add(a: Buffer, b: Buffer, total: Buffer) -> None:
-    """Push a sum."""
-    add_up = functools.partial(np.errstate(all="ignore")(np.add), a.values, b.values, total.values)
+    """Push a sum, which is computed in the type of `total`."""
+    quietly, dtype = np.errstate(all="ignore")(np.add), total.type.dtype
+    add_up = functools.partial(quietly, a.values, b.values, total.values, dtype=dtype)
     submit(add_up, (a, b), (total,), "add")
 
 

@@ -5,12 +5,17 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from symbind import ndarray
 from symbind.formats.entries import DENSE
 from symbind.ndarray import NDArray
-from symbind.ops.primitives import Tensor
+from symbind.ops.primitives import Tensor, widen
 from symbind.runtime.in_place import InPlaceFunction
 
 Copies = Sequence[Sequence[NDArray]]  # For each key, an array on each context.
 
 _Stores = Callable[[list[Tensor]], dict[Tensor, Tensor]]
+
+
+def _sum_into_first(tensors: list[Tensor]) -> dict[Tensor, Tensor]:
+    total, first, *others = tensors
+    return {total: sum(map(widen, others), widen(first))}
 
 
 class Transfers:
@@ -27,11 +32,9 @@ class Transfers:
         for total, *terms in (group for group in groups if group[0].stype != DENSE):
             ndarray.add_n(*terms, out=total)
         groups = [group for group in groups if group[0].stype == DENSE]
-        if not self._pushed(("sum", *keys), groups, lambda xs: {xs[0]: sum(xs[2:], xs[1])}):
-            for total, first, *others in groups:
-                first.copyto(total)
-                for part in others:
-                    total += part.as_in_context(total.context)
+        if not self._pushed(("sum", *keys), groups, _sum_into_first):
+            for total, *terms in groups:
+                ndarray.add_n(*(x.as_in_context(total.context) for x in terms), out=total)
         return totals
 
     def spread(self, keys: Sequence[Hashable], copies: Copies) -> None:

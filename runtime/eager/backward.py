@@ -8,10 +8,11 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.base.errors import BadValue
+from symbind.graph.types import FLOAT16, FLOAT32, DType
 from symbind.runtime.buffer import Buffer, copy
 from symbind.runtime.eager import tape
 from symbind.runtime.eager.imperative import fill, reshaped
-from symbind.runtime.eager.sparse import combine
+from symbind.runtime.eager.sparse import combine, run_operator
 from symbind.runtime.eager.tape import Entry, History, Leaf, Result
 
 
@@ -33,7 +34,7 @@ def backward(
             if (total := totals.get(leaf)) is None:
                 continue
             if leaf.req == "add":
-                combine("add", leaf.grad, _converted(total, leaf.grad), leaf.grad)
+                combine("add", leaf.grad, _cast(total, leaf.grad.type.dtype), leaf.grad)
             elif total is not leaf.grad:
                 copy(total, leaf.grad)
             leaf.is_fresh = True
@@ -81,7 +82,7 @@ def _propagate(
     places: dict[Leaf, Buffer],
     retain: bool,
 ) -> dict[Hashable, Buffer]:
-    """The gradient of each of `targets` that is reached."""
+    """The gradient of each of `targets` that is reached. A sum of float16 is left in float32."""
     wanted: dict[Entry, list[bool]] = {}
     for entry in entries:
         leads = [
@@ -95,7 +96,9 @@ def _propagate(
         if type(source) is Result and source.version is None:
             raise tape.overwritten(f"The output of {source.entry.name}")
         key = _key(source)
-        totals[key] = combine("add", totals[key], grad) if key in totals else grad
+        totals[key] = (
+            combine("add", _widened(totals[key]), _widened(grad)) if key in totals else grad
+        )
 
     for start, grad in zip(starts, arriving, strict=True):
         contribute(start, grad)
@@ -103,6 +106,9 @@ def _propagate(
         keys = [(entry, position) for position in range(len(entry.outputs))]
         given = [totals.get(key) if key in targets else totals.pop(key, None) for key in keys]
         if any(given):
+            given = [
+                g and _cast(g, y.type.dtype) for g, y in zip(given, entry.outputs, strict=True)
+            ]
             into = [
                 place if type(x) is Leaf and (place := places.get(x)) and _fits(place, y) else None
                 for x, y in zip(entry.sources, entry.saved, strict=False)
@@ -150,5 +156,11 @@ def _fits(place: Buffer, variable: Buffer) -> bool:
     return is_alike and place.storage.ctx == variable.storage.ctx
 
 
-def _converted(buffer: Buffer, like: Buffer) -> Buffer:
-    return buffer if buffer.type.dtype == like.type.dtype else fill(Buffer.like(like), buffer)
+def _widened(buffer: Buffer) -> Buffer:
+    return _cast(buffer, FLOAT32) if buffer.type.dtype == FLOAT16 else buffer
+
+
+def _cast(buffer: Buffer, dtype: DType) -> Buffer:
+    if buffer.type.dtype == dtype:
+        return buffer
+    return run_operator("Cast", [buffer], {"dtype": dtype.name})[0]

@@ -268,3 +268,26 @@ def test_the_record_as_a_symbol_computes_the_same():
         y = (x * x + 2 * x)[1].exp()
     (found,) = autograd.get_symbol(y).eval(var0=x.detach())
     np.testing.assert_allclose(found.asnumpy(), y.asnumpy())
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_the_shares_of_a_float16_gradient_add_up_in_float32(is_inner):
+    x = nd.ones(2, dtype="float16")
+    x.attach_grad()
+    with autograd.record():
+        shared = -x if is_inner else x
+        # The last use is differentiated first, and in float16 2048 + 1 is 2048.
+        heads = [shared * factor for factor in (1, 1, 1, 1, 2048)]
+    autograd.backward(heads)
+    np.testing.assert_array_equal(
+        x.grad.asnumpy(), np.float16([-2052 if is_inner else 2052] * 2), strict=True
+    )
+
+
+def test_a_float16_gradient_of_several_shares_has_a_gradient():
+    x = nd.array([1, 2], dtype="float16")
+    x.attach_grad()
+    with autograd.record():
+        (slope,) = autograd.grad(x * x * x, x, create_graph=True)
+    slope.backward()
+    assert (slope.dtype, x.grad.asnumpy().tolist()) == (np.float16, [6, 12])

@@ -167,3 +167,12 @@ def test_without_threads_in_mpi_nothing_is_pending_when_the_script_may_call_it()
         print(hvd.mpi_threads_supported(), len(scheduler.pending))
     """
     assert run_python(program, SYMBIND_TARGET="ref") == "False 0"
+
+
+def test_a_store_adds_float16_up_in_float32():
+    store, total = mx.kv.create("local"), mx.nd.zeros(2, dtype="float16")
+    store.init(0, total)
+    parts = [mx.nd.full(2, x, mx.cpu(at), "float16") for at, x in enumerate((2048, 1, 1))]
+    for _ in range(2):  # The second push of the same arrays is compiled.
+        store.pushpull(0, parts, out=total)
+        assert total.asnumpy().tolist() == [2050, 2050]
