@@ -43,26 +43,20 @@ class RelayRunner(Runner):
                     graph.outputs, weights, self.ctx, target=self.plan.target, engine=self.engine
                 )
             inputs = {n: x for n, x in arrays.items() if n not in self._session.weights}
-            self._call = None  # so that its memory serves the next
+            self._call = self._last_is_train = None  # so that its memory serves the next
             self._call = self._session.call(inputs, is_train, self.plan.grad_req)
             self._last_is_train = is_train
             self.outputs = list(map(Buffer.like, self._call.outputs))
             for pair in zip(self._call.outputs, self.outputs, strict=True):
                 copy(*pair)
 
-    def backward(
-        self, head_gradients: Mapping[int, Buffer | Array], is_train: bool | None = None
-    ) -> None:
-        if not self.plan.grad_req:
-            return
-        with self.workspace.lock:
-            if self._call is None:
-                raise MXNetError("backward needs a forward pass before it")
-            if is_train is not None and bool(is_train) != self._last_is_train:
-                raise MXNetError("Where data decides a size, backward has the mode of forward")
-            for name, found in self._call.backward(head_gradients).items():
-                gradient = self.arrays[gradient_array(name)]
-                if self.plan.grad_req[name] == "add":
-                    add(gradient, found, gradient)
-                else:
-                    copy(found, gradient)
+    def _push_backward(self, mode: Mode, head_gradients: Mapping[int, Buffer | Array]) -> None:
+        assert self._call is not None
+        if mode.is_train != self._last_is_train:
+            raise MXNetError("Where data decides a size, backward has the mode of forward")
+        for name, found in self._call.backward(head_gradients).items():
+            gradient = self.arrays[gradient_array(name)]
+            if self.plan.grad_req[name] == "add":
+                add(gradient, found, gradient)
+            else:
+                copy(found, gradient)

@@ -170,23 +170,26 @@ class Runner:
         """
         if not self.plan.grad_req:
             return
-        engine, workspace = self.engine or engines.get(), self.workspace
-        with workspace.lock:
+        with self.workspace.lock:
             if self._last_is_train is None:
                 raise MXNetError("backward needs a forward pass before it")
             mode = Mode(self._last_is_train if is_train is None else bool(is_train), True)
-            self._load_heads(mode, head_gradients)
-            instance = self.instances.get((mode, False))
-            is_replay = instance is None or workspace.holder is not instance
-            self._require_same_arguments(mode, is_replay)
-            if instance is None or is_replay:
-                instance = self._instance(mode, True)
-                self._push_forward(instance, engine)
-            workspace.holder = None  # A backward pass overwrites what it no longer needs.
-            for stage in self.plan.backward_stages:
-                instance.push(stage, engine)
-            if finite.switch.stops_at:
-                finite.require_finite(self.plan, mode, self.arrays, self.ctx, engine)
+            self._push_backward(mode, head_gradients)
+
+    def _push_backward(self, mode: Mode, head_gradients: Mapping[int, Buffer | Array]) -> None:
+        engine, workspace = self.engine or engines.get(), self.workspace
+        self._load_heads(mode, head_gradients)
+        instance = self.instances.get((mode, False))
+        is_replay = instance is None or workspace.holder is not instance
+        self._require_same_arguments(mode, is_replay)
+        if instance is None or is_replay:
+            instance = self._instance(mode, True)
+            self._push_forward(instance, engine)
+        workspace.holder = None  # A backward pass overwrites what it no longer needs.
+        for stage in self.plan.backward_stages:
+            instance.push(stage, engine)
+        if finite.switch.stops_at:
+            finite.require_finite(self.plan, mode, self.arrays, self.ctx, engine)
 
     def _arguments(self) -> Watch:
         """Watches the variables. Of one that is part of an array, a write may have missed it."""
@@ -254,12 +257,16 @@ class Runner:
         if mode not in self._heads:
             self.program(mode)
         for index in self._heads[mode]:
-            head = self.arrays[output_gradient_array(index)]
-            if index not in given or given[index].shape != head.shape:
-                name = output_name(self.plan.graph.outputs[index])
-                found = f"one of shape {given[index].shape}" if index in given else "none"
-                raise BadValue(
-                    f"The output {name} is no loss, so backward needs its head gradient in "
-                    f"out_grads, of shape {head.shape}, but got {found}"
-                )
-            head.assign(given[index])
+            self.arrays[output_gradient_array(index)].assign(self._head(index, given))
+
+    def _head(self, index: int, given: Mapping[int, Buffer | Array]) -> Buffer | Array:
+        """The gradient of an output that needs one."""
+        shape = self.outputs[index].shape
+        if index not in given or given[index].shape != shape:
+            name = output_name(self.plan.graph.outputs[index])
+            found = f"one of shape {given[index].shape}" if index in given else "none"
+            raise BadValue(
+                f"The output {name} is no loss, so backward needs its head gradient in "
+                f"out_grads, of shape {shape}, but got {found}"
+            )
+        return given[index]

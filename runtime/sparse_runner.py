@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Mapping
 
-from symbind.base import MXNetError
-from symbind.base.errors import BadValue
-from symbind.compiler.build import gradient_array
+from symbind.compiler.build import gradient_array, output_gradient_array
 from symbind.engine import Engine
 from symbind.graph.types import Array
-from symbind.ops.calls import output_name
+from symbind.ops import primitives as P
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer, copy
 from symbind.runtime.context import Context
 from symbind.runtime.eager import tape
 from symbind.runtime.eager.backward import backward
-from symbind.runtime.plan import Plan
+from symbind.runtime.plan import Mode, Plan
 from symbind.runtime.runner import Runner, Workspace
 from symbind.runtime.sparse_buffer import blank
 from symbind.runtime.sparse_graphs import SparseFunction, Storing
@@ -52,26 +50,19 @@ class SparseRunner(Runner):
             for result, output in zip(results, self.outputs, strict=True):
                 copy(result, output)
 
-    def backward(
-        self, head_gradients: Mapping[int, Buffer | Array], is_train: bool | None = None
-    ) -> None:
-        if not self.plan.grad_req:
-            return
-        with self.workspace.lock:
-            if self._last_is_train is None:
-                raise MXNetError("backward needs a forward pass before it")
-            mode = self._last_is_train if is_train is None else bool(is_train)
-            is_kept = self._recorded and mode == self._last_is_train
-            results = self._recorded if is_kept else self._run(True, mode)
-            leaves = [self._variables[name].history for name in self.plan.grad_req]
-            for leaf in leaves:
-                leaf.is_fresh = False
-            if heads := [at for at, y in enumerate(results) if y.history]:
-                given = [self._head(at, head_gradients.get(at)) for at in heads]
-                backward([results[at] for at in heads], given, retain=True, is_train=mode)
-            for leaf in leaves:
-                if leaf.req == "write" and not leaf.is_fresh:
-                    copy(blank(leaf.grad.type, self.ctx, leaf.grad.stype), leaf.grad)
+    def _push_backward(self, mode: Mode, head_gradients: Mapping[int, Buffer | Array]) -> None:
+        given = {at: self._head_buffer(at, head_gradients) for at in self._needed_heads(mode)}
+        is_kept = self._recorded and mode.is_train == self._last_is_train
+        results = self._recorded if is_kept else self._run(True, mode.is_train)
+        leaves = [self._variables[name].history for name in self.plan.grad_req]
+        for leaf in leaves:
+            leaf.is_fresh = False
+        if heads := {at: y for at, y in enumerate(results) if y.history}:
+            arriving = list(map(given.get, heads))
+            backward(list(heads.values()), arriving, retain=True, is_train=mode.is_train)
+        for leaf in leaves:
+            if leaf.req == "write" and not leaf.is_fresh:
+                copy(blank(leaf.grad.type, self.ctx, leaf.grad.stype), leaf.grad)
 
     def _marked(self) -> dict[str, Buffer]:
         """The variables, with histories that the caller's arrays do not get."""
@@ -88,11 +79,15 @@ class SparseRunner(Runner):
         self._recorded = results if is_recorded else []
         return results
 
-    def _head(self, index: int, given: Buffer | Array | None) -> Buffer | None:
-        output = self.outputs[index]
-        if given is not None and given.shape != output.shape:
-            name = output_name(self.plan.graph.outputs[index])
-            raise BadValue(f"The output {name} has shape {output.shape}, not {given.shape}")
-        if given is None or isinstance(given, Buffer):
-            return given
-        return Buffer.copy_of(given, output.type.dtype, self.ctx)
+    def _needed_heads(self, mode: Mode) -> list[int]:
+        """The outputs whose gradients the dense graph would read. Nothing is compiled for this."""
+        if mode not in self._heads:
+            nodes = self.plan.computation(mode).nodes()
+            read = {node.attrs["name"] for node in nodes if node.primitive is P.PLACEHOLDER}
+            outputs = range(len(self.outputs))
+            self._heads[mode] = [at for at in outputs if output_gradient_array(at) in read]
+        return self._heads[mode]
+
+    def _head_buffer(self, index: int, given: Mapping[int, Buffer | Array]) -> Buffer:
+        head, dtype = self._head(index, given), self.outputs[index].type.dtype
+        return head if isinstance(head, Buffer) else Buffer.copy_of(head, dtype, self.ctx)

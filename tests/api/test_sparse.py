@@ -221,3 +221,27 @@ def test_a_parameter_learns_through_its_rows():
     trainer.step(1)
     assert rows.indices.asnumpy().tolist() == [2]
     assert weight.row_sparse_data(nd.arange(4)).asnumpy()[:, 0].tolist() == [1, 1, -1.5, 1]
+
+
+@pytest.mark.parametrize("stype", ["default", "csr"])
+def test_an_executor_needs_a_head_gradient_for_what_is_no_loss(stype):
+    product = mx.sym.dot(mx.sym.var("x", stype=stype), mx.sym.var("w"))
+    net = mx.sym.Group([mx.sym.MakeLoss(product), product * 2])
+    executor = net.simple_bind(mx.cpu(), {"w": "write"}, x=(5, 4), w=(4, 3))
+    executor.forward(True, x=holey(0).tostype(stype))
+    with pytest.raises(mx.MXNetError, match="is no loss"):
+        executor.backward()
+    executor.backward([None, nd.ones((5, 3))])
+    assert_same(executor.grad_dict["w"], nd.dot(holey(0).T, nd.full((5, 3), 3)))
+
+
+def test_float16_rows_add_up_in_float32_and_stay_sparse():
+    table = nd.ones((4, 2), dtype="float16")
+    table.attach_grad(stype="row_sparse")
+    with autograd.record():
+        heads = [
+            nd.Embedding(nd.array([3]), table, 4, 2, "float16", sparse_grad=True) * factor
+            for factor in (1, 1, 2048)
+        ]
+    autograd.backward(heads)
+    assert table.grad.data.asnumpy().tolist() == [[2050, 2050]]
