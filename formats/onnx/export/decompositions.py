@@ -9,7 +9,7 @@ from typing import Any
 from symbind.formats.onnx.export import tables
 from symbind.graph import Shape
 from symbind.graph.extents import is_symbolic, length, same, span
-from symbind.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT64
+from symbind.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT64
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Region, Tensor, Window
 
@@ -103,6 +103,12 @@ def _assemble(*pieces: Tensor, regions: Sequence[Region], shape: Shape, fill: fl
     return result.reshape(*shape)
 
 
+def _decomposed(primitive: Primitive, *inputs: Tensor, **attrs: Any) -> Tensor:
+    assert primitive.decomposition is not None
+    result: Tensor = primitive.decomposition(*inputs, **attrs)
+    return result
+
+
 def _is_plain(window: Window) -> bool:
     """ONNX's attributes take no padding that crops, or that follows a free extent."""
     return not is_symbolic(window.padding) and min(map(min, window.padding)) >= 0
@@ -110,11 +116,9 @@ def _is_plain(window: Window) -> bool:
 
 def _pool(primitive: Primitive, fill: float, x: Tensor, window: Window) -> Restated:
     """Runtimes pool floats over up to three axes, and want less padding than a window."""
-    assert primitive.decomposition is not None
     is_dilated_sum = primitive is P.SUM_POOL and max(window.dilation) > 1
     if x.dtype not in (FLOAT16, FLOAT32) or window.rank > 3 or is_dilated_sum:
-        result: Tensor = primitive.decomposition(x, window=window)
-        return result
+        return _decomposed(primitive, x, window=window)
     axes = zip(window.padding, window.kernel, strict=True)
     if _is_plain(window) and all(width < taps for widths, taps in axes for width in widths):
         return None
@@ -126,6 +130,43 @@ def _convolution(x: Tensor, filters: Tensor, window: Window, groups: int) -> Res
     if _is_plain(window):
         return None
     return P.convolution(P.pad(x, window.widths), filters, window.without_padding(), groups)
+
+
+def _unsigned(x: Tensor) -> Tensor:
+    """Bytes, moved up by 128 if they are signed. A runtime's signed products may saturate."""
+    return x if x.dtype == UINT8 else (x.astype(INT32) + 128).astype(UINT8)
+
+
+def _are_bytes_around_one_zero(
+    x: Tensor, other: Tensor, x_zero: Tensor, other_zero: Tensor
+) -> bool:
+    are_bytes = all(y.dtype in (INT8, UINT8) for y in (x, other))
+    return (
+        are_bytes
+        and (x_zero.dtype, other_zero.dtype) == (x.dtype, other.dtype)
+        and same(x_zero.size, 1)
+    )
+
+
+def _integer_convolution(*inputs: Tensor, window: Window, groups: int) -> Restated:
+    x, filters, x_zero, filter_zero = inputs
+    if not _are_bytes_around_one_zero(*inputs):
+        return _decomposed(P.INTEGER_CONVOLUTION, *inputs, window=window, groups=groups)
+    if not _is_plain(window):
+        padded = P.pad(x - x_zero, window.widths) + x_zero  # Bytes wrap there and back.
+        bare = window.without_padding()
+        return P.integer_convolution(padded, filters, x_zero, filter_zero, bare, groups)
+    if x.dtype == filters.dtype == UINT8:
+        return None
+    x, filters, x_zero, filter_zero = map(_unsigned, inputs)
+    return P.integer_convolution(x, filters, x_zero, filter_zero, window, groups)
+
+
+def _integer_matmul(*inputs: Tensor) -> Restated:
+    a, b, *_ = inputs
+    if b.ndim != 2 or not _are_bytes_around_one_zero(*inputs):
+        return _decomposed(P.INTEGER_MATMUL, *inputs)
+    return None if a.dtype == b.dtype == UINT8 else P.integer_matmul(*map(_unsigned, inputs))
 
 
 def _transposed_convolution(
@@ -161,6 +202,8 @@ _RULES: dict[Primitive, Callable[..., Restated]] = {
     P.ASSEMBLE: _assemble,
     P.CONVOLUTION: _convolution,
     P.FOLD: _fold,
+    P.INTEGER_CONVOLUTION: _integer_convolution,
+    P.INTEGER_MATMUL: _integer_matmul,
     P.LOG_SOFTMAX: _kept,
     P.MAX_POOL: functools.partial(_pool, P.MAX_POOL, -math.inf),
     P.ROUTINE: _routine,

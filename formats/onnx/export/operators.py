@@ -226,6 +226,36 @@ def _convolution(shape: Shape, x: Held, filters: Held, window: Window, groups: i
     return _slide("Conv", shape, x, window, _weight(filters), group=groups)
 
 
+def _integer_convolution(
+    shape: Shape,
+    x: Held,
+    filters: Held,
+    x_zero: Held,
+    filter_zero: Held,
+    window: Window,
+    groups: int,
+) -> Held:
+    def sums(weight: Value, *zero: Value) -> Held:
+        others = weight, V.reshape(x_zero.value, ()), *zero
+        found = _slide("ConvInteger", shape, x, window, *others, group=groups)
+        return replace(found, value=replace(found.value, dtype=INT32))
+
+    weight, zeros = _weight(filters), filter_zero.value
+    if zeros.array is not None and len(distinct := np.unique(zeros.array)) == 1:
+        return sums(weight, V.constant(distinct[0]))
+    # ONNX Runtime takes one zero point for all filters, so each one's share is subtracted here.
+    ones = V.expand(V.constant(np.ones([1] * len(weight.shape), weight.dtype)), weight.shape)
+    by_channel = V.reshape(V.cast(zeros, INT32), (zeros.size, *[1] * window.rank))
+    total, share = sums(weight), V.apply("Mul", sums(ones).value, by_channel)
+    return replace(total, value=V.apply("Sub", total.value, share))
+
+
+def _integer_matmul(shape: Shape, a: Held, b: Held, a_zero: Held, b_zero: Held) -> Held:
+    count = b_zero.value.size
+    zeros = V.reshape(a_zero.value, ()), V.reshape(b_zero.value, () if count == 1 else (count,))
+    return Held.of(V.apply("MatMulInteger", a.whole(), b.whole(), *zeros, shape=shape, dtype=INT32))
+
+
 def _transposed_convolution(
     _: Shape, x: Held, filters: Held, window: Window, groups: int, shape: Shape
 ) -> Held:
@@ -292,6 +322,8 @@ RULES: dict[Primitive, Rule] = {
     P.CONVOLUTION: _convolution,
     P.CUMSUM: _cumsum,
     P.GATHER: _gather,
+    P.INTEGER_CONVOLUTION: _integer_convolution,
+    P.INTEGER_MATMUL: _integer_matmul,
     P.IOTA: lambda _, count, dtype: Held.of(V.cast(V.iota(count), dtype)),
     P.LOG_SOFTMAX: functools.partial(_softmax, "LogSoftmax"),
     P.MATMUL: _matmul,
