@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol, TypeAlias
 
-from symbind.graph import Layer, TensorType
+from symbind.graph import Layer, Port, TensorType, layers_of
 from symbind.graph.types import Array
 from symbind.ops.calls import call_of
 
@@ -65,6 +65,47 @@ def uses_of(layer: Layer) -> list[Use]:
         if name in roles.known or name in roles.measured:
             uses[at] = Use.KNOWN if name in roles.known else Use.MEASURED
     return uses
+
+
+def uses_in_body(body: Sequence[Port]) -> dict[str, Use] | None:
+    """How a body uses each variable, if it can be traced once those that it must know are."""
+    uses: dict[str, Use] = {}
+    wanted = {port.layer: Use.READ for port in body}
+    for layer in reversed(layers_of(body)):
+        roles, use = roles_of(layer), wanted[layer]
+        if layer.is_variable:
+            uses[layer.name] = max(use, uses.get(layer.name, use))
+        is_control = bool(layer.subgraphs) and roles.on_host is not None
+        own = uses_with_bodies(layer) if is_control else uses_of(layer)
+        is_loose = roles.takes_container or roles.makes_container
+        if own is None or roles.is_counted or is_loose or (use is Use.KNOWN and is_random(layer)):
+            return None
+        for port, role in zip(layer.inputs, own, strict=True):
+            passed = use if role is Use.READ else role
+            wanted[port.layer] = max(passed, wanted.get(port.layer, passed))
+    return uses
+
+
+def uses_with_bodies(layer: Layer) -> list[Use] | None:
+    """How control flow uses each input. None, if it is better run between pieces."""
+    uses: dict[str, Use] = {}
+    for body in layer.subgraphs:
+        if (own := uses_in_body(body)) is None:
+            return None
+        uses |= {name: max(use, uses.get(name, use)) for name, use in own.items()}
+    stays = roles_of(layer).stays
+    if stays is None or not stays(layer, [name for name in uses if uses[name] is Use.KNOWN]):
+        return None
+    found = uses_of(layer)
+    for name, at in captures(layer).items():
+        found[at] = uses.get(name, Use.MEASURED)
+    return found
+
+
+def is_random(layer: Layer) -> bool:
+    call = call_of(layer)
+    inner = (x for body in layer.subgraphs for x in layers_of(body))
+    return (call is not None and "random" in call.operator.supplied) or any(map(is_random, inner))
 
 
 def argument(position: int) -> str:

@@ -33,6 +33,7 @@ class Trace(NamedTuple):
 class Body:
     """A subgraph of a control-flow layer. Call it with a tensor per name in `variables`."""
 
+    outputs: Sequence[Port]
     variables: tuple[str, ...]
     _trace: Callable[[Mapping[str, Tensor], int], list[Tensor]]
     _tracer: "Tracer"
@@ -196,7 +197,7 @@ class Tracer:
                     self.updates[x] = self.updates.pop(latest[name])
             return results
 
-        return Body(tuple(names), trace, self, self._runs)
+        return Body(outputs, tuple(names), trace, self, self._runs)
 
 
 def check_port(port: Port) -> Port:

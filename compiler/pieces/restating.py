@@ -8,9 +8,18 @@ from enum import Flag, auto
 
 from symbind.graph import Layer, Port, layers_of, rebuild, topological_order
 from symbind.ops.attributes import parser_for
-from symbind.ops.calls import call_of, declared_outputs
+from symbind.ops.calls import declared_outputs
 from symbind.ops.counted import FINISH, SURVEY, half_of
-from symbind.ops.roles import CONTAINER, Use, captured, captures, roles_of, uses_of
+from symbind.ops.roles import (
+    CONTAINER,
+    Use,
+    captured,
+    captures,
+    is_random,
+    roles_of,
+    uses_of,
+    uses_with_bodies,
+)
 
 READING = "piece.reading"  # stands for the value of its input, as a constant of a later piece
 
@@ -109,7 +118,7 @@ class Restated:
         for port, use in zip(layer.inputs, uses, strict=True):
             found = self.origins[port.layer]
             origin |= Origin.SHAPES if found and use is Use.MEASURED else found
-        self.origins[layer] = origin | Origin.DATA if _is_random(layer) else origin
+        self.origins[layer] = origin | Origin.DATA if is_random(layer) else origin
         self.uses[layer] = uses
         return layer
 
@@ -119,13 +128,13 @@ class Restated:
         if roles.on_host is None:
             return uses
         if not self._may_host:
-            return (_with_bodies(layer) if layer.subgraphs else None) or uses
+            return (uses_with_bodies(layer) if layer.subgraphs else None) or uses
         if not layer.subgraphs:
             if roles.takes_container and any(self.is_at_hand(x.layer) for x in layer.inputs[:1]):
                 return None
             known = (x for x, use in zip(layer.inputs, uses, strict=True) if use is Use.KNOWN)
             return uses if all(self.origins[x.layer] in Origin.SHAPES for x in known) else None
-        if any(map(self.may_be_container, layer.inputs)) or not (found := _with_bodies(layer)):
+        if any(map(self.may_be_container, layer.inputs)) or not (found := uses_with_bodies(layer)):
             return None
         known = (x for x, use in zip(layer.inputs, found, strict=True) if use is Use.KNOWN)
         read = (x for port in known for x in self._cone(port) if self._is_read(x))
@@ -228,40 +237,3 @@ def inner_name(layer: Layer, variable: str) -> str:
 
 def _on(layer: Layer, inputs: Iterable[Port]) -> Layer:
     return layer if (ports := tuple(inputs)) == layer.inputs else replace(layer, inputs=ports)
-
-
-def _is_random(layer: Layer) -> bool:
-    call = call_of(layer)
-    inner = (x for body in layer.subgraphs for x in layers_of(body))
-    return (call is not None and "random" in call.operator.supplied) or any(map(_is_random, inner))
-
-
-def _with_bodies(layer: Layer) -> list[Use] | None:
-    """How control flow uses each input, if it can be traced once those that it must know are."""
-    uses: dict[str, Use] = {}
-    for body in layer.subgraphs:
-        wanted = {port.layer: Use.READ for port in body}
-        for inner in reversed(layers_of(body)):
-            roles, use = roles_of(inner), wanted[inner]
-            if inner.is_variable:
-                uses[inner.name] = max(use, uses.get(inner.name, use))
-            is_control = bool(inner.subgraphs) and roles.on_host is not None
-            own = _with_bodies(inner) if is_control else uses_of(inner)
-            is_loose = roles.takes_container or roles.makes_container
-            if (
-                own is None
-                or roles.is_counted
-                or is_loose
-                or (use is Use.KNOWN and _is_random(inner))
-            ):
-                return None
-            for port, role in zip(inner.inputs, own, strict=True):
-                passed = use if role is Use.READ else role
-                wanted[port.layer] = max(passed, wanted.get(port.layer, passed))
-    stays = roles_of(layer).stays
-    if stays is None or not stays(layer, [name for name in uses if uses[name] is Use.KNOWN]):
-        return None
-    found = uses_of(layer)
-    for name, at in captures(layer).items():
-        found[at] = uses.get(name, Use.MEASURED)
-    return found

@@ -15,7 +15,7 @@ from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import Known, KnownInt, known_value, onnx_operator
 from symbind.ops.primitives import Tensor
-from symbind.ops.roles import argument, captured
+from symbind.ops.roles import Use, argument, captured, uses_in_body
 from symbind.ops.tracing import Body
 
 MAX_ITERATIONS = 10_000
@@ -122,12 +122,37 @@ def scan(
         results = _run(body, given[:own], given[own:])
         return results[:carried], results[carried:]
 
-    inputs, steps = [*values[:carried], *sequences, *values[own:]], sequences[0].shape[0]
-    states, stacks = body.scan(take_step, steps, inputs, range(carried), range(carried, own))
+    if _must_know_arguments(body, own):
+        states, stacks = _unrolled_scan(body, values[:carried], sequences, values[own:])
+    else:
+        inputs, steps = [*values[:carried], *sequences, *values[own:]], sequences[0].shape[0]
+        states, stacks = body.scan(take_step, steps, inputs, range(carried), range(carried, own))
     return list(states) + [
         P.move_axis(y[:: -1 if backward else 1], 0, axis)
         for y, axis, backward in with_settings(stacks, scan_output_axes, scan_output_directions)
     ]
+
+
+def _must_know_arguments(body: Body, count: int) -> bool:
+    """Whether a state or a row may decide a shape or a branch."""
+    uses = uses_in_body(body.outputs)
+    return uses is None or any(uses.get(argument(at)) is Use.KNOWN for at in range(count))
+
+
+def _unrolled_scan(
+    body: Body, states: Sequence[Tensor], sequences: Sequence[Tensor], outer: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """Only so can each step be planned for its own values."""
+    body, carried = _unrolled(body, sequences[0].shape[0]), len(states)
+    steps = []
+    for rows in zip(*(P.unstack(x, 0) for x in sequences), strict=True):
+        results = _run(body, [*states, *rows], outer)
+        states = list(map(_folded, results[:carried]))
+        steps.append(results[carried:])
+    if steps:
+        return states, _stacked(steps)
+    blanks = [P.full(x.shape[1:], 0, x.dtype) for x in sequences]
+    return states, _none_like(_run(body, [*states, *blanks], outer)[carried:])
 
 
 def with_settings(
