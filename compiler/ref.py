@@ -57,7 +57,7 @@ class ReferenceProgram(Program):
                 name = node.attrs["name"]
                 values[node] = [arrays[name].copy() if name in self._written else arrays[name]]
                 continue
-            values[node] = P.evaluate_in_layer(node, [values[x.node][x.index] for x in node.inputs])
+            values[node] = self.evaluate(node, [values[x.node][x.index] for x in node.inputs])
             for expired in self._expiring.get(node, ()):
                 del values[expired]
             yield node.layer
@@ -65,6 +65,9 @@ class ReferenceProgram(Program):
             np.copyto(arrays[name], values[value.node][value.index])
         for expired in self._expiring.get(stage, ()):
             del values[expired]
+
+    def evaluate(self, node: Node, inputs: list[Array]) -> list[Array]:
+        return P.evaluate_in_layer(node, inputs)
 
     def describe(self) -> str:
         return f"Target ref: NumPy evaluates each node, with no memory plan.\n{self._computation}"

@@ -1,5 +1,6 @@
 """Graphs whose data decides sizes, branches and loops. ONNX Runtime is the oracle."""
 
+import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -272,7 +273,47 @@ def test_a_scan_has_no_limit():
     assert agreeing(built(text, w=normal(3)), rows(5, 10_001), "cpu").program_count == 1
 
 
-def test_the_commands_say_why_they_stop_short(tmp_path, capsys):
+@pytest.mark.parametrize("steps", [0, 3])
+def test_a_scan_whose_state_decides_a_shape_binds(steps):
+    text = """(float[N,3] x) => (int64[1] end, float[N] y) {
+        end, y = Scan(second, x) <num_scan_inputs=1, body = step (int64[1] count, float[3] row)
+                => (int64[1] more, float total) {
+            part = Slice(row, first, count)
+            total = ReduceSum<keepdims=0>(part)
+            more = Add(count, second)
+        }>
+    }"""
+    x, symbol = normal(steps, 3), mx.onnx.import_model(built(text))[0]
+    executor = symbol.bind(mx.cpu(), {"x": mx.nd.array(x)}, {"x": mx.nd.zeros(x.shape)})
+    assert_close(executor.forward(True)[1].asnumpy(), np.tril(x).sum(1))
+    executor.backward([None, mx.nd.ones(steps)])
+    assert_close(executor.grad_dict["x"].asnumpy(), np.tril(np.ones_like(x)))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (SELECTIONS, "--dim N=4"),
+        (DURATIONS, "--dim N=4"),
+        (BRANCHES, "--dim N=2"),
+        (GROWING.replace("float limit", "float[1] limit"), "--dim N=4"),
+        (DETECTOR.replace("CENTRED", "0"), "--dim N=9"),
+    ],
+    ids=["counts", "sizes", "branches", "loop", "detector"],
+)
+def test_verify_and_perf_run_every_piece(text, options, tmp_path, capsys):
+    limits = {"most": [3], "overlap": np.float32([0.2]), "least": np.float32([0.3])}
+    proto = built(text, w=normal(3, 3), six=[6], **limits)
+    (path := tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    arguments = [str(path), *options.split(), "--against", "onnxruntime", "--json"]
+    assert main(["verify", *arguments]) == 0
+    for output in json.loads(capsys.readouterr().out)["outputs"]:
+        assert max(output["error"], *output["from_float64"].values()) < 1e-5
+    assert main(["perf", *arguments, "--runs", "2"]) == 0
+    assert json.loads(capsys.readouterr().out)["layers"]
+
+
+def test_inspect_says_why_it_stops_short(tmp_path, capsys):
     (path := tmp_path / "m.onnx").write_bytes(built(SELECTIONS).SerializeToString())
     assert main(["inspect", str(path), "--dim", "N=4"]) == 0
     assert "its data decides a size" in capsys.readouterr().out
@@ -415,3 +456,13 @@ def test_a_hybrid_block_with_a_mask_has_the_gradients_of_the_eager_one():
         found.append([y, x.grad, block.first.weight.grad(), block.norm.running_mean.data()])
     for eager, hybrid in zip(*found, strict=True):
         assert_close(hybrid.asnumpy(), eager.asnumpy(), 1e-4)
+
+
+def test_the_float16_gradients_of_several_pieces_add_up_in_float32():
+    x, mask = mx.sym.var("x", dtype="float16"), mx.sym.var("mask")
+    kept = mx.sym.contrib.boolean_mask(x, mask)
+    net = mx.sym.Group([x, x, x, kept])
+    executor = net.simple_bind(mx.cpu(), {"x": "write"}, x=(1, 1), mask=(1,))
+    executor.forward(True, mask=np.ones(1))
+    executor.backward([np.full((1, 1), head) for head in (2048, 1, 1, 2)])
+    assert executor.grad_dict["x"].asscalar() == 2052

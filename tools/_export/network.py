@@ -14,11 +14,12 @@ from symbind.base import MXNetError
 from symbind.compiler import Computation, passes
 from symbind.compiler.build import FORWARD, build_computation, trace_graph
 from symbind.compiler.inference import Inferred, infer
+from symbind.compiler.pieces import PieceStep, cut
 from symbind.formats.params import variable_name
 from symbind.graph import DType, Layer, Port, Shape, TensorType, layers_of, map_layers
 from symbind.graph.types import FLOAT16, Array
 from symbind.ops import primitives as P
-from symbind.ops.calls import call_of
+from symbind.ops.calls import call_of, variable_names
 from symbind.ops.primitives import Tensor
 from symbind.ops.tracing import variable_array
 from symbind.runtime.buffer import Buffer
@@ -66,6 +67,21 @@ class Network:
         )
         return cls(graph, weights, {n: graph.type_of(graph.variables[n]) for n in shapes})
 
+    @classmethod
+    def in_pieces(
+        cls, outputs: Sequence[Port], stored: Mapping[str, Array], inputs: Mapping[str, TensorType]
+    ) -> Network:
+        """For a graph that only a `Session` can run. Nothing is known of its layers' types."""
+        variables = {x.name: Port(x) for x in layers_of(outputs) if x.is_variable}
+        inputs = {name: type_ for name, type_ in inputs.items() if name in variables}
+        weights = {n: x for n, x in stored.items() if n in variables and n not in inputs}
+        types = {variables[name]: TensorType(x.shape, x.dtype) for name, x in weights.items()}
+        types |= {variables[name]: type_ for name, type_ in inputs.items()}
+        shapes = {port: x.shape for port, x in types.items()}
+        dtypes = {port: x.dtype for port, x in types.items()}
+        graph = Inferred(tuple(outputs), variables, shapes, dtypes, variable_names(outputs), True)
+        return cls(graph, weights, inputs)
+
     def resized(self, shapes: Mapping[str, Shape]) -> Network:
         dtypes = {name: type_.dtype for name, type_ in self.inputs.items()}
         return Network.of(self.graph.outputs, self.weights, shapes, dtypes)
@@ -95,7 +111,7 @@ class Network:
     @allocating()
     def sample_inputs(self, seed: int = 0) -> dict[str, Array]:
         """Random inputs from 0 to 1, except that those which index a table range over it."""
-        limits = _index_limits(self.inference())
+        limits = self._first_index_limits()
         generator = np.random.default_rng(seed)
 
         def sample(name: str, type_: TensorType) -> Array:
@@ -107,6 +123,18 @@ class Network:
             return np.asarray(generator.integers(0, limit or 2, type_.shape)).astype(type_.dtype)
 
         return {name: sample(name, type_) for name, type_ in self.inputs.items()}
+
+    def _first_index_limits(self) -> dict[str, int]:
+        """Of a graph that its data cuts, only the first piece can be traced ahead of a run."""
+        if not self.graph.is_cut:
+            return _index_limits(self.inference())
+        course = cut(self.graph.outputs, self.weights)
+        first = course.steps[0] if course and course.steps else None
+        if not isinstance(first, PieceStep) or first.readings:
+            return {}
+        shapes = {name: type_.shape for name, type_ in self.inputs.items()}
+        dtypes = {name: type_.dtype for name, type_ in self.inputs.items()}
+        return _index_limits(Network.of(first.outputs, self.weights, shapes, dtypes).inference())
 
     def tolerance(self) -> float:
         """The `relative_error` that rounding alone can explain."""

@@ -85,6 +85,15 @@ def load_model(options: argparse.Namespace) -> Model:
     return _load_checkpoint(Path(options.model).expanduser(), options)
 
 
+def load_one_program(options: argparse.Namespace) -> Model:
+    if (model := load_model(options)).network.graph.is_cut:
+        raise SeveralPrograms(
+            "The model is several programs, as its data decides a size or a branch. "
+            "This command takes one: end the model before that with --output"
+        )
+    return model
+
+
 def _load_onnx(path: Path, options: argparse.Namespace) -> Model:
     from symbind.formats.onnx import reader
 
@@ -111,29 +120,26 @@ def _load_onnx(path: Path, options: argparse.Namespace) -> Model:
             values[x.name] = x.checked(values[x.name])
     outputs = model.with_constants({x.name: values[x.name] for x in model.inputs if x.decides})
     shapes = largest(sizes)
-    network = _whole_network(outputs, model.weights, shapes, dtypes)
+    network = _network(outputs, model.weights, shapes, dtypes)
     # ONNX Runtime wants even the inputs that nothing reads.
     unread = {n: np.zeros(shapes[n], dtypes[n]) for n in names if n not in network.inputs}
     declared = {x.name: x.shape for x in model.inputs if x.shape is not None}
     return Model(network, unread | values, sizes, onnx_path=path, declared=declared)
 
 
-def _whole_network(
+def _network(
     outputs: Sequence[Port],
     weights: Mapping[str, Array],
     shapes: Mapping[str, Shape],
     dtypes: Mapping[str, DType],
 ) -> Network:
     try:
-        if not (network := Network.of(outputs, weights, shapes, dtypes)).graph.is_cut:
-            return network
+        return Network.of(outputs, weights, shapes, dtypes)
     except MXNetError:
-        if cut(outputs, weights, may_host=False) is None:
+        if cut(outputs, weights) is None:
             raise
-    raise SeveralPrograms(
-        "The model is several programs, as its data decides a size or a branch. "
-        "This command takes one: end the model before that with --output"
-    )
+    inputs = {name: TensorType(shape, dtypes[name]) for name, shape in shapes.items()}
+    return Network.in_pieces(outputs, weights, inputs)
 
 
 def _resolved(name: str, declared: Declared | None, extents: Mapping[str, range]) -> Sizes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from symbind.base import MXNetError
 from symbind.base.errors import listed
 from symbind.cli import _reports as reports
-from symbind.cli._models import add_model_arguments, load_model
+from symbind.cli._models import add_model_arguments, load_one_program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def execute(options: argparse.Namespace) -> int:
 
     if Path(options.destination).suffix.lower() in (".json", ".params"):
         raise MXNetError(f"{options.destination} is to be an ONNX file; weights go in --params")
-    model = load_model(options)
+    model = load_one_program(options)
     if model.onnx_path is not None:
         raise MXNetError(f"{options.model} is an ONNX model already")
     if model.stand_ins:

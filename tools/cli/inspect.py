@@ -12,7 +12,7 @@ from typing import Any
 
 from symbind.base import MXNetError, did_you_mean
 from symbind.cli import _reports as reports
-from symbind.cli._models import Incomplete, Model, add_model_arguments, load_model, onnx_file
+from symbind.cli._models import Incomplete, Model, add_model_arguments, load_one_program, onnx_file
 from symbind.cli._running import add_running_arguments, open_session
 from symbind.compiler import Program, Target, make_target
 from symbind.compiler.inference.sweeps import ports_of
@@ -38,11 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     target = make_target(options.target)
     if options.after is not None:
-        text = _graph_after(options.after, load_model(options), target)
+        text = _graph_after(options.after, load_one_program(options), target)
         print(reports.as_json({"after": options.after, "graph": text}) if options.json else text)
         return 0
     if (path := onnx_file(options)) is None:
-        summary = _summary(load_model(options), target)
+        summary = _summary(load_one_program(options), target)
     else:
         summary = _onnx_summary(path, options, target)
     print(reports.as_json(summary) if options.json else _text(summary))
@@ -61,7 +61,7 @@ def _onnx_summary(path: Path, options: argparse.Namespace, target: Target) -> di
     }
     stated = {"declared": declared, "opsets": outline.opsets, "operators": outline.operators}
     try:
-        return stated | _summary(load_model(options), target)
+        return stated | _summary(load_one_program(options), target)
     except MXNetError as error:
         is_guided = options.shape or options.dim or options.dtype or options.input or options.output
         if is_guided and not isinstance(error, Incomplete | SeveralPrograms | protos.Unsupported):

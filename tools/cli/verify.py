@@ -26,6 +26,7 @@ from symbind.compiler import make_target
 from symbind.graph import Port, layers_of
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
+from symbind.ops.roles import Value
 
 # The values of those among these ports that it can compute.
 Compute = Callable[[Sequence[Port]], Mapping[Port, Array]]
@@ -108,7 +109,15 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _errors(found: Mapping[Port, Array], expected: Mapping[Port, Array]) -> dict[Port, float]:
-    return {port: relative_error(found[port], x) for port, x in expected.items() if port in found}
+    return {port: _error(found[port], x) for port, x in expected.items() if port in found}
+
+
+def _error(found: Value, expected: Value) -> float:
+    if isinstance(found, np.ndarray) and isinstance(expected, np.ndarray):
+        return relative_error(found, expected)
+    if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
+        return max(map(relative_error, found, expected), default=0.0)
+    return 0.0 if found is expected else math.inf  # Both may be optionals that are empty.
 
 
 def _exact(
@@ -155,9 +164,10 @@ def _first_disagreement(
     """The first layer that, from a run's own inputs to it, misses that run's result."""
     for port, exact in _exact(network.cut(list(watched)), inputs, watched).items():
         theirs = watched[port]
-        if (error := relative_error(exact, theirs)) <= tolerance:
+        if (error := _error(exact, theirs)) <= tolerance:
             continue
-        is_quantised = theirs.dtype.kind in "iu" and theirs.itemsize <= 2 and error < math.inf
+        is_alike = isinstance(theirs, np.ndarray) and error < math.inf
+        is_quantised = is_alike and theirs.dtype.kind in "iu" and theirs.itemsize <= 2
         if not (is_quantised and np.allclose(exact.astype(int), theirs, rtol=0, atol=1)):
             return port, error
     return None

@@ -199,6 +199,34 @@ class TestVerify:
         symbind("verify net --input x.npy --target faulty --tolerance 100")
 
 
+class TestVerifyOfSeveralPrograms:
+    """The data decides how many rows are kept."""
+
+    def test_it_finds_a_fault_after_the_cut(self, symbind, faulty):
+        text = """(int64[1,9] ids) => (seq(float) y) {
+            x = Gather(table, ids)
+            places = NonZero(x)
+            kept = Cast<to=1>(places)
+            squashed = Tanh(kept)
+            y = SplitToSequence(squashed)
+        }"""
+        onnx.save(model(text, table=np.arange(50, dtype="f") % 3), "cut.onnx")
+        assert symbind("verify cut.onnx --against onnxruntime --json")["passed"]
+        faulty(lambda *_: True)
+        for against in ("ref", "onnxruntime"):
+            result = symbind(f"verify cut.onnx --target faulty --against {against} --json", 1)
+            assert result["first_difference"]["layer"] == "squashed"
+
+    def test_it_takes_a_checkpoint(self, symbind, faulty):
+        data = mx.sym.var("data")
+        kept = mx.sym.contrib.boolean_mask(data, data.sum(1) > 1)
+        mx.sym.SoftmaxOutput(mx.sym.tanh(kept, name="squash")).save("cut-symbol.json")
+        faulty(lambda *_: True)
+        result = symbind("verify cut --shape 9,2 --target faulty --json", 1)
+        assert result["first_difference"]["layer"] == "squash"
+        assert "several programs" in symbind("convert cut cut.onnx --shape 9,2", 2)
+
+
 class TestPerf:
     LINE = f"perf net {SHAPE} --target cpu --runs 5"
 
