@@ -17,7 +17,7 @@ from symbind.compiler.build import (
     output_gradient_array,
 )
 from symbind.compiler.program import Program
-from symbind.engine import Engine, Operation, Watch
+from symbind.engine import Engine, Operation, Variable
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.primitives import SEED_TYPE
@@ -108,7 +108,8 @@ class Runner:
         self.engine = None if engine is None else engines.get(engine)
         self.instances: dict[tuple[Mode, bool], Instance] = {}
         self._last_is_train: bool | None = None
-        self._watch: Watch | None = None
+        self._watched: list[Variable] | None = None
+        self._versions: list[int] = []  # of those, at the last forward pass
         self._programs: dict[Mode, Program] = {}
         self._heads: dict[Mode, list[int]] = {}  # the outputs whose gradients each program reads
         with workspace.lock:
@@ -125,7 +126,7 @@ class Runner:
     def rebind(self, name: str, buffer: Buffer) -> None:
         with self.workspace.lock:
             self.arrays[name] = buffer
-            self._watch = None
+            self._watched, self._versions = None, []
             self.instances.clear()
 
     def set_buckets(self, buckets: Buckets) -> None:
@@ -146,7 +147,7 @@ class Runner:
                 self.arrays[SEED].assign(next_seed(self.ctx))
             self._last_is_train = is_train
             if self.plan.grad_req:
-                self._arguments().changed()
+                self._versions = self._argument_versions()
             self._push_forward(instance, engine)
             if inspect is not None:
                 inspect(self, is_train)
@@ -191,18 +192,20 @@ class Runner:
         if finite.switch.stops_at:
             finite.require_finite(self.plan, mode, self.arrays, self.ctx, engine)
 
-    def _arguments(self) -> Watch:
-        """Watches the variables. Of one that is part of an array, a write may have missed it."""
-        if self._watch is None:
+    def _argument_versions(self) -> list[int]:
+        """Of a variable that is part of an array, a write may have missed it."""
+        if self._watched is None:
             names = map(variable_array, self.plan.graph.variables)
             whole = (x for x in map(self.arrays.get, names) if x and x.is_whole)
-            self._watch = Watch(x.storage.variable for x in whole)
-        return self._watch
+            self._watched = [x.storage.variable for x in whole]
+        return [variable.version for variable in self._watched]
 
     def _require_same_arguments(self, mode: Mode, is_replay: bool) -> None:
         """Once a value that forward used is overwritten, its gradient can no longer be had."""
-        if self._watch is None or self._watch.is_quiet:
+        if self._watched is None or (versions := self._argument_versions()) == self._versions:
             return
+        history = zip(self._watched, self._versions, versions, strict=True)
+        written = {variable for variable, then, now in history if then != now}
         program = self.program(mode)
         used = program.reads.get(FORWARD, frozenset()).union(program.steady_reads)
         if not is_replay:
@@ -212,11 +215,7 @@ class Runner:
         own = {self.arrays[name].storage for names in program.writes.values() for name in names}
         for name in self.plan.graph.variables:
             storage = self.arrays[array := variable_array(name)].storage
-            if (
-                array in used
-                and storage not in own
-                and self._watch.has_seen_write(storage.variable)
-            ):
+            if array in used and storage not in own and storage.variable in written:
                 raise MXNetError(
                     f"{name} has been written since forward, and backward needs what it held then. "
                     "Call backward before changing it, or call forward again."
