@@ -10,7 +10,7 @@ from symbind import _pixels
 from symbind.io.samples import reset_after_training
 from tests.data.image_cases import IMAGES, RECORDED, encoded, epochs, results, write_records
 from tests.processes import run_python
-from tests.training.programs import by_name, convnet, weights
+from tests.training.programs.parts import by_name, convnet, weights
 
 RANDOM = {
     "rand_crop": True,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symbind as mx
-from tests.training.programs import by_name, mlp, mlp_data, noise
+from tests.training.programs.parts import by_name, mlp, mlp_data, noise
 
 X = noise("x", 7, 3)
 

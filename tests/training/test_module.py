@@ -14,7 +14,7 @@ from benchmarks.module import proposal_network
 from symbind.module import bucketing_module
 from symbind.native import compile_count
 from symbind.runtime import executors as executors_module
-from tests.training.programs import by_name, convnet, mlp, mlp_data, noise, weights
+from tests.training.programs.parts import by_name, convnet, mlp, mlp_data, noise, weights
 
 Batch = namedtuple("Batch", "data")
 

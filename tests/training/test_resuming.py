@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symbind as mx
-from tests.training.programs import by_name, mlp, mlp_data, weights
+from tests.training.programs.parts import by_name, mlp, mlp_data, weights
 
 pytestmark = pytest.mark.filterwarnings("error:.*was saved with other values")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symbind as mx
-from tests.training.programs import by_name, convnet, images, noise
+from tests.training.programs.parts import by_name, convnet, images, noise
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Corrects MXNet before `programs.py` records it, plainly and without any code of symbind's."""
+"""Corrects MXNet before it is recorded, plainly and without any code of symbind's."""
 
 import numpy as np
 
