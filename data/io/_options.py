@@ -28,12 +28,17 @@ _HINTS = (
 )
 
 
-def ignore_options(owner: str, options: Iterable[str], known: Iterable[str] = ()) -> None:
-    """MXNet passes over options that it does not know, so scripts have them. Say so, and go on."""
+def ignore_options(
+    owner: str, options: Iterable[str], known: Iterable[str] = (), depth: int = 1
+) -> None:
+    """MXNet passes over options that it does not know, so scripts have them. Say so, and go on.
+
+    The script's call is `depth` frames above the caller.
+    """
     for name in options:
         if name not in _HINTS:
             message = f"{owner} ignores the option {name!r}.{did_you_mean(name, known)}"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=2 + depth)
 
 
 def is_given(option: Any) -> bool:

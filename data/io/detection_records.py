@@ -4,17 +4,15 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import DTypeLike
 
 from symbind import _pixels
 from symbind.base import MXNetError
 from symbind.formats import boxes, tables
 from symbind.formats.files import PathName
-from symbind.graph.types import FLOAT32, Array
-from symbind.io import augmentation, box_augmentation
-from symbind.io._options import element_type, ignore_options, is_given, number, whole
-from symbind.io.batches import DataDesc
-from symbind.io.records import RecordIter, Records, image_shape
+from symbind.graph.types import FLOAT32, Array, TensorType
+from symbind.io import box_augmentation
+from symbind.io._options import is_given, number, whole
+from symbind.io.records import RecordIter, Records
 
 _PREFIX = 4  # channels, height, width and the number of labels
 
@@ -23,8 +21,11 @@ class ImageDetRecordIter(RecordIter):
     """Batches of RGB images with their boxes, from a record file or a folder of them.
 
     A row of labels has the channels, height and width of the image, the number of its labels, those
-    labels, and `label_pad_value` up to the longest. Further keywords are in docs/data.md.
+    labels, and `label_pad_value` up to the longest. Further keywords are those of `RecordIter`,
+    and the augmentations in docs/data.md.
     """
+
+    _AUG_SEQ, _OPTION_NAMES = "det_aug_default", box_augmentation.OPTION_NAMES
 
     def __init__(
         self,
@@ -37,19 +38,6 @@ class ImageDetRecordIter(RecordIter):
         label_width: int = -1,
         label_pad_width: int = 0,
         label_pad_value: float = -1,
-        shuffle: bool = False,
-        seed: int = 0,
-        seed_aug: int | None = None,
-        round_batch: bool = True,
-        num_parts: int = 1,
-        part_index: int = 0,
-        mean_img: PathName | None = None,
-        dtype: DTypeLike | None = None,
-        preprocess_threads: int = 4,
-        prefetch_buffer: int = 4,
-        data_name: str = "data",
-        label_name: str = "softmax_label",
-        aug_seq: str = "det_aug_default",
         **options: Any,
     ) -> None:
         self._colors = box_augmentation.ChanceColors.take_from(options)
@@ -58,11 +46,6 @@ class ImageDetRecordIter(RecordIter):
         for name in options.keys() & {"std_r", "std_g", "std_b", "std_a"}:
             if is_given(options[name]) and number(name, options[name]) == 0:  # It stands for none.
                 del options[name]
-        normalization = augmentation.Normalization.take_from(options)
-        ignore_options("ImageDetRecordIter", options, box_augmentation.OPTION_NAMES)
-        if aug_seq != "det_aug_default":
-            raise MXNetError(f"The only aug_seq is 'det_aug_default', not {aug_seq!r}")
-        shape = image_shape(data_shape)
         listed = tables.read_image_list(path_imglist, boxes.split) if path_imglist else None
         records = Records(path_imgrec, path_imgidx, listed)
         longest = _longest_labels(records, whole("label_width", label_width))
@@ -71,22 +54,8 @@ class ImageDetRecordIter(RecordIter):
         self._blank = np.full(
             _PREFIX + max(asked, longest), number("label_pad_value", label_pad_value)
         )
-        super().__init__(
-            records,
-            DataDesc(data_name, shape, element_type(dtype) or FLOAT32),
-            DataDesc(label_name, self._blank.shape),
-            normalization=normalization,
-            mean_img=mean_img,
-            seed=seed,
-            seed_aug=seed_aug,
-            preprocess_threads=preprocess_threads,
-            prefetch_buffer=prefetch_buffer,
-            batch_size=batch_size,
-            num_parts=num_parts,
-            part_index=part_index,
-            round_batch=round_batch,
-            shuffle=shuffle,
-        )
+        label = TensorType(self._blank.shape, FLOAT32)
+        super().__init__(records, data_shape, label, batch_size, **options)
 
     def _augment(self, image: Array, labels: Array, rng: Generator) -> tuple[Array, Array]:
         header, objects = boxes.split(labels)

@@ -3,20 +3,22 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import DTypeLike
 
 from symbind import _pixels
 from symbind.base import MXNetError
 from symbind.formats import files, params, pictures, recordio, tables
 from symbind.formats.files import PathName
-from symbind.graph.types import Array
-from symbind.io._options import is_given, sample_shape, whole
+from symbind.graph.types import FLOAT32, Array, TensorType
+from symbind.io._options import element_type, ignore_options, is_given, sample_shape, whole
 from symbind.io._read_ahead import ReadAhead
 from symbind.io.augmentation import Normalization
+from symbind.io.batches import DataDesc
 from symbind.io.samples import MXDataIter
 
 
@@ -58,30 +60,60 @@ class Records:
 
 
 class RecordIter(MXDataIter):
-    """Batches of images, channels first. A subclass makes each sample in `_augment`."""
+    """Batches of images, channels first. A subclass makes each sample in `_augment`.
+
+    `mean_img` names a file with the mean image, which is made if it is not there.
+    """
+
+    _AUG_SEQ: ClassVar[str]
+    _OPTION_NAMES: ClassVar[Sequence[str]]
 
     def __init__(
         self,
         records: Records,
-        *samples: Any,
-        normalization: Normalization,
-        mean_img: PathName | None,
-        seed: int,
-        seed_aug: int | None,
-        preprocess_threads: int,
-        prefetch_buffer: int,
+        data_shape: Any,
+        label: TensorType,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        seed_aug: int | None = None,
+        round_batch: bool = True,
+        num_parts: int = 1,
+        part_index: int = 0,
+        mean_img: PathName | None = None,
+        dtype: DTypeLike | None = None,
+        preprocess_threads: int = 4,
+        prefetch_buffer: int = 4,
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        aug_seq: str | None = None,
         **options: Any,
     ) -> None:
         pictures.pillow()
-        self._records, self._normalization = records, normalization
+        self._records, self._normalization = records, Normalization.take_from(options)
+        ignore_options(type(self).__name__, options, self._OPTION_NAMES, depth=2)
+        if aug_seq not in (None, self._AUG_SEQ):
+            raise MXNetError(f"The only aug_seq is {self._AUG_SEQ!r}, not {aug_seq!r}")
+        self._shape = _image_shape(data_shape)
         self._seed_aug = whole("seed", seed_aug if is_given(seed_aug) else seed) % 2**32
         self._ahead = ReadAhead(
             whole("preprocess_threads", preprocess_threads),
             whole("prefetch_buffer", prefetch_buffer),
         )
-        super().__init__(len(records), *samples, seed=seed, **options)
-        self._shape = self.provide_data[0].shape[1:]
-        self._mean = self._mean_image(mean_img) if mean_img else normalization.mean(self._shape[0])
+        super().__init__(
+            len(records),
+            DataDesc(data_name, self._shape, element_type(dtype) or FLOAT32),
+            DataDesc(label_name, label.shape, label.dtype),
+            batch_size=batch_size,
+            num_parts=num_parts,
+            part_index=part_index,
+            round_batch=round_batch,
+            shuffle=shuffle,
+            seed=seed,
+        )
+        channels = self._shape[0]
+        self._mean = self._mean_image(mean_img) if mean_img else self._normalization.mean(channels)
 
     def _augment(self, image: Array, labels: Array, rng: Generator) -> tuple[Array, Array]:
         """A decoded image at the size of a sample, and its labels."""
@@ -127,7 +159,7 @@ class RecordIter(MXDataIter):
         return arrays[0].astype(np.float32)
 
 
-def image_shape(data_shape: Any) -> tuple[int, ...]:
+def _image_shape(data_shape: Any) -> tuple[int, ...]:
     shape = sample_shape("data_shape", data_shape)
     if len(shape) != 3 or shape[0] not in (1, 3, 4):
         raise MXNetError(f"data_shape is (1, 3 or 4 channels, height, width), not {data_shape}")

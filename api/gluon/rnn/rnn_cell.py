@@ -45,8 +45,9 @@ class _Composite(RecurrentCell):
     def state_info(self, batch_size: int = 0) -> list[Any]:
         return [info for cell in self._cells() for info in cell.state_info(batch_size)]
 
-    def begin_state(self, batch_size: int = 0, *args: Any, **kwargs: Any) -> list[Any]:
-        each = (cell.begin_state(*args, batch_size=batch_size, **kwargs) for cell in self._cells())
+    def begin_state(self, batch_size: int = 0, func: Any = None, **kwargs: Any) -> list[Any]:
+        kwargs |= {} if func is None else {"func": func}  # A cell may have a default of its own.
+        each = (cell.begin_state(batch_size=batch_size, **kwargs) for cell in self._cells())
         return [state for states in each for state in states]
 
     def _with_states(self, states: Sequence[Any]) -> Iterator[tuple[Any, list[Any]]]:
@@ -209,7 +210,15 @@ class ModifierCell(HybridRecurrentCell):
             self.base_cell._modified = True
 
 
-class ZoneoutCell(ModifierCell):
+class RememberingCell(ModifierCell):
+    """It keeps something from step to step, besides the states."""
+
+    def hybridize(self, active: bool = True, *args: Any, **hints: Any) -> None:
+        """By itself it is not compiled, as a graph of one step would forget that."""
+        self.base_cell.hybridize(active, **hints)
+
+
+class ZoneoutCell(RememberingCell):
     """In training, an element of the output or the states may keep its last value."""
 
     def __init__(
@@ -228,10 +237,6 @@ class ZoneoutCell(ModifierCell):
     def reset(self) -> None:
         super().reset()
         self._prev_output = None
-
-    def hybridize(self, active: bool = True, *args: Any, **hints: Any) -> None:
-        """By itself it is not compiled, as a graph of one step would forget the last output."""
-        self.base_cell.hybridize(active, **hints)
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Step:
         def mixed(rate: float, new: Any, old: Any) -> Any:

@@ -12,9 +12,10 @@ from symbind.gluon.nn.conv_layers import (
     per_axis,
 )
 from symbind.gluon.parameter import ParameterDict
-from symbind.gluon.rnn import BidirectionalCell, ModifierCell, RecurrentCell
+from symbind.gluon.rnn import BidirectionalCell, RecurrentCell
 from symbind.gluon.rnn.base import Step, first_states
 from symbind.gluon.rnn.gated import ROLES, ElmanStep, GatedCell, GRUStep, LSTMStep
+from symbind.gluon.rnn.rnn_cell import RememberingCell
 from symbind.gluon.rnn.sequences import as_wanted, format_sequence, masked, namespace_of
 
 __all__ = [
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 
-class VariationalDropoutCell(ModifierCell):
+class VariationalDropoutCell(RememberingCell):
     """Dropout of the inputs, the first state and the outputs, with the same masks until `reset`."""
 
     def __init__(
@@ -55,10 +56,6 @@ class VariationalDropoutCell(ModifierCell):
     def reset(self) -> None:
         super().reset()
         self._masks: dict[str, Any] = {}
-
-    def hybridize(self, active: bool = True, *args: Any, **hints: Any) -> None:
-        """By itself it is not compiled, as a graph of one step would draw new masks at each."""
-        self.base_cell.hybridize(active, **hints)
 
     def _dropped(self, F: Any, role: str, x: Any, rate: float) -> Any:
         if rate and role not in self._masks:
@@ -148,14 +145,12 @@ class LSTMPCell(LSTMStep):
         super().__init__(prefix, params)
         self._hidden_size, self._projection_size = hidden_size, projection_size
         self._input_size, units = input_size, 4 * hidden_size
-        shapes: dict[str, Any] = {
+        shapes = {
             "i2h_weight": (units, input_size),
             "h2h_weight": (units, projection_size),
-        }
-        shapes |= {
             "h2r_weight": (projection_size, hidden_size),
-            "i2h_bias": units,
-            "h2h_bias": units,
+            "i2h_bias": (units,),
+            "h2h_bias": (units,),
         }
         weights = i2h_weight_initializer, h2h_weight_initializer, h2r_weight_initializer
         self._declare(shapes, (*weights, i2h_bias_initializer, h2h_bias_initializer))
