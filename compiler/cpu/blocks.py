@@ -65,9 +65,14 @@ even_share = deferred(_even_share)
 
 
 def block_shape(
-    rows: int, right: Matrices, most_rows: int, most_sums: int, wanted: int, left_cost: float
+    rows: int,
+    right: Matrices,
+    most_rows: int,
+    most_sums: int,
+    sharing: tuple[int, int],
+    left_cost: float,
 ) -> tuple[int, int]:
-    """Rows and columns for at least `wanted` blocks, if there can be so many.
+    """Rows and columns. `sharing` is the cores, and the blocks wanted, if there can be so many.
 
     Each row of blocks reads all of the right operand, and each column all of the left, at
     `left_cost` an element. The shape is the one that repeats the least of this.
@@ -75,7 +80,7 @@ def block_shape(
     right_cost = _PACKING_COST if right.pack else _WEIGHT_COST
     tile = right.tile_height, right.panel_width, right.lanes
     return _block_shape(
-        rows, right.columns, tile, most_rows, most_sums, wanted, left_cost, right_cost
+        rows, right.columns, tile, most_rows, most_sums, *sharing, left_cost, right_cost
     )
 
 
@@ -87,12 +92,13 @@ def _block_shape(
     tile: tuple[int, int, int],
     most_rows: int,
     most_sums: int,
+    cores: int,
     wanted: int,
     left_cost: float,
     right_cost: float,
 ) -> tuple[int, int]:
     tile_height, panel_width, lanes = tile
-    panels, cores = ceil(columns / panel_width), ceil(wanted / BLOCKS_PER_THREAD)
+    panels = ceil(columns / panel_width)
     arithmetic = rows * columns / lanes * VECTOR_COST
     options = []
     for halvings in range(4 if wanted > 1 else 1):

@@ -34,6 +34,7 @@ from symbind.graph.types import FLOAT32
 _MULTIPLY = Kernel.imported("product", "multiply")
 
 _MOST_SLICES = 16  # Slices decide the order of a sum, so they do not depend on the threads.
+_MOST_BLOCKS_PER_THREAD, _LEAST_BLOCK_COST = 8, 10_000
 _LEAST_GATHERING_PANELS = 6
 _READING_COST, _GATHERING_COST = 0.05, 0.35  # nanoseconds for an element of the left operand
 _LEAST_SLICE_DEPTH = 1024
@@ -101,8 +102,14 @@ def _multiply_either(loop: Loop, product: Contraction, rights: Rights, machine: 
 
 
 @deferred
-def _blocks_wanted(cost: int, threads: int, matrices: int) -> int:
-    return 1 if cost < SPLIT_COST else ceil_div(BLOCKS_PER_THREAD * threads, matrices)
+def _sharing(cost: int, threads: int, matrices: int) -> tuple[int, int]:
+    """The cores and the blocks for each matrix. With more blocks, a slow core holds up less."""
+    if cost < SPLIT_COST:
+        return 1, 1
+    each = max(
+        min(cost // (threads * _LEAST_BLOCK_COST), _MOST_BLOCKS_PER_THREAD), BLOCKS_PER_THREAD
+    )
+    return -(-threads // matrices), -(-each * threads // matrices)
 
 
 def _multiply(
@@ -118,12 +125,12 @@ def _multiply(
     if left.dtype == FLOAT32 and same(tuple(row_axes.strides), (FLOAT32.itemsize,)):
         is_wide = indicator(columns, operator.ge, _LEAST_GATHERING_PANELS * right.panel_width)
         gathers_left = is_wide * indicator(abs(depth_axes.strides[-1]), operator.ge, 8 * CACHE_LINE)
-    wanted = _blocks_wanted(cost, machine.threads, batch * slices)
+    sharing = _sharing(cost, machine.threads, batch * slices)
     most_sums = (SUMS_BYTES - MAX_BLOCK_ROWS * CACHE_LINE) // right.item_bytes
     left_cost = _GATHERING_COST if typical(gathers_left) else _READING_COST
     slice_depth = ceil_div(depth, slices)
     shape = (
-        *block_shape(rows, right, MAX_BLOCK_ROWS, most_sums, wanted, left_cost),
+        *block_shape(rows, right, MAX_BLOCK_ROWS, most_sums, sharing, left_cost),
         even_share(slice_depth, MAX_BLOCK_DEPTH, 8),
     )
     arguments = Product(

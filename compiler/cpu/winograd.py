@@ -38,9 +38,9 @@ def convolution_task(
     tiles = _tiles(images, tiling, machine, of_results=False)
     points = tiling.span**2
     cost = nanoseconds(blocks.product_cost(loop, filters, points, tiles.total), _TRANSFORM_OVERHEAD)
-    wanted = blocks.BLOCKS_PER_THREAD * machine.threads
+    sharing = machine.threads, blocks.BLOCKS_PER_THREAD * machine.threads
     rows, columns = blocks.block_shape(
-        tiles.total, filters, _BLOCK_TILES, _POINT_FLOATS, wanted, _SPREADING_COST
+        tiles.total, filters, _BLOCK_TILES, _POINT_FLOATS, sharing, _SPREADING_COST
     )
     room = minimum(_POINT_FLOATS // rows - machine.lanes, MAX_BLOCK_DEPTH)
     depth = even_share(filters.depth, room, machine.lanes)
