@@ -26,8 +26,8 @@ expected = 6.4 - np.bincount(labels)
 np.testing.assert_allclose(exe.grad_dict["fullyconnected0_bias"].asnumpy(), expected, rtol=1e-4)
 assert "site-packages" in mx.__file__
 from symbind.native import bitcode, loader
-from symbind.runtime.prebuild import fixed_functions
-assert all(bitcode.read(each, loader._triple()) for each in fixed_functions())
+from symbind.runtime.prebuild import prebuilt_functions
+assert all(bitcode.read(each, loader._triple()) for each in prebuilt_functions())
 open(f"{mx.get_include()}/symbind.h").close()
 """
 

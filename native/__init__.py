@@ -1,6 +1,7 @@
 """Python source to C functions: compiled by numba in other processes, cached on disk, loaded."""
 
 from symbind.native.loader import (
+    anticipate,
     compile_count,
     expect,
     host_features,
@@ -13,6 +14,7 @@ from symbind.native.sources import add_library
 
 __all__ = [
     "add_library",
+    "anticipate",
     "compile_count",
     "expect",
     "host_features",

@@ -57,7 +57,7 @@ def _import_numba() -> None:
     """This process is ours alone, so it can spare numba the work that no kernel needs."""
     modules: dict[str, Any] = sys.modules
     modules["scipy"] = None
-    from numba.core import codegen, entrypoints
+    from numba.core import codegen, entrypoints, registry
 
     entrypoints.init_all = lambda: None  # other packages' extensions
     # numba's own machine code, which would never run.
@@ -66,6 +66,7 @@ def _import_numba() -> None:
     codegen.JITCodeLibrary.get_pointer_to_function = lambda library, _: (
         library._ensure_finalized() or 0
     )
+    registry.cpu_target.target_context.refresh()  # now, while the parent may still be planning
 
 
 def _serve(requests: BinaryIO, replies: BinaryIO) -> None:

@@ -13,31 +13,20 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from symbind.base import MXNetError, settings
 from symbind.base.interrupts import signals_held
 from symbind.base.threads import start_thread
 from symbind.native import sources
 from symbind.native.compiler_main import READY
+from symbind.native.sources import Request
 
 MOST_PROCESSES = 8  # Each takes about 200 MB.
 _FUNCTIONS_PER_PROCESS = 3  # Starting one takes as long as compiling so many.
 
 _MAIN = "symbind.native.compiler_main"
 _START = "import pickle, sys; sys.path[:], text = pickle.load(sys.stdin.buffer); exec(text)"
-
-
-class Request(NamedTuple):
-    """What the function needs of symbind, the processor, and arguments of `jit.compile_object`."""
-
-    texts: sources.Texts
-    target: dict[str, Any]
-    source: str
-    name: str
-    arity: int
-    symbol: str
-    bitcode: bytes | None
 
 
 class CannotStart(Exception):
@@ -47,6 +36,8 @@ class CannotStart(Exception):
 class _Process:
     def __init__(self) -> None:
         environment = {name: text for name, text in os.environ.items() if name[:6] != "NUMBA_"}
+        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+        greeting = path, sources.needed_by(f"import {_MAIN}")[_MAIN]
         with signals_held(), _starting:
             self._child = subprocess.Popen(
                 [_interpreter(), "-P", "-W", "ignore", "-c", _START, "symbind's compiler"],
@@ -60,17 +51,21 @@ class _Process:
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
             _running.add(self)
-        assert self._child.stdin is not None and self._child.stdout is not None
-        self._requests, self._replies = self._child.stdin, self._child.stdout
+            assert self._child.stdin is not None and self._child.stdout is not None
+            self._requests, self._replies = self._child.stdin, self._child.stdout
+            self._has_answered = False
+            with contextlib.suppress(OSError):  # It has died, and will not answer.
+                self._send(greeting)
 
-    def greet(self) -> bool:
-        """Whether it has started. A site's customisation may print before it answers."""
-        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-        self._send((path, sources.needed_by(f"import {_MAIN}")[_MAIN]))
-        return any(line.endswith(READY) for line in self._replies)
+    def answers(self) -> bool:
+        """Whether it has started. A site's customisation may print before it says so."""
+        self._has_answered = self._has_answered or any(x.endswith(READY) for x in self._replies)
+        return self._has_answered
 
     def compile(self, request: Request) -> bytes | str:
         """An object file, or the text of an error."""
+        if not self.answers():
+            raise EOFError
         self._send(tuple(request))
         reply: bytes | str = pickle.loads(self._receive(int.from_bytes(self._receive(8))))
         return reply
@@ -109,6 +104,19 @@ _running: set[_Process] = set()
 _idle: list[_Process] = []  # They end by themselves after a while.
 
 
+def process_count(functions: int) -> int:
+    """How many processes should compile so many functions."""
+    wanted = max(-(-functions // _FUNCTIONS_PER_PROCESS), len(_running))
+    return min(wanted, functions, settings.thread_count(), MOST_PROCESSES)
+
+
+def start_spares(count: int) -> None:
+    """Have so many processes in all, without waiting for them."""
+    with _starting, contextlib.suppress(OSError, RuntimeError):
+        while len(_running) < count:
+            _idle.insert(0, _Process())
+
+
 def run_all(tasks: Sequence[Callable[[], object]]) -> None:
     """Run tasks that each `compile_object`, in as many threads as pay for their processes.
 
@@ -127,12 +135,10 @@ def run_all(tasks: Sequence[Callable[[], object]]) -> None:
             except Exception as error:
                 errors.append(error)
 
-    worth_starting = -(-len(tasks) // _FUNCTIONS_PER_PROCESS)
-    count = min(max(worth_starting, len(_idle)), settings.thread_count(), MOST_PROCESSES)
     others = []
     try:
         with contextlib.suppress(RuntimeError):
-            for _ in range(min(count, len(tasks)) - 1):
+            for _ in range(process_count(len(tasks)) - 1):
                 others.append(start_thread(work, "compiling"))
         work()
         for thread in others:
@@ -178,7 +184,7 @@ def _take_process() -> _Process:
         return process
     with contextlib.suppress(OSError, RuntimeError), contextlib.ExitStack() as unless_started:
         unless_started.callback((process := _Process()).end)
-        if process.greet():
+        if process.answers():
             unless_started.pop_all()
             return process
     raise CannotStart

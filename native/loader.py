@@ -14,7 +14,7 @@ from typing import Any
 from symbind.base import MXNetError
 from symbind.base.interrupts import signals_held
 from symbind.native import bitcode, cache, sources
-from symbind.native.sources import Function
+from symbind.native.sources import Function, Request
 
 _addresses: dict[Function, int] = {}
 _expected: list[Callable[[], Iterable[Function]]] = []
@@ -45,12 +45,24 @@ def load(source: str, name: str, arity: int) -> int:
 def load_all(functions: Iterable[Function]) -> None:
     """Make `load` of each immediate. Those that the cache lacks compile side by side."""
     if missing := _not_found(functions):
-        _compile_all([*missing, *(function for listing in _expected for function in listing())])
+        _compile_all([*missing, *_listed()])
 
 
 def expect(listing: Callable[[], Iterable[Function]]) -> None:
     """Have the functions of `listing()` compile along with the first that `load_all` lacks."""
     _expected.append(listing)
+
+
+def anticipate(functions: Iterable[Function]) -> None:
+    """If the cache is new, compile the expected functions and these, while the caller works on.
+
+    That ends when a function is first wanted. Those that never are leave no trace.
+    """
+    likely = [*_listed(), *functions]
+    if _not_found(likely[:1]):
+        from symbind.native import early
+
+        early.start(list(map(_request, _not_found(likely))))
 
 
 def prebuild(functions: Iterable[Function]) -> None:
@@ -66,6 +78,10 @@ def compile_count() -> int:
 def host_features() -> frozenset[str]:
     """LLVM's names for what this processor can do, such as "avx2" or "neon"."""
     return _host()[1]
+
+
+def _listed() -> list[Function]:
+    return [function for listing in _expected for function in listing()]
 
 
 def _not_found(functions: Iterable[Function]) -> list[Function]:
@@ -90,31 +106,42 @@ def _keep(function: Function, key: str, code: bytes) -> None:
 
 
 def _compile_all(functions: list[Function]) -> None:
-    from symbind.native import compilers
+    from symbind.native import compilers, early
 
     with _compiling:
-        # The slowest start first, and those are the library's, whose source is a mere import.
-        if missing := sorted(_not_found(functions), key=lambda function: len(function[0])):
+        if missing := _not_found(functions):
+            begun = early.stop()
+            # Whoever waits for one of those then takes over its process.
+            missing.sort(key=lambda each: (_symbol(_cache_key(*each)) not in begun, _rank(each)))
             with _progress_line(f"symbind: compiling kernels ({len(missing)}), to be cached"):
                 compilers.run_all([functools.partial(_compile, each) for each in missing])
             cache.trim()
 
 
+def _rank(function: Function) -> tuple[bool, int]:
+    """The slowest should start first. Those are the library's, whose source is a mere import."""
+    return bitcode.read(function, _triple()) is not None, len(function[0])
+
+
+def _request(function: Function) -> Request:
+    texts, symbol = sources.compiled_with(function[0]), _symbol(_cache_key(*function))
+    return Request(texts, _target(), *function, symbol, bitcode.read(function, _triple()))
+
+
 def _compile(function: Function) -> None:
-    from symbind.native import compilers
+    from symbind.native import compilers, early
 
     if function in _addresses or _load_cached(function):  # Another process was quicker.
         return
-    key, texts = _cache_key(*function), sources.compiled_with(function[0])
-    prebuilt = bitcode.read(function, _triple())
-    request = compilers.Request(texts, _target(), *function, _symbol(key), prebuilt)
+    key, request = _cache_key(*function), _request(function)
     try:
-        code = compilers.compile_object(request)
+        code = early.object_for(request) or compilers.compile_object(request)
         cache.write(key, code)
     except compilers.CannotStart:
         with _using_llvm():
             code = compilers.compile_here(request, _target_machine())
-        if sources.are_on_disk(texts) and not any(name[:6] == "NUMBA_" for name in os.environ):
+        has_settings = any(name[:6] == "NUMBA_" for name in os.environ)
+        if sources.are_on_disk(request.texts) and not has_settings:
             cache.write(key, code)
     _compiled.append(function)
     _keep(function, key, code)

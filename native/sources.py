@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from symbind.base import MXNetError
 
@@ -19,6 +20,19 @@ Function = tuple[str, str, int]  # source, name, arity
 
 # By "module" for a whole module, and by "module:name" for the statements that define one name.
 Texts = dict[str, str]
+
+
+class Request(NamedTuple):
+    """What the function needs of symbind, the processor, and arguments of `jit.compile_object`."""
+
+    texts: Texts
+    target: dict[str, Any]
+    source: str
+    name: str
+    arity: int
+    symbol: str
+    bitcode: bytes | None
+
 
 _IMPORT = re.compile(
     r"^(?:from (symbind[\w.]*) import (\([^)]*\)|.*)|import (symbind[\w.]*))", re.M

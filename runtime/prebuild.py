@@ -1,19 +1,36 @@
-"""Run by setup.py: compiles the kernels that no model and no vector width changes, to bitcode."""
+"""Run by setup.py: compiles to bitcode the kernels that most models need, for common processors."""
 
 import os
 import platform
 import sys
+from collections.abc import Callable, Iterator
 
 from symbind import native
-from symbind.compiler import make_target
+from symbind.compiler import Computation
+from symbind.compiler.autodiff import gradients
+from symbind.compiler.cpu import Machine, cpu_target
+from symbind.compiler.cpu.selection import select_tasks
 from symbind.compiler.cpu.tasks import Kernel
+from symbind.compiler.schedule.fusion import fuse
+from symbind.compiler.schedule.lowering import lower
+from symbind.compiler.target import through_passes
 from symbind.engine import crew
+from symbind.graph import DType, Shape, TensorType
+from symbind.graph.types import BOOL, FLOAT32, INT64
 from symbind.native.sources import Function
+from symbind.ops import primitives as P
+
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+MACHINES = (Machine(8, 16), Machine(16, 32)) if _IS_X86 else (Machine(4, 32),)
 
 
-def fixed_functions() -> list[Function]:
+def prebuilt_functions() -> list[Function]:
+    sampled = (each for machine in MACHINES for each in sampled_kernels(machine))
+    return list(dict.fromkeys([*_fixed_functions(), *sampled]))
+
+
+def _fixed_functions() -> list[Function]:
     """The engine's, and the constants of the `cpu` target's modules."""
-    make_target("cpu")
     modules = [
         each for name, each in sys.modules.items() if name.startswith("symbind.compiler.cpu")
     ]
@@ -21,14 +38,47 @@ def fixed_functions() -> list[Function]:
     return [*map(crew.function, crew.ENTRIES), *sorted(kernels)]
 
 
+def sampled_kernels(machine: Machine) -> Iterator[Kernel]:
+    """Those of the commonest layers. No kernel depends on a size, so one sample of each will do."""
+    passes = cpu_target(machine).passes
+    for sample in _samples():
+        computation = through_passes(passes, sample)
+        for tasks in select_tasks(fuse(lower(computation)), computation, machine).values():
+            yield from (kernel for task in tasks for kernel in task.kernels())
+
+
+def _samples() -> Iterator[Computation]:
+    window = P.Window(kernel=(3, 3), stride=(1, 1), dilation=(1, 1), padding=((1, 1), (1, 1)))
+    layers: list[tuple[Callable[..., P.Tensor], list[Shape]]] = [
+        (P.matmul, [(64, 64), (64, 64)]),
+        (lambda x, w: P.convolution(x, w, window), [(8, 32, 32, 32), (3, 3, 32, 32)]),
+        (lambda q, k, v: P.softmax(q @ k.transpose(0, 2, 1)) @ v, [(4, 128, 64)] * 3),
+    ]
+    for layer, shapes in layers:
+        inputs = [_array(f"x{i}", shape) for i, shape in enumerate(shapes)]
+        y = layer(*inputs)
+        found = gradients([y], [_array("dy", y.shape)], inputs)
+        backward = {f"dx{i}": dx for i, dx in enumerate(found) if dx is not None}
+        yield Computation({"forward": {"y": y}})
+        yield Computation({"forward": {"y": y}, "backward": backward})
+    for dtype in (FLOAT32, INT64, BOOL):
+        rows = P.gather(_array("table", (1, 64, 64), dtype), _array("indices", (1, 8), INT64))
+        yield Computation({"forward": {"y": rows}})
+    yield Computation({"forward": {"y": P.iota(2**20)}})  # as is any count of a symbolic length
+
+
+def _array(name: str, shape: Shape, dtype: DType = FLOAT32) -> P.Tensor:
+    return P.placeholder(name, TensorType(shape, dtype))
+
+
 def _tune_for_common_processors() -> None:
     """Bitcode runs on any, but numba chooses how to unroll and vectorise for one."""
     for name in [name for name in os.environ if name.startswith("NUMBA_")]:
         del os.environ[name]
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    os.environ |= {"NUMBA_CPU_NAME": "x86-64-v3" if is_x86 else "generic", "NUMBA_CPU_FEATURES": ""}
+    name = "x86-64-v3" if _IS_X86 else "generic"
+    os.environ |= {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": ""}
 
 
 if __name__ == "__main__":
     _tune_for_common_processors()
-    native.prebuild(fixed_functions())
+    native.prebuild(prebuilt_functions())

@@ -2,11 +2,13 @@
 
 import functools
 
+from symbind import native
 from symbind.compiler import passes
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.nibbles import panel_width
 from symbind.compiler.cpu.program import cpu_program
 from symbind.compiler.cpu.routines import use_routines
+from symbind.compiler.cpu.usual import usual_kernels
 from symbind.compiler.target import Pass, Target, through_passes
 
 __all__ = ["Machine", "cpu_target"]
@@ -14,7 +16,8 @@ __all__ = ["Machine", "cpu_target"]
 
 def cpu_target(machine: Machine | None = None) -> Target:
     """Kernels shaped for `machine`, by default this one. Any shape runs on any processor."""
-    machine = machine or Machine.host()
+    if machine is None:
+        native.anticipate(usual_kernels(machine := Machine.host()))
     pipeline: list[Pass] = [
         passes.drop_gradient_marks,
         passes.quantization_pass(machine.dot.left, panel_width(machine)),

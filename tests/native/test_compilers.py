@@ -8,8 +8,9 @@ import uuid
 import pytest
 
 from symbind import MXNetError, native
+from symbind.compiler.cpu.usual import usual_kernels
 from symbind.native import compilers
-from symbind.runtime.prebuild import fixed_functions
+from symbind.runtime.prebuild import MACHINES, prebuilt_functions
 from tests.processes import run_script
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")
@@ -17,7 +18,7 @@ posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX
 PRELUDE = """if True:
         import ctypes, logging, os, signal, sys, threading
         from symbind import native
-        from symbind.native import compilers
+        from symbind.native import compilers, early
 
         def times(factor, first=""):
             return f"{first}\\ndef f(x):\\n    return {factor} * x", "f", 1
@@ -82,6 +83,38 @@ def test_ctrl_c_and_a_fork_in_a_compile_break_nothing(tmp_path):
     assert printed(program, tmp_path) == ["5", "0", "2"]
 
 
+def test_a_new_cache_is_filled_ahead_with_what_is_then_wanted(tmp_path):
+    program = """
+        native.loader._expected.clear()
+        native.anticipate([times(2), times(3), times(5, "raise ValueError"), times(4)])
+        [thread.join() for thread in threading.enumerate() if thread.daemon]
+        print(len(early._begun), len(compilers._running))
+        compilers.compile_object = None
+        print(run(times(2)), run(times(4)), len(os.listdir(os.environ["SYMBIND_CACHE_DIR"])))
+    """
+    cold, warm = (printed(program, tmp_path, SYMBIND_NUM_THREADS="2") for _ in range(2))
+    assert (cold, warm) == (["4", "2", "2", "4", "2"], ["0", "0", "2", "4", "2"])
+
+
+@posix
+def test_a_fork_or_an_exit_waits_for_no_early_work(tmp_path):
+    mark = str(tmp_path / "begun")
+    program = f"""
+        import time
+        native.loader._expected.clear()
+        once = "if not os.path.exists({mark!r}): os.mkdir({mark!r}), waiting(os.getppid())"
+        waiting = "def waiting(parent):\\n    while os.getppid() == parent: time.sleep(0.05)"
+        function = times(6, "\\n".join(["import os, time", waiting, once]))
+        native.anticipate([function])
+        while not os.path.exists({mark!r}):
+            time.sleep(0.05)
+        if not (child := os.fork()):
+            os._exit(run(function))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert printed(program, tmp_path / "cache", PYTHONWARNINGS="ignore") == ["6"]
+
+
 def test_a_program_without_an_interpreter_compiles_by_itself(tmp_path):
     program = """
         sys.executable = sys.exec_prefix = "absent"
@@ -124,5 +157,7 @@ def test_prebuilt_bitcode_spares_the_source_and_a_bad_file_costs_only_time(tmp_p
     assert printed(program, tmp_path) == ["2", "-3"]
 
 
-def test_the_wheel_prebuilds_the_engine_and_the_fixed_kernels():
-    assert {"drive", "serve", "multiply", "run_grid"} <= {name for _, name, _ in fixed_functions()}
+def test_the_wheel_prebuilds_the_engine_and_the_usual_kernels():
+    prebuilt = prebuilt_functions()
+    assert {"drive", "serve", "convolve", "run_routine"} <= {name for _, name, _ in prebuilt}
+    assert {each for machine in MACHINES for each in usual_kernels(machine)} <= set(prebuilt)
