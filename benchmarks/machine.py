@@ -1,4 +1,4 @@
-"""What this machine is, and the most arithmetic that it can do."""
+"""What this machine is, and the most that it can compute and read."""
 
 import ctypes
 import platform
@@ -7,11 +7,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
 from symbind import native
 from symbind.base.settings import usable_cores
 from symbind.compiler.cpu.machine import Machine
 
 _STEPS, _TRIALS = 10_000_000, 8
+_UNCACHED_BYTES = 1 << 30
 
 # Independent chains of multiply-adds that touch no memory, and so wait for nothing.
 _KERNEL = """
@@ -61,6 +64,18 @@ def fma_peak() -> float:
             list(threads.map(spin, [_STEPS] * cores))
             seconds.append(time.perf_counter() - started)
     return 2 * host.lanes * chains * _STEPS * cores / min(seconds)
+
+
+def memory_bandwidth(cores: int) -> float:
+    """The bytes a second that so many cores read together, at the best of a few trials."""
+    shares = np.ones((cores, _UNCACHED_BYTES // 4 // cores), np.int32)
+    seconds = []
+    with ThreadPoolExecutor(cores) as threads:
+        for _ in range(_TRIALS):
+            started = time.perf_counter()
+            list(threads.map(np.max, shares))
+            seconds.append(time.perf_counter() - started)
+    return shares.nbytes / min(seconds)
 
 
 def description() -> str:

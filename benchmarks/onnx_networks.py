@@ -225,6 +225,21 @@ class FirstOutput(nn.Module):
         return self.model(data, **masks, **self.settings)[0]
 
 
+class WithCache(nn.Module):
+    """A language model of the transformers package, with each layer's keys and values in turn."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: Tensor, mask: Tensor, positions: Tensor, *past: Tensor) -> list[Tensor]:
+        from transformers import DynamicCache
+
+        cache = DynamicCache(zip(past[::2], past[1::2], strict=True))
+        logits = self.model(ids, mask, positions, cache).logits
+        return [logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))]
+
+
 def published_resnet() -> nn.Module:
     from transformers import ResNetForImageClassification
 

@@ -13,7 +13,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import contenders, machine
+from benchmarks import contenders, llama_cpp, machine
+from benchmarks import traffic_decoding as decoding
 from benchmarks.contenders import Contender
 from benchmarks.heat import FAILED, first_difference
 from benchmarks.memory import megabytes
@@ -24,6 +25,7 @@ from benchmarks.worker import Worker, WorkerError
 
 MEMORY = "memory"
 MEMORY_SHAPES = [*itertools.product(range(1, 9), range(4, 129))]  # batch and length
+CONTEXTS = (64, 2000)  # tokens in a language model's cache
 LEAST_MEAN, LEAST_ROW = 1.1, 0.9
 MOST_OF_PEERS_ERROR = 1.05  # One rounding that falls otherwise changes many later ones.
 MOST_GROWTH, MOST_OF_LARGEST = 1.05, 2
@@ -113,6 +115,49 @@ def compare_streams(
     return verdict(target, is_complete and is_fast)
 
 
+def compare_tokens(names: Sequence[str], entrants: Sequence[Contender]) -> bool:
+    """Language models' speed after the prompt. Returns whether their answers are right."""
+    bandwidth, has_llama = machine.memory_bandwidth(CORES), llama_cpp.is_installed()
+    missing = "" if has_llama else " Missing: llama.cpp."
+    print(f"\nTokens a second. The memory's bandwidth is {bandwidth / 1e9:.1f} GB/s.{missing}")
+    headings = ["Context", *(each.title for each in entrants), "llama.cpp", "Of bandwidth"]
+    table = Table(["Model", *headings], (ROWS[name].title for name in names))
+    is_right = True
+    for name, context in itertools.product(names, CONTEXTS):
+        row, llama = ROWS[name], ABSENT
+        try:
+            with Worker() as worker:
+                path: Path = worker.call("traffic.model_of", name)
+                nbytes = worker.call("traffic_decoding.bytes_for_a_token", path, context)
+            rates = _token_rates(entrants, path, context, row.tolerance)
+            if has_llama and row.original:
+                with Worker() as worker:
+                    path = worker.call("llama_cpp.in_four_bits", decoding.SMOLLM2)
+                    rate = worker.call(
+                        "llama_cpp.token_rate", path, context, decoding.TOKENS, CORES
+                    )
+                llama = f"{rate:.0f}"
+        except (WorkerError, Differs) as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+            table.row(row.title, f"{context:,}", FAILED, *[""] * (len(headings) - 2))
+            is_right = False
+            continue
+        share = f"{rates[0] * nbytes / bandwidth:.0%}"
+        table.row(row.title, f"{context:,}", *(f"{x:.0f}" for x in rates), llama, share)
+    return is_right
+
+
+def _token_rates(
+    entrants: Sequence[Contender], path: Path, context: int, tolerance: float
+) -> list[float]:
+    streams = []
+    for contender in entrants:
+        with Worker(contender.python) as worker:
+            streams.append(worker.call("traffic_streams.decode", contender.package, path, context))
+        check_alike(streams[0], streams[-1], tolerance)
+    return [len(each.seconds) / each.total for each in streams]
+
+
 def compare_memory(shapes: Sequence[tuple[int, int]], seed: int) -> bool:
     path = model_of("minilm")
 
@@ -141,7 +186,10 @@ def main() -> int:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     verdicts, seed = [], int(options.odd)
     if names := [name for name in options.only if name != MEMORY]:
-        verdicts.append(compare_streams(names, contenders.installed(options), options.rounds, seed))
+        entrants = contenders.installed(options)
+        verdicts.append(compare_streams(names, entrants, options.rounds, seed))
+        if decoders := [name for name in names if ROWS[name].serve is decoding.generate]:
+            verdicts.append(compare_tokens(decoders, entrants))
     if MEMORY in options.only:
         verdicts.append(compare_memory(MEMORY_SHAPES, seed))
     return 0 if all(verdicts) else 1

@@ -16,6 +16,7 @@ from numpy.random import Generator
 
 from benchmarks import quantizers
 from benchmarks import traffic_cut as cut
+from benchmarks import traffic_decoding as decoding
 from benchmarks.turns import Arrays
 
 RAPIDOCR, MAGIKA = "rapidocr==3.10.0", "magika==1.0.3"
@@ -129,6 +130,13 @@ ROWS = {
         lambda r: {"image": r.standard_normal((between(r, 1, 4), 3, 224, 224), np.float32)},
         count=40,
     ),
+    "smollm2": Row(
+        f"SmolLM2, 8-128 + {decoding.TOKENS} tokens",
+        functools.partial(decoding.exported, decoding.SMOLLM2),
+        lambda r: decoding.conversation(r, between(r, 8, 128)),
+        count=8,
+        serve=decoding.generate,
+    ),
 }
 
 
@@ -155,6 +163,9 @@ ROWS |= {
         "resnet50",
         "ResNet-50, QOperator",
         lambda row: quantizers.in_bytes(row.model(), "QOperator", row.request),
+    ),
+    "smollm2-q4": quantized(
+        "smollm2", "SmolLM2, 4-bit weights", lambda row: quantizers.in_four_bits(row.model())
     ),
     "piper": Row(
         "Piper, 10-60 phonemes",

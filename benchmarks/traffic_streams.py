@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import traffic_decoding as decoding
 from benchmarks.contenders import OURS
 from benchmarks.fresh import resident_bytes
 from benchmarks.traffic_rows import ROWS, sentences
@@ -57,6 +58,19 @@ def serve(package: str, name: str, path: Path, seed: int) -> Stream:
         seconds.append(time.perf_counter() - started)
         results.append(_excerpts(outputs))
     return Stream(seconds, results, plans(), plans() - early_plans)
+
+
+def decode(package: str, path: Path, context: int) -> Stream:
+    """Each request is one token, and the first follows a random cache of `context` tokens."""
+    session, random = open_session(package, path), np.random.default_rng(0)
+    cache = decoding.cache_of(session, context, random.standard_normal)
+    seconds, results = [], []
+    for token in decoding.conversation(random, UNTIMED)["input_ids"].reshape(-1, 1, 1):
+        started = time.perf_counter()
+        logits, cache = decoding.step(session, token, cache)
+        seconds.append(time.perf_counter() - started)
+        results.append(_excerpts([logits]))
+    return Stream(seconds[UNTIMED:], results, 0, 0)
 
 
 def _excerpts(outputs: Sequence[np.ndarray]) -> Arrays:
