@@ -128,7 +128,8 @@ def _word_contract(left: Tensor, right: Tensor, batch_rank: int) -> Tensor:
 
 def _nibble_product(a: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
     panels, blocks, words, width = codes.shape
-    if a.shape[1] != 8 * words * blocks or {scales.shape, zeros.shape} != {(panels, blocks, width)}:
+    whole = P.broadcast_shapes(scales.shape, zeros.shape)
+    if a.shape[1] != 8 * words * blocks or {scales.shape, whole} != {(panels, blocks, width)}:
         raise ValueError("their blocks differ")
     return nibbles.nibble_product(a, codes, scales, zeros)
 

@@ -3,7 +3,7 @@
 import functools
 
 from symbind.compiler.cpu.blocks import BLOCKS_PER_THREAD, VECTOR_COST, even_share
-from symbind.compiler.cpu.kernels.records import MAX_BLOCK_ROWS, Nibbles
+from symbind.compiler.cpu.kernels.records import MAX_BLOCK_ROWS, MAX_LONE_ROWS, Nibbles
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import tile_kernel
 from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds, share_out
@@ -26,7 +26,7 @@ def nibble_task(call: Call, machine: Machine) -> Task:
     cost = nanoseconds((rows + _WIDENING_ROWS) * depth * panels * vectors, VECTOR_COST) + 100
     block_rows = even_share(rows, MAX_BLOCK_ROWS, machine.tile_heights[vectors - 1])
     down = ceil_div(rows, block_rows)
-    block_panels = _block_panels(panels, _MOST_BLOCK_COLUMNS // width, down, machine.threads)
+    block_panels = _block_panels(panels, _MOST_BLOCK_COLUMNS // width, rows, down, machine.threads)
     across = ceil_div(panels, block_panels)
     per_item, items = share_out(down * across, cost)
     arguments = Nibbles(
@@ -36,6 +36,7 @@ def nibble_task(call: Call, machine: Machine) -> Task:
         codes=codes,
         scales=scales,
         zeros=zeros,
+        zeros_stride=zeros.strides[0],
         panels=panels,
         scaled_depth=depth // blocks,
         sums=sums,
@@ -59,6 +60,8 @@ def nibble_task(call: Call, machine: Machine) -> Task:
 
 
 @functools.partial(deferred, least=1)
-def _block_panels(panels: int, most: int, down: int, threads: int) -> int:
+def _block_panels(panels: int, most: int, rows: int, down: int, threads: int) -> int:
+    if rows <= MAX_LONE_ROWS:
+        return 2
     across = ceil_div(2 * BLOCKS_PER_THREAD * threads, down)
     return even_share(panels, min(ceil_div(panels, across), most), 1)

@@ -4,6 +4,7 @@ import numpy as np
 
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.integers import adjacent, as_words
+from symbind.compiler.passes.simplify import uniform_value
 from symbind.graph import TensorType
 from symbind.graph.extents import ceil_div, is_symbolic
 from symbind.graph.types import FLOAT32, Array
@@ -14,14 +15,15 @@ _BLOCK_SIZES = (16, 32, 64, 128, 256)
 
 
 def _reference(a: Array, *panels: Array) -> Array:
-    words, scales, zeros = (np.moveaxis(x, -1, 1).reshape(-1, *x.shape[1:-1]) for x in panels)
+    whole = panels[0], *np.broadcast_arrays(*panels[1:])
+    words, scales, zeros = (np.moveaxis(x, -1, 1).reshape(-1, *x.shape[1:-1]) for x in whole)
     codes = words.astype("<i4", order="C").view(np.uint8)
     product: Array = P.NIBBLE_MATMUL.reference(a, codes, scales, zeros)
     return product
 
 
 # NIBBLE_MATMUL over whole blocks, with the weights' columns as (panel, ..., column in the panel).
-# Four bytes of codes are joined in each word.
+# Four bytes of codes are joined in each word. One panel of zeros may stand for all.
 NIBBLE_PRODUCT = Primitive("nibble_product", _reference)
 
 
@@ -42,6 +44,8 @@ def form_nibble_products(computation: Computation, panel_width: int) -> Computat
             return None
         left = P.pad(a, [(0, 0), (0, 2 * nbytes * blocks - a.shape[1])])
         codes, scales, zeros = map(in_panels, weights)
+        if (zero := uniform_value(weights[-1])) is not None:
+            zeros = P.constant(np.full((1, blocks, panel_width), zero, zeros.dtype))
         return nibble_product(left, *map(adjacent, (as_words(codes), scales, zeros)))[:, :columns]
 
     def in_panels(x: Tensor) -> Tensor:

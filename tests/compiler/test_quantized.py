@@ -108,14 +108,14 @@ def nibbles(columns, blocks, size):
     return whole(UINT8, columns, blocks, size // 2), normal(columns, blocks), zeros
 
 
-@pytest.mark.parametrize("rows", [1, 2, 3, 150])
+@pytest.mark.parametrize("rows", [1, 2, 3, 8, 9, 150])
 @pytest.mark.parametrize("depth, size", [(16, 16), (600, 32), (512, 256)])
 def test_weights_of_four_bits(rows, depth, size):
     weights = nibbles(70, -(-depth // size), size)
     assert_matches_ref(P.nibble_matmul, normal(rows, depth), *weights, steady=(1, 2, 3))
 
 
-@pytest.mark.parametrize("outlier", [1e35, np.inf, np.nan])
+@pytest.mark.parametrize("outlier", [1e30, 1e35, np.inf, np.nan])
 def test_a_lone_row_keeps_the_meaning_of_an_outlier(outlier):
     row = normal(1, 64)
     row[0, 3] = outlier
@@ -124,9 +124,19 @@ def test_a_lone_row_keeps_the_meaning_of_an_outlier(outlier):
 
 @pytest.mark.parametrize("machine", [Machine(4, 32), Machine(16, 32)], ids=["4 lanes", "16 lanes"])
 def test_weights_of_four_bits_at_other_widths(machine):
-    for rows in (1, 9):
+    for rows in (1, 3, 9):
         arrays = normal(rows, 64), *nibbles(70, 2, 32)
         assert_matches_ref(P.nibble_matmul, *arrays, target=cpu_target(machine), steady=(1, 2, 3))
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_one_zero_point_serves_all_panels(rows):
+    def product(x, codes, scales):
+        return P.nibble_matmul(x, codes, scales, P.full(scales.shape, 8, UINT8))
+
+    arrays = normal(rows, 640), *nibbles(70, 20, 32)[:2]
+    assert_matches_ref(product, *arrays, steady=(1, 2))
+    assert not any("fill" in summary for summary in summaries(product, *arrays, steady=(1, 2)))
 
 
 def test_weights_of_four_bits_stay_so():

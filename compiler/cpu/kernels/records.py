@@ -20,6 +20,7 @@ SUMS_BYTES = 160 * 1024
 MAX_BLOCK_ROWS = 144
 MAX_BLOCK_DEPTH = 256
 MAX_PANEL_ROW_BYTES = 256
+MAX_LONE_ROWS = 8  # So few are multiplied by four-bit weights that are widened in registers.
 
 MAX_WINOGRAD_POINTS = 36
 # Room for one point of a block. An odd number of cache lines spreads the points over the sets.
@@ -122,6 +123,7 @@ class Nibbles(NamedTuple):
     codes: View  # [panel][word of eight steps][column within the panel]
     scales: View  # [panel][run of `scaled_depth` steps][column within the panel]
     zeros: View  # likewise
+    zeros_stride: int  # between panels, which may all have the same
     panels: int
     scaled_depth: int
     sums: View
