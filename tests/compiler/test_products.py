@@ -22,6 +22,14 @@ def test_every_edge_of_a_tile(machine):
 
 
 @on_each_width
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_row_or_two_span_several_panels(machine, rows):
+    for vectors in (4, 5, 7, 9, 12, 13, 16, 27):
+        arrays = normal(rows, 300), normal(300, vectors * machine.lanes - 1)
+        assert_matches_ref(P.matmul, *arrays, target=cpu_target(machine), steady=(1,))
+
+
+@on_each_width
 @pytest.mark.parametrize("m, k, n", [(301, 530, 70), (1, 300, 1100), (20, 5000, 33), (700, 9, 1)])
 @pytest.mark.parametrize("steady", [(), (1, 2)])
 def test_blocks_slices_and_packing_with_an_epilogue(machine, m, k, n, steady):

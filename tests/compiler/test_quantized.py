@@ -36,7 +36,8 @@ def summaries(function, *arrays, **options):
 @on_each_dot
 def test_every_edge_of_a_tile_and_of_a_word(machine):
     target = cpu_target(machine)
-    for m, k, n in np.random.default_rng(0).integers(5, [20, 40, 70], (12, 3)).tolist():
+    sizes = np.random.default_rng(0).integers(5, [20, 40, 70], (12, 3)).tolist()
+    for m, k, n in (*sizes, (1, 30, 130), (2, 30, 130)):
         arrays = whole(UINT8, m, k), whole(INT8, k, n), whole(UINT8, m, 1), whole(INT8, n)
         assert_matches_ref(P.integer_matmul, *arrays, target=target, steady=(1, 3))
 

@@ -16,7 +16,13 @@ from symbind.compiler.cpu.kernels.records import (
     Matrices,
     Product,
 )
-from symbind.compiler.cpu.kernels.tiles import Strip, fetch_stride, multiply_strip, prefetch
+from symbind.compiler.cpu.kernels.tiles import (
+    Strip,
+    fetch_stride,
+    multiply_strip,
+    panels_spanned,
+    prefetch,
+)
 from symbind.graph.types import FLOAT32
 from symbind.native.intrinsics import address_of, call, helper, read, stack
 
@@ -57,7 +63,7 @@ def multiply(address: int, begin: int, end: int) -> int:
     gathered = address_of(stack(np.float32, _GATHERED_FLOATS))
     row_offsets, depth_offsets = stack(np.int64, MAX_BLOCK_ROWS), stack(np.int64, MAX_BLOCK_DEPTH)
     panel_stride = right.panel_width * right.item_bytes
-    next_panel = right.depth * panel_stride
+    next_panel, panel_vectors = right.depth * panel_stride, right.panel_width // right.lanes
 
     for block in range(begin * blocks.per_item, min(end * blocks.per_item, blocks.total)):
         rest, across = divmod(block, blocks.across)
@@ -86,6 +92,9 @@ def multiply(address: int, begin: int, end: int) -> int:
             while column < columns:
                 if right.pack:
                     call(right.pack, product.right, own_panel, batch, side + column, k, depth)
+                vectors, spanned = -(-(columns - column) // right.lanes), 1
+                if not right.pack:
+                    spanned = panels_spanned(rows, vectors, panel_vectors)
                 ahead = packed + next_panel
                 if column + right.panel_width >= columns:
                     ahead = (
@@ -95,7 +104,7 @@ def multiply(address: int, begin: int, end: int) -> int:
                     )
                 strip = Strip(
                     rows,
-                    -(-min(right.panel_width, columns - column) // right.lanes),
+                    min(vectors, spanned * panel_vectors),
                     gathered if product.gathers_left else left,
                     address_of(row_offsets),
                     address_of(depth_offsets),
@@ -109,7 +118,7 @@ def multiply(address: int, begin: int, end: int) -> int:
                     ahead_stride,
                 )
                 multiply_strip(right.multiply, strip)
-                column, packed = column + right.panel_width, packed + next_panel
+                column, packed = column + spanned * right.panel_width, packed + spanned * next_panel
             k += depth
         finish(blocks.epilogue, sums, matrix * product.rows + top, rows, side, columns)
     return 0

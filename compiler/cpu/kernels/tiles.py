@@ -1,5 +1,6 @@
 """The innermost code of a product: tiles of sums that stay in vector registers."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from symbind.graph import DType
 from symbind.native.intrinsics import call, helper, intrinsic
 
 _MOST_FETCHING_TILES = 6
+_WIDEST_PANEL, _SPANNING_SUMS = 4, 12  # vectors
 
 Step = Callable[[Lanes, Lanes, Lanes], Lanes]  # from a value, weights and sums to the next sums
 
@@ -31,7 +33,8 @@ class Strip(NamedTuple):
 
     Since `left` is read through tables of byte offsets, it need not be copied, be it a matrix in
     any order or the windows of an image. Meanwhile the first tiles fetch the panel `ahead`, if
-    there is one, into the cache.
+    there is one, into the cache. With more `vectors` than any panel has, the strip spans several
+    panels, of which `ahead` is the second.
     """
 
     rows: Any
@@ -75,6 +78,16 @@ def fetch_stride(panel_stride: int, rows: int, height: int) -> int:
     return -(-panel_stride // min(max(rows // height, 1), _MOST_FETCHING_TILES))
 
 
+@helper
+def panels_spanned(rows: int, vectors: int, panel_vectors: int) -> int:
+    """How many packed panels the next strip takes, of those that hold `vectors`.
+
+    A row or two wait for memory, which gives more to several streams than to one.
+    """
+    panels = _SPANNING_SUMS // rows // panel_vectors
+    return panels if min(vectors, panels * panel_vectors) > _WIDEST_PANEL else 1
+
+
 def tile_multiplier(
     dtype: str, lanes: int, heights: Sequence[int], step: Step = Lanes.times_plus
 ) -> Callable[..., Any]:
@@ -83,14 +96,16 @@ def tile_multiplier(
     A tile of v vectors is up to `heights[v - 1]` rows high. The function returns its height.
     """
     vector = ir.VectorType(element_type(np.dtype(dtype)), lanes)
+    vector_bytes = lanes * np.dtype(dtype).itemsize
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         words = builder.load(pointer_to(builder, ir.ArrayType(WORD, len(Strip._fields)), values[0]))
         strip = Strip(*cgutils.unpack_tuple(builder, words))
         row, ahead = values[1:]
+        emit_tile = functools.partial(_emit_tile, builder, np.dtype(dtype), vector, step)
         done = builder.append_basic_block("done")
         covered = cgutils.alloca_once_value(builder, strip.rows)
-        by_width = builder.switch(strip.vectors, done)
+        by_width = builder.switch(strip.vectors, spanning := builder.append_basic_block("spanning"))
         for width, tallest in enumerate(heights, 1):
             by_width.add_case(WORD(width), choose := builder.append_basic_block(f"width{width}"))
             blocks = [builder.append_basic_block(f"tile{h + 1}x{width}") for h in range(tallest)]
@@ -100,11 +115,17 @@ def tile_multiplier(
                 by_height.add_case(WORD(height), block)
                 builder.position_at_end(block)
                 rows = [builder.add(row, WORD(r)) for r in range(height)]
-                _emit_tile(
-                    builder, np.dtype(dtype), vector, rows, width, strip._replace(ahead=ahead), step
-                )
+                columns = [(WORD(v * vector_bytes),) * 2 for v in range(width)]
+                emit_tile(rows, columns, strip._replace(ahead=ahead))
                 builder.store(WORD(height), covered)
                 builder.branch(done)
+        builder.position_at_end(spanning)
+        with builder.if_else(builder.icmp_signed("==", strip.rows, WORD(1))) as branches:
+            for height, branch in enumerate(branches, 1):
+                with branch:
+                    columns = _spanned(builder, strip, _SPANNING_SUMS // height, vector_bytes)
+                    emit_tile([*map(WORD, range(height))], columns, strip._replace(ahead=None))
+        builder.branch(done)
         builder.position_at_end(done)
         return builder.load(covered)
 
@@ -118,24 +139,38 @@ def tile_multiplier(
     return multiply
 
 
+def _spanned(builder: Any, strip: Strip, count: int, vector_bytes: int) -> list[tuple[Any, Any]]:
+    """The columns of a tile over several panels. Past the strip's end, they repeat its last."""
+    last = builder.mul(builder.sub(strip.vectors, WORD(1)), WORD(vector_bytes))
+    between, columns = builder.sub(strip.ahead, strip.panel), []
+    for wanted in map(WORD, range(0, count * vector_bytes, vector_bytes)):
+        at = builder.select(builder.icmp_signed("<", wanted, last), wanted, last)
+        panel, within = builder.udiv(at, strip.panel_stride), builder.urem(at, strip.panel_stride)
+        columns.append((builder.add(builder.mul(panel, between), within), at))
+    return columns
+
+
 def _emit_tile(
     builder: Any,
     dtype: DType,
     vector: Any,
-    rows: Sequence[Any],
-    width: int,
-    strip: Strip,
     step: Step,
+    rows: Sequence[Any],
+    columns: Sequence[tuple[Any, Any]],
+    strip: Strip,
 ) -> None:
+    """Each column is the byte offset of a vector in a row of weights, and that in a row of sums."""
+    in_weights, in_sums = zip(*columns, strict=True)
+
     def entry(table: Any, index: Any) -> Any:
         return builder.load(builder.gep(pointer_to(builder, WORD, table), [index]))
 
-    def vectors_at(start: Any, index: Any, stride: Any) -> list[Any]:
+    def vectors_at(start: Any, index: Any, stride: Any, offsets: Sequence[Any]) -> list[Any]:
         first = pointer_to(builder, vector, start, builder.mul(index, stride))
-        return [builder.gep(first, [WORD(v)]) for v in range(width)]
+        return [pointer_to(builder, vector, first, offset) for offset in offsets]
 
     starts = [builder.add(strip.left, entry(strip.row_offsets, row)) for row in rows]
-    homes = [vectors_at(strip.sums, row, strip.sums_stride) for row in rows]
+    homes = [vectors_at(strip.sums, row, strip.sums_stride, in_sums) for row in rows]
     totals = [[cgutils.alloca_once_value(builder, vector(None)) for _ in row] for row in homes]
     pairs = [pair for row in zip(homes, totals, strict=True) for pair in zip(*row, strict=True)]
     with builder.if_then(cgutils.is_true(builder, strip.resumes)):
@@ -145,9 +180,9 @@ def _emit_tile(
     def emit_steps(fetches: bool) -> None:
         with rolled_loop(builder, strip.depth) as k:  # Unrolled, it would spill the sums.
             if fetches:
-                emit_prefetch(builder, vectors_at(strip.ahead, k, strip.ahead_stride)[0])
+                emit_prefetch(builder, vectors_at(strip.ahead, k, strip.ahead_stride, [None])[0])
             offset = entry(strip.depth_offsets, k)
-            places = vectors_at(strip.panel, k, strip.panel_stride)
+            places = vectors_at(strip.panel, k, strip.panel_stride, in_weights)
             weights = [Lanes(builder, builder.load(place, align=1), dtype) for place in places]
             for start, row_totals in zip(starts, totals, strict=True):
                 scalar = builder.load(pointer_to(builder, vector.element, start, offset))
@@ -155,10 +190,13 @@ def _emit_tile(
                 for weight, total in zip(weights, row_totals, strict=True):
                     builder.store(step(x, weight, x.like(builder.load(total))).value, total)
 
-    with builder.if_else(cgutils.is_true(builder, strip.ahead)) as branches:
-        for branch, fetches in zip(branches, (True, False), strict=True):
-            with branch:
-                emit_steps(fetches)
+    if strip.ahead is None:
+        emit_steps(False)
+    else:
+        with builder.if_else(cgutils.is_true(builder, strip.ahead)) as branches:
+            for branch, fetches in zip(branches, (True, False), strict=True):
+                with branch:
+                    emit_steps(fetches)
     for home, total in pairs:
         builder.store(builder.load(total), home, align=1)
 
