@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, Protocol, TypeAlias
 
 from symbind.graph import Layer, Port, TensorType, layers_of
@@ -30,6 +31,7 @@ class Roles:
     measured: those of which only the shape and the element type matter.
     is_counted: whether its data decides the size of an output. See `ops.counted`.
     on_host: computes it between pieces, from values and attributes, and `bodies` if it has any.
+    bodies_on_host: gives those bodies, which need not be just the layer's own.
     stays: whether control flow is better traced, given the variables that its bodies must know.
     takes_container, makes_container: whether its first input, or output, may be no tensor.
     """
@@ -38,6 +40,7 @@ class Roles:
     measured: frozenset[str] = frozenset()
     is_counted: bool = False
     on_host: Callable[..., Any] | None = None
+    bodies_on_host: Callable[[Layer], Sequence[Sequence[Port]]] = attrgetter("subgraphs")
     stays: Callable[[Layer, Collection[str]], bool] | None = None
     takes_container: bool = False
     makes_container: bool = False

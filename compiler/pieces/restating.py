@@ -202,11 +202,12 @@ class Restated:
             return steady.get(variable.name) or Port(Layer(None, inner_name(layer, name)))
 
         inputs = (*own, *(layer.inputs[places[name]] for name in passed))
+        bodies = roles_of(layer).bodies_on_host(layer)
         hosted = replace(
             layer,
             inputs=tuple(map(self._for_host, inputs)),
             attrs={**layer.attrs, "num_captured": str(len(passed))},
-            subgraphs=tuple(rebuild(body, substitute) for body in layer.subgraphs),
+            subgraphs=tuple(rebuild(body, substitute) for body in bodies),
         )
         self.hosted.add(hosted)
         self.origins[hosted], self.is_changed = Origin.DATA, True

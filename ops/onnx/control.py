@@ -1,4 +1,4 @@
-"""If, Loop and Scan within one program: one branch is traced, and a Loop is unrolled.
+"""If, Loop and Scan within one program. Loops are unrolled only if their steps differ in shape.
 
 A body's variables are named by `argument` for its own inputs, and by `captured` for the values of
 the graph around it, which are the last `num_captured` inputs of the layer.
@@ -9,6 +9,7 @@ from typing import Any
 
 from symbind.base import MXNetError
 from symbind.graph import DType
+from symbind.graph.extents import maximum, typical
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
@@ -19,6 +20,7 @@ from symbind.ops.roles import Use, argument, captured, uses_in_body
 from symbind.ops.tracing import Body
 
 MAX_ITERATIONS = 10_000
+FEW_ITERATIONS = 32  # So many are unrolled in any case, which lets their work be fused.
 _LARGEST_FOLDED_STATE = 64
 
 
@@ -40,7 +42,7 @@ def _types(output_dtypes: Sequence[DType]) -> dict[str, DType]:
 
 def _unrolled(body: Body, count: int) -> Body:
     if count > MAX_ITERATIONS:
-        raise MXNetError(f"a loop is unrolled, so it may have at most {MAX_ITERATIONS} iterations")
+        raise MXNetError(f"each step needs its own plan, so there may be at most {MAX_ITERATIONS}")
     return body.repeated(max(count, 1))
 
 
@@ -88,12 +90,40 @@ def loop(
     most = MAX_ITERATIONS + 1 if trip_count is None else trip_count
     certain = most if condition is None else 0
     goes_on = condition is None or condition.item()
+    is_long = trip_count is not None and typical(trip_count) > FEW_ITERATIONS
+    if goes_on and is_long and _repeats_alike(body, states, outer, condition is not None):
+        return _counted_loop(body, maximum(most, 0), states, outer)
     while goes_on and (trip_count is None or len(steps) < trip_count):
         verdict, *results = iterate()
         goes_on = condition is None or known_value(verdict, "condition").item()
         states = list(map(_folded, results[:carried]))
         steps.append(results[carried:])
     return [*states, *(_stacked(steps) if steps else _none_like(iterate()[1 + carried :]))]
+
+
+def _repeats_alike(
+    body: Body, states: Sequence[Tensor], outer: Sequence[Tensor], heeds_verdict: bool
+) -> bool:
+    """Whether one plan serves all the steps of a Loop, and none of them ends it."""
+    if _must_know_arguments(body, 2 + len(states)):
+        return False
+    number, *unknown = (P.parameter(x.type) for x in (P.constant(0, INT64), *states))
+    verdict, *results = _run(body, [number, P.constant(True), *unknown], outer)
+    is_alike = all(x.type == y.type for x, y in zip(states, results, strict=False))
+    return is_alike and (not heeds_verdict or bool(P.constant_value(verdict)))
+
+
+def _counted_loop(
+    body: Body, count: int, states: Sequence[Tensor], outer: Sequence[Tensor]
+) -> list[Tensor]:
+    carried = len(states)
+
+    def take_step(given: list[Tensor], number: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        _, *results = _run(body, [number, P.constant(True), *given[:carried]], given[carried:])
+        return results[:carried], results[carried:]
+
+    lasts, stacks = body.scan(take_step, count, [*states, *outer], range(carried))
+    return [*lasts, *stacks]
 
 
 @onnx_operator("Scan", outputs=_count, dtypes=_types)
@@ -106,8 +136,10 @@ def scan(
     scan_input_directions: Ints = (),
     scan_output_axes: Ints = (),
     scan_output_directions: Ints = (),
+    stops: bool = False,
     bodies: Sequence[Body],
 ) -> list[Tensor]:
+    """One that `stops` ends once its first state is false, and has zeros for the other steps."""
     (body,) = bodies
     own = len(values) - num_captured
     carried = own - num_scan_inputs
@@ -126,7 +158,9 @@ def scan(
         states, stacks = _unrolled_scan(body, values[:carried], sequences, values[own:])
     else:
         inputs, steps = [*values[:carried], *sequences, *values[own:]], sequences[0].shape[0]
-        states, stacks = body.scan(take_step, steps, inputs, range(carried), range(carried, own))
+        course = {"stops": True} if stops else {}
+        parts = range(carried), range(carried, own)
+        states, stacks = body.scan(take_step, steps, inputs, *parts, **course)
     return list(states) + [
         P.move_axis(y[:: -1 if backward else 1], 0, axis)
         for y, axis, backward in with_settings(stacks, scan_output_axes, scan_output_directions)

@@ -1,6 +1,6 @@
 """If, Loop and Scan between pieces, where a body is run as often as the data says."""
 
-import itertools
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from symbind.base import MXNetError
-from symbind.graph import DType, Layer, Port, TensorType
-from symbind.graph.types import INT64, Array
-from symbind.ops.attributes import Ints
+from symbind.graph import DType, Layer, Port, Shape, TensorType, rebuild
+from symbind.graph.types import BOOL, INT64, Array
+from symbind.ops.attributes import Ints, to_text
 from symbind.ops.calls import call_of
 from symbind.ops.onnx import control
 from symbind.ops.onnx.definition import PREFIX
-from symbind.ops.roles import ROLES, Subroutine, Value, argument, captures
+from symbind.ops.roles import ROLES, Subroutine, Use, Value, argument, captures, uses_in_body
 
-_MOST_UNROLLED_STEPS = 32
+_RUN_GROWTH, _LONGEST_RUN = 8, 2**16  # A run that ends early has wasted the room for its outputs.
 
 
 def _branch(condition: Array, *, bodies: Sequence[Subroutine], **_: object) -> list[Value]:
@@ -32,21 +32,64 @@ def _loop(
     bodies: Sequence[Subroutine],
     **_: object,
 ) -> list[Value]:
-    """As in ONNX Runtime, the body's condition counts even if the layer has none."""
-    (body,), carried = bodies, len(states)
+    """As in ONNX Runtime, the body's condition counts even if the layer has none.
+
+    Once a step has left the states' shapes as they were, all will. If there is a second body, it
+    then takes runs of steps natively.
+    """
+    (body, *runs), carried = bodies, len(states)
     verdict = np.array(True) if condition is None else condition
+    most = math.inf if trip_count is None else trip_count.item()
     columns: list[list[Array]] = [[] for _ in output_dtypes[carried:]]
-    for number in itertools.count() if trip_count is None else range(trip_count.item()):
-        if not verdict.item():
-            break
-        verdict, *results = body([np.array(number, INT64), verdict, *states])
-        states = tuple(results[:carried])
-        for column, y in zip(columns, results[carried:], strict=False):
-            column.append(y)
+    number, is_steady = 0, False
+    while number < most and verdict.item():
+        if is_steady and number >= control.FEW_ITERATIONS:  # Fewer do not repay another plan.
+            numbers = np.arange(number, min(most, number * _RUN_GROWTH, number + _LONGEST_RUN))
+            verdict, *results, is_taken = runs[0]([verdict, *states, numbers.astype(INT64)])
+            count = np.count_nonzero(is_taken)
+            stacks = [y[:count] for y in results[carried:]]
+        else:
+            before = _shapes([verdict, *states])
+            verdict, *results = body([np.array(number, INT64), verdict, *states])
+            is_alike = before == _shapes([verdict, *results[:carried]])
+            is_steady = bool(runs) and is_alike and None not in before and not verdict.ndim
+            count, stacks = 1, [y[None] for y in results[carried:]]
+        states, number = tuple(results[:carried]), number + count
+        for column, stack in zip(columns, stacks, strict=False):
+            column.append(stack)
     if all(columns):
-        return [*states, *map(_stacked, columns)]
+        return [*states, *map(_joined, columns)]
     types = body.types([np.array(0, INT64), verdict, *states])[1 + carried :]
     return [*states, *map(_no_steps, types, output_dtypes[carried:])]
+
+
+def _shapes(values: Sequence[Value]) -> list[Shape | None]:
+    return [x.shape if isinstance(x, np.ndarray) else None for x in values]
+
+
+def _with_runs(layer: Layer) -> tuple[tuple[Port, ...], ...]:
+    """A Loop's body, and if it can be traced, a Scan of it that stops.
+
+    That takes the condition, the states, and the numbers of some steps. It gives the condition,
+    the states, the stacked outputs, and for each step whether it was taken.
+    """
+    (body,), call, outer = layer.subgraphs, call_of(layer), captures(layer)
+    assert call is not None
+    uses, carried = uses_in_body(body), 1 + len(layer.inputs) - len(call.input_names) - len(outer)
+    if uses is None or any(uses.get(argument(at)) is Use.KNOWN for at in range(1 + carried)):
+        return (body,)
+
+    def variables() -> list[Port]:
+        return [Port(Layer(None, name)) for name in (*map(argument, range(1 + carried)), *outer)]
+
+    inner = variables()
+    moved = {argument(at): inner[(at - 1) % (1 + carried)] for at in range(1 + carried)}
+    step = (*rebuild(body, lambda x: moved.get(x.name)), inner[0])
+    dtypes = (BOOL, *call.values["output_dtypes"], BOOL)
+    attrs = {"num_scan_inputs": 1, "num_captured": len(outer), "output_dtypes": dtypes}
+    texts = {name: to_text(value) for name, value in {**attrs, "stops": True}.items()}
+    scan = Layer(PREFIX + "Scan", layer.name, tuple(variables()), texts, (step,))
+    return body, tuple(Port(scan, at) for at in range(len(dtypes)))
 
 
 def _scan(
@@ -57,6 +100,7 @@ def _scan(
     scan_input_directions: Ints,
     scan_output_axes: Ints,
     scan_output_directions: Ints,
+    stops: bool,
     bodies: Sequence[Subroutine],
     **_: object,
 ) -> list[Value]:
@@ -70,11 +114,13 @@ def _scan(
         raise MXNetError(f"its inputs must have one number of steps, not {sorted(lengths)}")
     steps = []
     for at in range(*lengths):
+        if stops and not states[0]:
+            break
         results = body([*states, *(x[at, ...] for x in sequences)])
         states = results[:carried]
         steps.append(results[carried:])
     if steps:
-        stacks = list(map(_stacked, zip(*steps, strict=True)))
+        stacks = [_joined([y[None] for y in column]) for column in zip(*steps, strict=True)]
     else:
         types = body.types([*states, *(np.empty(x.shape[1:], x.dtype) for x in sequences)])
         stacks = list(map(_no_steps, types[carried:], output_dtypes[carried:]))
@@ -85,10 +131,10 @@ def _scan(
     ]
 
 
-def _stacked(column: Sequence[Array]) -> Array:
-    if len(shapes := {y.shape for y in column}) > 1:
+def _joined(stacks: Sequence[Array]) -> Array:
+    if len(shapes := {y.shape[1:] for y in stacks}) > 1:
         raise MXNetError(f"an output of its steps changes shape: {sorted(shapes)[:2]}")
-    return np.stack(column)
+    return np.concatenate(stacks)
 
 
 def _no_steps(type_: TensorType | None, dtype: DType) -> Array:
@@ -104,7 +150,7 @@ def _is_short_loop(layer: Layer, needed: Collection[str]) -> bool:
     never_stops = (
         verdict.layer.name == argument(1) if verdict.layer.is_variable else _number(verdict)
     )
-    is_short = count is not None and count <= _MOST_UNROLLED_STEPS and given.get("condition", 1)
+    is_short = count is not None and count <= control.FEW_ITERATIONS and given.get("condition", 1)
     return bool(is_short and never_stops) and set(needed) <= {*captures(layer), argument(0)}
 
 
@@ -130,3 +176,4 @@ for _name, _walk, _stays in (
     ("Scan", _scan, _needs_only_captures),
 ):
     ROLES[PREFIX + _name] = replace(ROLES[PREFIX + _name], on_host=_walk, stays=_stays)
+ROLES[PREFIX + "Loop"] = replace(ROLES[PREFIX + "Loop"], bodies_on_host=_with_runs)

@@ -13,6 +13,7 @@ import symbind as mx
 from symbind.cli import main
 from symbind.compiler.pieces import PieceStep, cut
 from symbind.formats.onnx import reader
+from symbind.runtime.piece import Piece
 from tests.formats.onnx.graphs import assert_close, model, normal
 
 pytestmark = pytest.mark.usefixtures("reference_target")
@@ -221,9 +222,30 @@ COUNTING = """(int64 count, float[N,3] x) => (float[N,3] y, int64[?] steps) {
 }"""
 
 
-def test_a_loop_has_no_limit_and_one_program():
-    feeds = [{"count": np.array(n), "x": np.ones((9, 3), "f")} for n in (0, 3, 10_001)]
-    assert agreeing(built(COUNTING), feeds, "cpu").program_count == 1
+def test_a_long_loop_takes_its_steps_natively(monkeypatch):
+    calls, run = [], Piece.run
+    monkeypatch.setattr(Piece, "run", lambda *arguments: calls.append(1) or run(*arguments))
+    feeds = [{"count": np.array(n), "x": np.ones((9, 3), "f")} for n in (0, 3, 33, 100_001)]
+    assert agreeing(built(COUNTING), feeds, "cpu").program_count == 2
+    assert len(calls) < 100
+
+
+SETTLING = """(float[N,3] x, float limit) => (float[N,3] y, float[?,N,3] trail) {
+    y, trail = Loop("", yes, x) <body = step (int64 i, bool on, float[N,3] a)
+            => (bool more, float[N,3] b, float[N,3] mixed) {
+        mixed = MatMul(a, w)
+        b = Add(a, unit)
+        peak = ReduceMax<keepdims=0>(b)
+        more = Less(peak, limit)
+    }>
+}"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "ref"])
+def test_a_native_loop_stops_when_its_data_says(target):
+    limits = 31, 32, 33, 255, 256, 257, 700
+    feeds = [{"x": np.zeros((n % 5 + 1, 3), "f"), "limit": np.array(n, "f")} for n in limits]
+    agreeing(built(SETTLING, w=normal(3, 3)), feeds, target)
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")

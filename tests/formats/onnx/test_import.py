@@ -222,6 +222,17 @@ def test_a_loop_takes_as_many_steps_as_an_input_says(count):
     assert_close(steps, X * np.arange(2, count + 2, dtype="f")[:, None, None])
 
 
+def test_a_long_loop_binds_as_a_loop_and_has_a_gradient():
+    text = LOOP.replace("int64 count, ", "")
+    symbol, _, aux = mx.onnx.import_model(model(text, count=20_000))
+    executor = bind(symbol, {"x": mx.nd.ones((2, 3))}, aux, "cpu")
+    last, steps = executor.forward(is_train=True)
+    assert_close(last.asnumpy(), np.full((2, 3), 20_001, "f"))
+    assert_close(steps.asnumpy()[:, 0, 0], np.arange(2, 20_002, dtype="f"))
+    executor.backward([mx.nd.ones_like(last), mx.nd.zeros_like(steps)])
+    assert_close(executor.grad_dict["x"].asnumpy(), last.asnumpy())
+
+
 def test_sequences_inside_a_graph():
     proto = model(
         """(float[2,6] x) => (float[2,8] y, float[2,2] last, int64 count) {
