@@ -90,9 +90,14 @@ class Trainer:
 
         One that `backward` has not reached since the last step is an error, or else is skipped.
         """
-        self._optimizer.rescale_grad = self._scale / batch_size
-        with autograd.pause():
-            self._update(ignore_stale_grad)
+        optimizer = self._optimizer  # Other trainers may share it, now or later.
+        own_scale, optimizer.rescale_grad = optimizer.rescale_grad, self._scale / batch_size
+        optimizer.param_dict = self._by_key
+        try:
+            with autograd.pause():
+                self._update(ignore_stale_grad)
+        finally:
+            optimizer.rescale_grad = own_scale
 
     def save_states(self, fname: files.Destination) -> None:
         """Write the optimizer's states and step counts."""

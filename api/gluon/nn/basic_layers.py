@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from symbind import ndarray
 from symbind.gluon._errors import Mismatch
@@ -38,9 +38,12 @@ class Stack(Block):
         """A child, or a block of the same kind that shares a slice of them."""
         if not isinstance(key, slice):
             return list(self._children.values())[key]
-        part = type(self)(prefix=self._prefix)
+        part = self._emptied()
         part.add(*list(self._children.values())[key])
         return part
+
+    def _emptied(self) -> Self:
+        return type(self)(prefix=self._prefix)
 
     def _in_turn(self, x: Any) -> Any:
         for block in self._children.values():

@@ -317,3 +317,33 @@ def test_the_summary_counts_shared_parameters_once(capsys):
         "20 parameters, of which 20 learn; with each use of shared ones, 40"
         in capsys.readouterr().out
     )
+
+
+def test_trainers_that_share_an_optimizer_keep_their_own_scales_and_multipliers():
+    optimizer, runs = mx.optimizer.SGD(learning_rate=1), []
+    for lr_mult in (1, 3):
+        weight = gluon.Parameter("w", shape=1, init="zeros", lr_mult=lr_mult)
+        weight.initialize()
+        runs.append((weight, gluon.Trainer([weight], optimizer)))
+        for weight, trainer in runs:
+            with autograd.record():
+                y = weight.data() * 1
+            y.backward()
+            trainer.step(4)
+    assert [weight.data().asscalar() for weight, _ in runs] == [-0.5, -0.75]
+
+
+def test_a_slice_of_a_container_keeps_its_settings():
+    for kind in (gluon.contrib.nn.Concurrent, gluon.contrib.nn.HybridConcurrent):
+        branches = kind(axis=0)
+        branches.add(*(nn.Activation("relu") for _ in range(3)))
+        assert branches[:2](nd.array(X)).shape == (6, 4)
+    transforms = gluon.data.vision.transforms
+    steps = transforms.Compose([transforms.Cast("float64"), transforms.Cast("float16")])
+    assert steps[:1](nd.array(X)).dtype == np.float64
+
+
+def test_a_stack_of_cells_takes_the_maker_of_its_states_by_position():
+    stack = gluon.rnn.SequentialRNNCell()
+    stack.add(gluon.rnn.GRUCell(2))
+    assert stack.begin_state(3, nd.ones)[0].sum().asscalar() == 6

@@ -94,6 +94,8 @@ def test_a_folder_of_images_goes_through_transforms(tmp_path):
     for name, shade in {"cat": 51, "dog": 255}.items():
         (tmp_path / name).mkdir()
         Image.new("RGB", (9, 7), (shade, 0, 0)).save(tmp_path / name / "one.png")
+        (tmp_path / name / "._one.png").write_bytes(b"what macOS notes of a file")
+    (tmp_path / ".ipynb_checkpoints").mkdir()
     steps = [
         transforms.Resize(8, keep_ratio=True),
         transforms.RandomResizedCrop(6),

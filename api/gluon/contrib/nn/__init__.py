@@ -1,12 +1,13 @@
 """Layers that MXNet kept in `contrib`."""
 
 from collections.abc import Sized
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from symbind.context import num_gpus
 from symbind.gluon._errors import Mismatch
 from symbind.gluon.block import HybridBlock
 from symbind.gluon.nn import BatchNorm, Embedding, HybridSequential, Sequential
+from symbind.gluon.nn.basic_layers import Stack
 from symbind.gluon.nn.conv_layers import Sizes, in_three_ranks, per_axis
 from symbind.gluon.parameter import ParameterDict
 from symbind.ndarray import concat
@@ -23,27 +24,28 @@ __all__ = [
 ]
 
 
-class Concurrent(Sequential):
-    """Runs all its blocks on the same input, and joins their outputs along `axis`."""
-
+class _Branches(Stack):
     def __init__(
         self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None
     ) -> None:
         super().__init__(prefix, params)
         self.axis = axis
+
+    def _emptied(self) -> Self:
+        part = super()._emptied()
+        part.axis = self.axis
+        return part
+
+
+class Concurrent(_Branches, Sequential):
+    """Runs all its blocks on the same input, and joins their outputs along `axis`."""
 
     def forward(self, x: Any) -> Any:
         return concat(*[block(x) for block in self], dim=self.axis)
 
 
-class HybridConcurrent(HybridSequential):
+class HybridConcurrent(_Branches, HybridSequential):
     """`Concurrent`, for hybrid blocks."""
-
-    def __init__(
-        self, axis: int = -1, prefix: str | None = None, params: ParameterDict | None = None
-    ) -> None:
-        super().__init__(prefix, params)
-        self.axis = axis
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.concat(*[block(x) for block in self], dim=self.axis)

@@ -137,6 +137,11 @@ class ImageRecordDataset(RecordFileDataset):
         return _sample(self._transform, image.imdecode(encoded, self._flag), header.label)
 
 
+def _visible(folder: Path) -> list[Path]:
+    """Without what tools leave there. As a class, `.ipynb_checkpoints` would shift every label."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
 class ImageFolderDataset(Dataset):
     """The images in a folder for each class. `synsets` has their names, `items` (path, label)."""
 
@@ -146,9 +151,9 @@ class ImageFolderDataset(Dataset):
         self._list_images(self._root)
 
     def _list_images(self, root: str) -> None:
-        folders = sorted(path for path in Path(root).iterdir() if path.is_dir())
+        folders = list(filter(Path.is_dir, _visible(Path(root))))
         self.synsets = [folder.name for folder in folders]
-        found = [(path, at) for at, each in enumerate(folders) for path in sorted(each.iterdir())]
+        found = [(path, at) for at, each in enumerate(folders) for path in _visible(each)]
         self.items = [(str(path), at) for path, at in found if path.suffix.lower() in self._exts]
         if skipped := len(found) - len(self.items):
             warnings.warn(f"{skipped} files under {root} are not {self._exts}", stacklevel=3)

@@ -42,6 +42,9 @@ class Compose(Sequential):
         super().__init__()
         self.add(*transforms)
 
+    def _emptied(self) -> "Compose":
+        return Compose([])
+
 
 class RandomApply(Sequential):
     """A transform, or a list of them, with the chance `p`."""
