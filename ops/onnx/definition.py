@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from symbind.base import MXNetError
-from symbind.graph.types import Array
+from symbind.graph.types import Array, DType
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType, Function, operator
@@ -31,6 +31,11 @@ KnownTensor = Annotated[Tensor, "known"]
 Measured = Annotated[Tensor, "measured"]
 
 MAX_KNOWN_ELEMENTS = 2**24
+
+
+def given_type_or_own(x: DType, dtype: DType | None) -> dict[str, DType]:
+    """The `dtypes` rule of an operator whose attribute `dtype` defaults to its input's."""
+    return {"output": x if dtype is None else dtype}
 
 
 def known_value(x: Tensor, name: str) -> Array:

@@ -7,16 +7,12 @@ from symbind.graph.types import FLOAT32, FLOAT64, INT32, UINT32
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import AnyType
-from symbind.ops.onnx.definition import Measured, onnx_operator
+from symbind.ops.onnx.definition import Measured, given_type_or_own, onnx_operator
 from symbind.ops.primitives import Tensor
 
 
 def _source(random: P.Random, seed: float | None) -> P.Random:
     return random if seed is None else P.Random(P.constant(np.array([seed], FLOAT64).view(UINT32)))
-
-
-def _type_or_own(x: DType, dtype: DType | None) -> dict[str, DType]:
-    return {"output": x if dtype is None else dtype}
 
 
 @onnx_operator("RandomNormal")
@@ -32,7 +28,7 @@ def random_normal(
     return _source(random, seed).normal(shape, dtype) * scale + mean
 
 
-@onnx_operator("RandomNormalLike", dtypes=_type_or_own)
+@onnx_operator("RandomNormalLike", dtypes=given_type_or_own)
 def random_normal_like(
     x: Measured,
     *,
@@ -58,7 +54,7 @@ def random_uniform(
     return _source(random, seed).uniform(shape, dtype) * (high - low) + low
 
 
-@onnx_operator("RandomUniformLike", dtypes=_type_or_own)
+@onnx_operator("RandomUniformLike", dtypes=given_type_or_own)
 def random_uniform_like(
     x: Measured,
     *,
@@ -72,7 +68,7 @@ def random_uniform_like(
     return units * (high - low) + low
 
 
-@onnx_operator("Bernoulli", dtypes=_type_or_own)
+@onnx_operator("Bernoulli", dtypes=given_type_or_own)
 def bernoulli(
     x: AnyType, *, dtype: DType | None = None, seed: float | None = None, random: P.Random
 ) -> Tensor:

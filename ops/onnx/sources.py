@@ -11,7 +11,13 @@ from symbind.graph.types import BOOL, FLOAT32, FLOAT64, INT64, UINT8, Array
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
 from symbind.ops.definition import State
-from symbind.ops.onnx.definition import KnownInts, KnownTensor, Measured, onnx_operator
+from symbind.ops.onnx.definition import (
+    KnownInts,
+    KnownTensor,
+    Measured,
+    given_type_or_own,
+    onnx_operator,
+)
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared.axes import diagonal_numbers
 
@@ -87,11 +93,7 @@ def _whole_number(x: Tensor) -> int | None:
     return number if abs(number) <= 2 ** np.finfo(x.dtype).nmant else None
 
 
-def _type_or_own(x: DType, dtype: DType | None) -> dict[str, DType]:
-    return {"output": x if dtype is None else dtype}
-
-
-@onnx_operator("EyeLike", dtypes=_type_or_own)
+@onnx_operator("EyeLike", dtypes=given_type_or_own)
 def eye_like(x: Measured, *, dtype: DType | None = None, k: int = 0) -> Tensor:
     rows, columns = x.shape
     diagonal = P.equal(diagonal_numbers(rows, columns), k)

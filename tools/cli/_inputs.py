@@ -9,6 +9,7 @@ import numpy as np
 
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import listed
+from symbind.formats.onnx.inputs import Input
 from symbind.graph import DType, Shape
 from symbind.graph.types import Array, as_dtype
 
@@ -36,8 +37,21 @@ def given_inputs(
     )
 
 
-def given_extents(options: argparse.Namespace, known: Collection[str]) -> dict[str, range]:
-    return {name: _extents(text) for name, text in _by_name("--dim", options.dim, known).items()}
+def given_extents(
+    options: argparse.Namespace, inputs: Sequence[Input], sizes: Mapping[str, Sizes]
+) -> dict[str, range]:
+    """The named extents that --dim gives, or else the `sizes` of an input that has them."""
+    texts = _by_name("--dim", options.dim, extent_names(inputs))
+    extents = {name: _extents(text) for name, text in texts.items()}
+    for x in inputs:
+        for dimension, extent in zip(x.shape or (), sizes.get(x.name, ()), strict=False):
+            if isinstance(dimension, str):
+                extents.setdefault(dimension, extent)
+    return extents
+
+
+def extent_names(inputs: Sequence[Input]) -> set[str]:
+    return {dimension for x in inputs for dimension in x.shape or () if isinstance(dimension, str)}
 
 
 def exactly(extent: int) -> range:

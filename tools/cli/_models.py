@@ -13,7 +13,15 @@ import numpy as np
 from symbind._export.network import Network, allocating, stored_arrays, variables_of, without_labels
 from symbind.base import MXNetError, did_you_mean
 from symbind.base.errors import listed
-from symbind.cli._inputs import Declared, Sizes, exactly, given_extents, given_inputs, largest
+from symbind.cli._inputs import (
+    Declared,
+    Sizes,
+    exactly,
+    extent_names,
+    given_extents,
+    given_inputs,
+    largest,
+)
 from symbind.compiler.inference.sweeps import ports_of
 from symbind.compiler.pieces import cut
 from symbind.formats import params
@@ -100,13 +108,8 @@ def _load_onnx(path: Path, options: argparse.Namespace) -> Model:
     model = reader.read(path, options.output or None).in_float32()
     names = [x.name for x in model.inputs]
     values, sizes, dtypes = given_inputs(options, names, names)
-    known = {d for x in model.inputs for d in x.shape or () if isinstance(d, str)}
-    extents = given_extents(options, known)
-    for x in model.inputs:
-        for dimension, extent in zip(x.shape or (), sizes.get(x.name, ()), strict=False):
-            if isinstance(dimension, str):
-                extents.setdefault(dimension, extent)
-    extents = {name: exactly(1) for name in known if "batch" in name.lower()} | extents
+    batches = [name for name in extent_names(model.inputs) if "batch" in name.lower()]
+    extents = dict.fromkeys(batches, exactly(1)) | given_extents(options, model.inputs, sizes)
     for x in model.inputs:
         if x.decides and x.name not in values:
             raise Incomplete(f"{x.name} decides a shape: give its values with --input")

@@ -78,12 +78,7 @@ def _feeds(inputs: Sequence[Input], options: argparse.Namespace) -> Iterator[dic
     """Axes with equal ranges move together, unless the model gives them different names."""
     names = [x.name for x in inputs]
     values, sizes, _ = given_inputs(options, names, names)
-    known = {d for x in inputs for d in x.shape or () if isinstance(d, str)}
-    extents = given_extents(options, known)
-    for x in inputs:
-        for dimension, extent in zip(x.shape or (), sizes.get(x.name, ()), strict=False):
-            if isinstance(dimension, str):
-                extents.setdefault(dimension, extent)
+    extents = given_extents(options, inputs, sizes)
     axes: dict[str, list[tuple[object, range]]] = {}
     for x in inputs:
         if x.decides and x.name not in values:

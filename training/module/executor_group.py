@@ -26,7 +26,7 @@ from symbind.symbol import Symbol
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Binding:
     """The executors for one size of input, and each one's share of the batch."""
 
     data: list[DataDesc]
@@ -76,7 +76,7 @@ class ExecutorGroup:
         ]
         if len(split_batch(self.batch_size, workload)) < len(contexts):
             raise MXNetError(f"A batch of {self.batch_size} leaves some of {contexts} no sample")
-        self._plan = self._bind(data, labels)
+        self._binding = self._bind(data, labels)
         self._released_shapes = data, labels
         owners = self.execs
         self.param_arrays = [[e.arg_dict[name] for e in owners] for name in roles.params]
@@ -91,7 +91,7 @@ class ExecutorGroup:
             raise MXNetError(f"The shared module, or the default bucket, lacks {missing}")
 
     @cached_property
-    def _plan(self) -> _Plan:
+    def _binding(self) -> _Binding:
         return self._bind(*self._released_shapes)
 
     @property
@@ -100,34 +100,34 @@ class ExecutorGroup:
 
     def release(self) -> None:
         """Free the inputs and outputs. The next use binds new ones to the same plans."""
-        self._released_shapes = self._plan.data, self._plan.labels
-        del self._plan
+        self._released_shapes = self._binding.data, self._binding.labels
+        del self._binding
         for session in self._sessions:
             session.release()
 
     @property
     def execs(self) -> list[GraphExecutor]:
-        return self._plan.execs
+        return self._binding.execs
 
     @property
     def data_shapes(self) -> list[DataDesc]:
-        return self._plan.data
+        return self._binding.data
 
     @property
     def label_shapes(self) -> list[DataDesc] | None:
-        return self._plan.labels or None
+        return self._binding.labels or None
 
     @property
     def slices(self) -> list[slice]:
-        return self._plan.slices
+        return self._binding.slices
 
     @property
     def data_arrays(self) -> list[list[tuple[slice, NDArray]]]:
-        return self._shares_of(self._plan.data)
+        return self._shares_of(self._binding.data)
 
     @property
     def label_arrays(self) -> list[list[tuple[slice, NDArray]]] | None:
-        return self._shares_of(self._plan.labels) or None
+        return self._shares_of(self._binding.labels) or None
 
     def _shares_of(self, inputs: Sequence[DataDesc]) -> list[list[tuple[slice, NDArray]]]:
         """Each array comes with the samples of the batch that it holds."""
@@ -145,13 +145,13 @@ class ExecutorGroup:
 
     def reshape(self, data: list[DataDesc], labels: list[DataDesc]) -> None:
         """Change the inputs' shapes. Their element types and layouts stay as they were bound."""
-        bound = {desc.name: desc for desc in (*self._plan.data, *self._bound_labels)}
+        bound = {desc.name: desc for desc in (*self._binding.data, *self._bound_labels)}
         data, labels = (
             [_with_shape(bound.get(desc.name, desc), desc.shape) for desc in descs]
             for descs in (data, labels)
         )
         try:
-            self._plan = self._bind(data, labels)
+            self._binding = self._bind(data, labels)
         except MXNetError as error:
             shapes = ", ".join(f"{name} {shape}" for name, shape in (*data, *labels))
             raise MXNetError(f"The module's weights cannot run on {shapes}: {error}") from error
@@ -170,21 +170,23 @@ class ExecutorGroup:
 
     def forward(self, batch: Any, is_train: bool) -> None:
         provided_labels = getattr(batch, "provide_label", None)
-        names = [desc.name for desc in self._plan.data]
+        names = [desc.name for desc in self._binding.data]
         data = _by_name(arrays_of(batch.data), getattr(batch, "provide_data", None), names)
         labels = self._labels_by_name(arrays_of(getattr(batch, "label", None)), provided_labels)
         if len(data) > len(names) and not getattr(batch, "provide_data", None):
             raise MXNetError(f"The batch has {len(data)} data arrays, for the inputs {names}")
-        data_descs = _resized(self._plan.data, data, "data")
+        data_descs = _resized(self._binding.data, data, "data")
         for desc in data_descs:
             refuse_rounded_ids(desc, data[desc.name])
         label_descs = _resized(self._bound_labels, labels, "label") if labels else []
-        if data_descs != self._plan.data or (label_descs and label_descs != self._plan.labels):
+        if data_descs != self._binding.data or (
+            label_descs and label_descs != self._binding.labels
+        ):
             self.reshape(data_descs, label_descs)
         self._provided_labels, self._samples = provided_labels, Samples.of_batch(batch, data_descs)
         inputs = {name: data[name] for name in names} | labels
         axes = {desc.name: batch_axis(desc) for desc in (*data_descs, *label_descs)}
-        for executor, share in zip(self.execs, self._plan.slices, strict=True):
+        for executor, share in zip(self.execs, self._binding.slices, strict=True):
             parts = {
                 name: self._part(inputs[name], axis, share)
                 for name, axis in axes.items()
@@ -216,14 +218,14 @@ class ExecutorGroup:
         return list(map(joined, parts, self._roles.output_axes)) if merge_multi_context else parts
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
-        parts = [[e.grad_dict[desc.name] for e in self.execs] for desc in self._plan.data]
-        axes = map(batch_axis, self._plan.data)
+        parts = [[e.grad_dict[desc.name] for e in self.execs] for desc in self._binding.data]
+        axes = map(batch_axis, self._binding.data)
         return list(map(joined, parts, axes)) if merge_multi_context else parts
 
     def set_states(self, states: Sequence[Any]) -> None:
         """Each is a number, an array for the whole batch, or a list with an array per context."""
         for arrays, state in zip(self.state_arrays, states, strict=True):
-            for index, (array, share) in enumerate(zip(arrays, self._plan.slices, strict=True)):
+            for index, (array, share) in enumerate(zip(arrays, self._binding.slices, strict=True)):
                 if isinstance(state, list | tuple):
                     array[:] = state[index]
                 else:
@@ -279,7 +281,9 @@ class ExecutorGroup:
         if pre_sliced and len(labels) != len(self.execs):  # The batch was not split after all.
             axes = [axis for _, _, axis in named(labels[0])]
             labels, pre_sliced = list(map(joined, zip(*labels, strict=True), axes)), False
-        for index, (executor, share) in enumerate(zip(self.execs, self._plan.slices, strict=True)):
+        for index, (executor, share) in enumerate(
+            zip(self.execs, self._binding.slices, strict=True)
+        ):
             if not (own := samples.within(share, self.batch_size)).real:
                 continue
             real_labels = {
@@ -304,7 +308,7 @@ class ExecutorGroup:
         extents = [e.outputs[output].shape[axis] for e in self.execs[: index + 1]]
         return self._part(array, axis, slice(sum(extents[:-1]), sum(extents)))
 
-    def _bind(self, data: list[DataDesc], labels: list[DataDesc]) -> _Plan:
+    def _bind(self, data: list[DataDesc], labels: list[DataDesc]) -> _Binding:
         slices = split_batch(_batch_size(data), self._workload)
         try:
             execs = [self._executor(i, data + labels, slices) for i in range(len(slices))]
@@ -316,7 +320,7 @@ class ExecutorGroup:
             return self._bind(data, guessed)
         for executor in execs:
             executor._set_buckets(self._buckets)
-        return _Plan(data, labels, execs, slices)
+        return _Binding(data, labels, execs, slices)
 
     def _executor(self, index: int, inputs: list[DataDesc], slices: list[slice]) -> GraphExecutor:
         inputs = [desc for desc in inputs if desc.name in self.grad_req]
