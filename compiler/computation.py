@@ -1,9 +1,10 @@
 """What a target compiles: primitives that read named arrays and store into named arrays."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from symbind.graph import topological_order
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
 
@@ -93,6 +94,25 @@ class Computation:
             return self
         stages = {
             stage: {name: moved.get(value, value) for name, value in stores.items()}
+            for stage, stores in self.stages.items()
+        }
+        return replace(self, stages=stages)
+
+    def substituted(self, substitutes: Mapping[Tensor, Tensor]) -> "Computation":
+        """With other tensors in the place of some. Those may be built on any in this graph."""
+
+        def sources(tensors: Iterable[Tensor]) -> list[Node]:
+            return [substitutes.get(x, x).node for x in tensors]
+
+        def find(x: Tensor) -> Tensor:
+            return moved[substitutes.get(x, x)]
+
+        moved: dict[Tensor, Tensor] = {}
+        for old in topological_order(sources(self.results()), lambda node: sources(node.inputs)):
+            new = old.with_inputs(tuple(map(find, old.inputs)))
+            moved.update(zip(old.outputs, new.outputs, strict=True))
+        stages = {
+            stage: {name: find(value) for name, value in stores.items()}
             for stage, stores in self.stages.items()
         }
         return replace(self, stages=stages)

@@ -6,7 +6,15 @@ from typing import Any
 
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
-from symbind.compiler.passes import clamping, contractions, integers, loops, nibbles, winograd
+from symbind.compiler.passes import (
+    attention,
+    clamping,
+    contractions,
+    integers,
+    loops,
+    nibbles,
+    winograd,
+)
 from symbind.graph import TensorType
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
@@ -205,6 +213,8 @@ BUILDERS: dict[Primitive, Builder | None] = {
     P.WHERE: P.where,
     P.WINDOWS: P.windows,
     **{each: functools.partial(clamping.clamp, t) for t, each in clamping.CLAMPS.items()},
+    attention.ATTENTION: attention.attention,
+    attention.ATTENTION_GRADIENT: attention.attention_gradient,
     contractions.CONTRACT: _contract,
     integers.ADJACENT: integers.adjacent,
     integers.WORD_CONTRACT: _word_contract,

@@ -23,6 +23,7 @@ def cpu_target(machine: Machine | None = None) -> Target:
         passes.quantization_pass(machine.dot.left, panel_width(machine)),
         passes.loops_pass(lambda body: through_passes(pipeline, body)),
         passes.merge_lookups,
+        passes.attention_pass(machine.lanes),
         passes.expand_composites,
         passes.widen_narrow_types,
         passes.split_into_phases,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from symbind.compiler.computation import Computation
+from symbind.compiler.cpu.attention import attention_task
 from symbind.compiler.cpu.calls import call_task
 from symbind.compiler.cpu.loops import loop_tasks
 from symbind.compiler.cpu.machine import Machine
@@ -14,6 +15,7 @@ from symbind.compiler.cpu.products import packs_ahead, product_tasks
 from symbind.compiler.cpu.repeats import repeat_tasks
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.cpu.winograd import correlation_task
+from symbind.compiler.passes.attention import ATTENTION, ATTENTION_GRADIENT
 from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
 from symbind.compiler.passes.winograd import TILED_CORRELATION
 from symbind.compiler.program import PREPARE
@@ -21,6 +23,13 @@ from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step
 from symbind.graph.extents import is_symbolic, same
 from symbind.graph.types import FLOAT16
+
+_OWN_KERNELS = {
+    ATTENTION: attention_task,
+    ATTENTION_GRADIENT: attention_task,
+    NIBBLE_PRODUCT: nibble_task,
+    TILED_CORRELATION: correlation_task,
+}
 
 
 def select_tasks(
@@ -59,10 +68,8 @@ class _Selection:
                 body = _Scope([], Panels(machine), _changed_by(step))
                 self._select(step.steps, [*scopes, body])
                 tasks += repeat_tasks(step, body.tasks)
-            elif isinstance(step, Call) and step.node.primitive is TILED_CORRELATION:
-                tasks.append(correlation_task(step, machine))
-            elif isinstance(step, Call) and step.node.primitive is NIBBLE_PRODUCT:
-                tasks.append(nibble_task(step, machine))
+            elif isinstance(step, Call) and step.node.primitive in _OWN_KERNELS:
+                tasks.append(_OWN_KERNELS[step.node.primitive](step, machine))
             elif isinstance(step, Call):
                 tasks.append(call_task(step))
             elif step.contraction is None:

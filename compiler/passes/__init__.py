@@ -1,5 +1,6 @@
 """Passes: functions from a computation to an equivalent one."""
 
+from symbind.compiler.passes.attention import attention_pass
 from symbind.compiler.passes.common import merge_common_subexpressions
 from symbind.compiler.passes.composites import drop_gradient_marks, expand_composites, unroll_loops
 from symbind.compiler.passes.constants import fold_constants
@@ -13,6 +14,7 @@ from symbind.compiler.passes.widening import widen_narrow_types
 from symbind.compiler.passes.winograd import winograd_pass
 
 __all__ = [
+    "attention_pass",
     "drop_gradient_marks",
     "expand_composites",
     "fold_constants",

@@ -14,6 +14,7 @@ import numpy as np
 
 from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
+from symbind.compiler.passes.attention import ATTENTION, ATTENTION_GRADIENT
 from symbind.compiler.passes.contractions import CONTRACT
 from symbind.compiler.passes.integers import ADJACENT, WORD_CONTRACT
 from symbind.compiler.passes.loops import REPEAT, STEP
@@ -107,6 +108,9 @@ class _Lowering:
         if primitive in _CALLS:
             self._call(node)
             return
+        if primitive in (ATTENTION, ATTENTION_GRADIENT):
+            self._attend(node)
+            return
         if primitive is REPEAT:
             self._repeat(node, **node.attrs)
             return
@@ -172,7 +176,20 @@ class _Lowering:
             return self._copy(self._values[x], x)
 
         inputs = tuple(map(row_major, node.inputs))
-        outputs = tuple(View.temporary(y.type) for y in node.outputs)
+        self._add_call(node, inputs, tuple(View.temporary(y.type) for y in node.outputs))
+
+    def _attend(self, node: Node) -> None:
+        """Operands are read in place. Results lie like the queries, keys and values, row by row."""
+
+        def laid_out(y: Tensor, like: View) -> View:
+            shares, last = y.ndim - len(like.shape), y.ndim - 1
+            order = (shares + axis for axis in like.order() if shares + axis != last)
+            return View.spaced(y.type, [*range(shares), *order, last])
+
+        inputs = tuple(map(self._in_memory, node.inputs))
+        self._add_call(node, inputs, tuple(map(laid_out, node.outputs, inputs)))
+
+    def _add_call(self, node: Node, inputs: tuple[View, ...], outputs: tuple[View, ...]) -> None:
         self._steps[self._stage].append(Call(node, inputs, outputs))
         self._values.update((y, (view,)) for y, view in zip(node.outputs, outputs, strict=True))
 

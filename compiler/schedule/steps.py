@@ -149,7 +149,7 @@ def _placing(view: View) -> Hashable:
 
 @dataclass(frozen=True)
 class Call:
-    """A primitive that no loop can join, such as a routine, on row-major arrays."""
+    """A primitive that no loop can join, such as a routine. Most take row-major arrays."""
 
     node: Node
     inputs: tuple[View, ...]

@@ -177,6 +177,32 @@ class Lanes:
         return self.compare(">", other)
 
 
+def transposed(square: Sequence[Lanes]) -> list[Lanes]:
+    """First within each 128 bits, where shuffles are cheapest, and then between those parts."""
+    lanes = len(square)
+    side = min(16 // square[0].dtype.itemsize, lanes)
+    rows = [x for at in range(0, lanes, side) for x in _zipped(square[at : at + side], 1)]
+    for at in range(side):
+        rows[at::side] = _zipped(rows[at::side], side)
+    return rows
+
+
+def _zipped(rows: Sequence[Lanes], unit: int) -> Sequence[Lanes]:
+    """Transposes each square of items of `unit` lanes, by log2(rows) perfect shuffles."""
+    lanes, half, span = rows[0].count, len(rows) // 2, len(rows) * unit
+    low = [
+        at + item // 2 * unit + item % 2 * lanes + lane
+        for at in range(0, lanes, span)
+        for item in range(len(rows))
+        for lane in range(unit)
+    ]
+    zips = low, [pick + span // 2 for pick in low]
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [a.like(shuffle(a.builder, a.value, b.value, z)) for a, b in pairs for z in zips]
+    return rows
+
+
 def lane_pointer(builder: Any, vector_pointer: Any, index: Any) -> Any:
     element = vector_pointer.type.pointee.element
     return builder.gep(builder.bitcast(vector_pointer, element.as_pointer()), [index])

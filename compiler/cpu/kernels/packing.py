@@ -10,7 +10,7 @@ from numba import types
 from symbind.compiler.cpu.kernels import access
 from symbind.compiler.cpu.kernels.axes import fill_offsets, offset_of
 from symbind.compiler.cpu.kernels.conversions import cast
-from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, element_type, shuffle
+from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, element_type, transposed
 from symbind.compiler.cpu.kernels.records import MAX_BLOCK_DEPTH, Axes, Matrices, Packing
 from symbind.compiler.cpu.kernels.tiles import prefetch
 from symbind.graph import DType
@@ -100,8 +100,6 @@ def lane_copier(stored: DType, dtype: DType, lanes: int) -> Callable[..., Any]:
 def _square_transposer(stored: DType, dtype: DType, lanes: int) -> Callable[..., Any]:
     """`transpose_square(target, target_stride, source, source_stride)`, for `lanes` vectors."""
     vector = ir.VectorType(element_type(stored), lanes)
-    half = lanes // 2
-    zips = [[at + i // 2 + i % 2 * lanes for i in range(lanes)] for at in (0, half)]
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         target, down, source, across = values
@@ -110,10 +108,8 @@ def _square_transposer(stored: DType, dtype: DType, lanes: int) -> Callable[...,
             return builder.add(start, builder.mul(stride, WORD(index)))
 
         rows = [access.load_adjacent(builder, vector, row(source, across, i)) for i in range(lanes)]
-        for _ in range(half.bit_length()):  # log2(lanes) perfect shuffles make a transpose.
-            rows = [shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zips]
-        for index, value in enumerate(rows):
-            _put(builder, value, stored, dtype, row(target, down, index))
+        for index, x in enumerate(transposed([Lanes(builder, value, stored) for value in rows])):
+            _put(builder, x.value, stored, dtype, row(target, down, index))
 
     @intrinsic
     def transpose_square(_: Any, target: Any, down: Any, source: Any, across: Any) -> Any:

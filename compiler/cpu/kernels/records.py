@@ -28,6 +28,15 @@ WINOGRAD_POINT_BYTES = 109 * 64
 GROUP_CHANNELS = 4  # A gradient is checked so many channels at a time. Any block has whole groups.
 LOST = 1 << 32  # Among doubts about results: something was not finite.
 
+# A block of attention lives on the stack too.
+ATTENTION_BYTES = 448 * 1024
+MAX_BLOCK_QUERIES = 64
+COLUMN_OPERATIONS = (
+    *("add", "subtract", "multiply", "divide", "maximum", "tanh", "keep", "replace", "drop_nan"),
+    *("exponentiate", "normalise", "add_products", "differentiate"),
+    *("copy", "pad", "spread", "spread_truths", "transpose", "transpose_truths"),
+)
+
 
 class Axes(NamedTuple):
     """Several axes of a view, taken as one flat index."""
@@ -190,6 +199,64 @@ class Correlation(NamedTuple):
     mend: Kernel  # computes a group directly
     sums: View  # [share][channel][point][filter]
     sums_stride: int
+
+
+class Rows(NamedTuple):
+    """An array as rows, along all `axes` but its last. Each `run` of them lies `down` apart."""
+
+    start: View
+    axes: Axes
+    run: int
+    down: int
+    across: int
+    item_bytes: int
+
+
+class Adjustment(NamedTuple):
+    """One of `COLUMN_OPERATIONS`, on each score or weight. A chain of them ends with None."""
+
+    operation: int
+    first: Rows | None
+    second: Rows | None
+
+
+class Attention(NamedTuple):
+    """Each matrix of keys and values serves `query_count` rows of queries, in `blocks`."""
+
+    queries: Rows
+    keys: Rows
+    values: Rows
+    scale: View
+    of_scores: tuple[Adjustment | None, ...]
+    of_weights: tuple[Adjustment | None, ...]
+    result: Rows
+    query_count: int
+    key_count: int
+    key_size: int
+    value_size: int
+    room: int  # for either size, in whole vectors
+    block_queries: int
+    stride: int  # of a block's scores, from one key to the next
+    run: int  # how many keys those have room for
+    blocks: int
+    units: int  # of work: a block, or for the gradient a share of a matrix's blocks
+    per_item: int
+    lanes: int
+    widest: int  # the vectors of the widest tile
+    multiply: Kernel
+    operate: Kernel  # works on a column of scores
+
+
+class AttentionGradient(NamedTuple):
+    """The `result` of its `attention` is the gradient of the queries."""
+
+    attention: Attention
+    arriving: Rows
+    to_softmax: tuple[Adjustment | None, ...]
+    to_product: tuple[Adjustment | None, ...]
+    of_keys: Rows  # [share][matrix][key], in whole vectors
+    of_values: Rows  # likewise
+    shares: int
 
 
 class Stepping(NamedTuple):

@@ -15,6 +15,7 @@ _LOG2_HIGH = 355 / 512
 _LOG2_LOW = math.log(2) - _LOG2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
 _SMALLEST_NORMAL = 2.0**-126
+_LEAST_EXPONENT = -87.3365  # Its `exp` is just above that.
 
 # (exp(r) - 1 - r) / r**2, for |r| <= log(2) / 2
 _EXP = (0.500000008, 0.166665159, 0.041666263, 0.00836915716, 0.00139464554)
@@ -41,17 +42,28 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     return total
 
 
-def _exp_in_range(x: Lanes) -> Lanes:
-    rounded = x.times_plus(1 / math.log(2), _ROUNDER)
-    exponent = rounded - _ROUNDER
+def _exp_parts(x: Lanes, bias: int = 0) -> tuple[Lanes, Lanes]:
+    """A fraction, and `bias` more than its power of two, in the bits of a float's exponent."""
+    rounded = x.times_plus(1 / math.log(2), _ROUNDER + bias)
+    exponent = rounded - (_ROUNDER + bias)
     rest = exponent.times_plus(-_LOG2_LOW, exponent.times_plus(-_LOG2_HIGH, x))
-    fraction = _polynomial(rest, (1, 1, *_EXP))
-    return (fraction.bits_as(INT32) + (rounded.bits_as(INT32) << 23)).bits_as(FLOAT32)
+    return _polynomial(rest, (1, 1, *_EXP)), rounded.bits_as(INT32) << 23
+
+
+def _exp_in_range(x: Lanes) -> Lanes:
+    fraction, power = _exp_parts(x)
+    return (fraction.bits_as(INT32) + power).bits_as(FLOAT32)
+
+
+def exp_of_negative(x: Lanes) -> Lanes:
+    """`exp`, in fewer steps, where nothing is above zero."""
+    fraction, power = _exp_parts(x, bias=127)
+    return (x < _LEAST_EXPONENT).choose(0, fraction * power.bits_as(FLOAT32))
 
 
 def exp(x: Lanes) -> Lanes:
     """A result too small to be a normal float is zero."""
-    finite = (x < -87.3365).choose(0, _exp_in_range(x))
+    finite = (x < _LEAST_EXPONENT).choose(0, _exp_in_range(x))
     return (x < 88.72283936).choose(finite, x * math.inf)
 
 
