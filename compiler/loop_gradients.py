@@ -56,13 +56,14 @@ def loop_gradient(
         values |= dict(zip(sequences, step.rows, strict=True))
         values |= dict(zip(heads, step.states[: len(states)], strict=False))
         found = P.substitute([*to_carry, *to_stack], values)
-        totals = map(P.add, step.states[len(states) :], found[len(states) : len(to_carry)])
+        parts = map(P.widen, found[len(states) : len(to_carry)])
+        totals = map(P.add, step.states[len(states) :], parts)
         return [*found[: len(states)], *totals], found[len(to_carry) :]
 
     firsts, stacks = P.scan(
         take_step,
         course.steps,
-        [*lasts, *(P.full_like(term, 0) for _, term in summed)],
+        [*lasts, *(P.full_like(P.widen(term), 0) for _, term in summed)],
         list(sequences.values()),
         () if course.takes_all else captured,  # What is not taken must not be computed ahead.
         count=None if course.takes_all else node.outputs[0],
@@ -73,8 +74,8 @@ def loop_gradient(
     totals = dict(zip(summed, firsts[len(states) :], strict=True))
     for x, term in terms:
         total = totals.get((x, term)) or _over_all_steps(term, *(whole[y] for y in _factors(term)))
-        found[x] = found[x] + total if x in found else total
-    return [found.get(leaf) for leaf in body.leaves]
+        found[x] = P.widen(found[x]) + P.widen(total) if x in found else total
+    return [found[leaf].astype(leaf.dtype) if leaf in found else None for leaf in body.leaves]
 
 
 def _saved(node: Node, results: Sequence[Tensor]) -> dict[Tensor, Tensor]:

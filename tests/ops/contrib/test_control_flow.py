@@ -113,3 +113,14 @@ def test_foreach_on_arrays_keeps_the_nesting():
 def test_refusals(make, cause):
     with pytest.raises(mx.MXNetError, match=cause):
         make().infer_shape(x=(2,))
+
+
+@pytest.mark.parametrize("target", ["ref", "cpu"])
+def test_a_float16_gradient_adds_up_over_the_steps_in_float32(target):
+    bias, rows = mx.sym.var("bias"), mx.sym.var("rows")
+    net, _ = mx.sym.contrib.foreach(lambda row, _: (row + bias, []), rows, [])
+    types = {"rows": "float16", "bias": "float16"}
+    executor = net.simple_bind(mx.cpu(), "write", types, target=target, rows=(3000, 1), bias=(1,))
+    executor.forward(True)
+    executor.backward(np.ones((3000, 1)))
+    assert executor.grad_dict["bias"].asscalar() == 3000
