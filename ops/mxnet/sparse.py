@@ -4,10 +4,9 @@ from symbind.graph import DType
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
-from symbind.ops.definition import AnyType, State, Updated, operator
+from symbind.ops.definition import AnyType, operator
 from symbind.ops.mxnet.habits import at_least_1d
 from symbind.ops.mxnet.reductions import chosen_axes
-from symbind.ops.mxnet.updates import clipped
 from symbind.ops.primitives import Tensor
 
 
@@ -37,22 +36,3 @@ def getnnz(data: AnyType, *, axis: int | None = None) -> Tensor:
     """How many values a csr array stores, in all or along `axis`."""
     axes = chosen_axes(data, None if axis is None else (axis,))
     return at_least_1d(P.reduce_sum((~P.equal(data, 0)).astype(INT64), axes))
-
-
-@operator("_sparse_adagrad_update", same_shape=True)
-def adagrad_update(
-    weight: Tensor,
-    grad: Tensor,
-    history: State,
-    *,
-    lr: float,
-    epsilon: float = 1e-7,
-    wd: float = 0.0,
-    rescale_grad: float = 1.0,
-    clip_gradient: float = -1.0,
-) -> Updated:
-    """A step of AdaGrad."""
-    grad = clipped(rescale_grad * grad, clip_gradient)
-    history = history + grad * grad
-    step = grad / P.sqrt(history + epsilon) + wd * weight
-    return Updated(weight - lr * step, {"history": history})

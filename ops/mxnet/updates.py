@@ -288,6 +288,25 @@ def ftml_update(
     return _stored(weight.dtype, -z / new_d, d=new_d, v=v, z=z)
 
 
+@_update("_sparse_adagrad_update")
+def adagrad_update(
+    weight: Tensor,
+    grad: Tensor,
+    history: State,
+    *,
+    lr: Scalar,
+    epsilon: float = 1e-7,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: float = -1.0,
+) -> Updated:
+    """A step of AdaGrad."""
+    w, g, history, lr, wd, scale = _widened(weight, grad, history, lr, wd, rescale_grad)
+    g = clipped(scale * g, clip_gradient)
+    history = history + g * g
+    return _stored(weight.dtype, w - lr * (g / P.sqrt(history + epsilon) + wd * w), history=history)
+
+
 @operator(
     "_contrib_group_adagrad_update",
     shapes=lambda weight: {"grad": weight, "history": (weight[0], 1)},

@@ -257,7 +257,9 @@ class AdaGrad(CompiledOptimizer):
         self.float_stable_eps = eps
 
     def _rule(self) -> Rule:
-        return partial(rules.adagrad, epsilon=self.float_stable_eps, clip_gradient=self._clip)
+        return partial(
+            updates.adagrad_update, epsilon=self.float_stable_eps, clip_gradient=self._clip
+        )
 
 
 @register

@@ -31,23 +31,6 @@ def descent(weight: Tensor, grad: Tensor, *mom: Tensor, **options: Any) -> Updat
     return with_optional_momentum(weight, grad, *mom, plain=plain, heavy=heavy, **options)
 
 
-def adagrad(
-    weight: Tensor,
-    grad: Tensor,
-    history: Tensor,
-    *,
-    lr: Tensor,
-    wd: Tensor,
-    rescale_grad: Tensor,
-    clip_gradient: float,
-    epsilon: float,
-) -> Updated:
-    grad = clipped(rescale_grad * grad, clip_gradient)
-    history = history + grad * grad
-    step = grad / P.sqrt(history + epsilon) + wd * weight
-    return Updated(weight - lr * step, {"history": history})
-
-
 def adadelta(
     weight: Tensor,
     grad: Tensor,
