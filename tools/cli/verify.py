@@ -17,6 +17,7 @@ import numpy as np
 from symbind import random
 from symbind._export.agreement import relative_error
 from symbind._export.network import Network
+from symbind.base.errors import listed
 from symbind.cli import _reports as reports
 from symbind.cli._float64 import in_float64
 from symbind.cli._models import Model, add_model_arguments, load_model
@@ -94,6 +95,7 @@ def execute(options: argparse.Namespace) -> int:
             {
                 "name": output_name(y),
                 "error": _finite(errors[y]),
+                "is_empty": isinstance(found[y], np.ndarray) and not found[y].size,
                 "from_float64": {"target": _finite(ours[y]), "against": _finite(theirs[y])},
             }
             for y in errors
@@ -218,6 +220,10 @@ def _text(result: dict[str, Any]) -> str:
     lines = [reports.table(header, rows, 1), f"{target} {verdict} {against}"]
     lines[1] += f" within {result['tolerance']:g}"
     lines[1] += " in each layer. Rounding explains the rest." if result["by_rounding"] else "."
+    if empty := [y["name"] for y in result["outputs"] if y["is_empty"]]:
+        lines.append(
+            f"Nothing is compared in {listed(empty)}, which these inputs leave empty: see --input."
+        )
     if first := result["first_difference"]:
         layer = f"{first['layer']!r} ({first['operator']})"
         lines.append(f"The first layer that differs is {layer}: {shown(first['error'])}.")

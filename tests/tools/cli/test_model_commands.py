@@ -224,6 +224,8 @@ class TestVerifyOfSeveralPrograms:
         faulty(lambda *_: True)
         result = symbind("verify cut --shape 9,2 --target faulty --json", 1)
         assert result["first_difference"]["layer"] == "squash"
+        np.save("zeros.npy", np.zeros((9, 2), "f"))
+        assert "leave empty" in symbind("verify cut --input zeros.npy --target faulty")
         assert "several programs" in symbind("convert cut cut.onnx --shape 9,2", 2)
 
 
