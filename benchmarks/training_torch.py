@@ -129,6 +129,8 @@ def train_compiled(problem: Problem) -> dict[str, Runner]:
     """The compiler lays out images channels last, so it is given them that way."""
     torch.compiler.reset()  # It gives up on a function that it has compiled too often.
     network = NETWORKS[problem.network]
+    if network is lstm:  # It leaves `nn.LSTM` as it is too, and fails on the bare call.
+        network = torch.compiler.disable(lstm)
     runners = {"compiled": Training(problem, network, channels_last=True, compiled=True)}
     if network is transformer:
         fused = partial(transformer, attend=F.scaled_dot_product_attention)
