@@ -13,6 +13,7 @@ from symbind.compiler.passes import (
     integers,
     loops,
     nibbles,
+    softmax,
     winograd,
 )
 from symbind.graph import TensorType
@@ -219,6 +220,7 @@ BUILDERS: dict[Primitive, Builder | None] = {
     integers.ADJACENT: integers.adjacent,
     integers.WORD_CONTRACT: _word_contract,
     nibbles.NIBBLE_PRODUCT: _nibble_product,
+    softmax.ROW_SOFTMAX: softmax.row_softmax,
     winograd.TILED_CONVOLUTION: _tiled_convolution,
     winograd.TILED_CORRELATION: _tiled_correlation,
 }

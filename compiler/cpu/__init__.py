@@ -24,6 +24,7 @@ def cpu_target(machine: Machine | None = None) -> Target:
         passes.loops_pass(lambda body: through_passes(pipeline, body)),
         passes.merge_lookups,
         passes.attention_pass(machine.lanes),
+        passes.form_row_softmax,
         passes.expand_composites,
         passes.widen_narrow_types,
         passes.split_into_phases,

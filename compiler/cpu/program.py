@@ -17,6 +17,7 @@ from symbind.compiler.cpu.selection import select_tasks
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.program import PREPARE, Kernels, Preparation, Program, Segment
 from symbind.compiler.schedule.buffers import Buffer, View
+from symbind.compiler.schedule.delivering import deliver
 from symbind.compiler.schedule.fusion import fuse
 from symbind.compiler.schedule.lowering import lower
 from symbind.compiler.schedule.memory import MemoryPlan
@@ -28,7 +29,7 @@ from symbind.ops import primitives as P
 
 
 def cpu_program(computation: Computation, machine: Machine) -> CpuProgram:
-    stages = select_tasks(fuse(lower(computation)), computation, machine)
+    stages = select_tasks(deliver(fuse(lower(computation))), computation, machine)
     native.load_all(k for tasks in stages.values() for task in tasks for k in task.kernels())
     later = {stage: tasks for stage, tasks in stages.items() if stage != PREPARE}
     parts = independent_parts(stages.get(PREPARE, ()), (t for ts in later.values() for t in ts))

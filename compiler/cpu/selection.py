@@ -13,10 +13,12 @@ from symbind.compiler.cpu.nibbles import nibble_task
 from symbind.compiler.cpu.panels import Panels, Rights
 from symbind.compiler.cpu.products import packs_ahead, product_tasks
 from symbind.compiler.cpu.repeats import repeat_tasks
+from symbind.compiler.cpu.softmax import softmax_task
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.cpu.winograd import correlation_task
 from symbind.compiler.passes.attention import ATTENTION, ATTENTION_GRADIENT
 from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
+from symbind.compiler.passes.softmax import ROW_SOFTMAX
 from symbind.compiler.passes.winograd import TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule.buffers import Buffer
@@ -28,6 +30,7 @@ _OWN_KERNELS = {
     ATTENTION: attention_task,
     ATTENTION_GRADIENT: attention_task,
     NIBBLE_PRODUCT: nibble_task,
+    ROW_SOFTMAX: softmax_task,
     TILED_CORRELATION: correlation_task,
 }
 

@@ -10,6 +10,7 @@ from symbind.compiler.passes.loops import leave_choices_to_host, loops_pass
 from symbind.compiler.passes.phases import split_into_phases
 from symbind.compiler.passes.quantization import quantization_pass
 from symbind.compiler.passes.simplify import simplify
+from symbind.compiler.passes.softmax import form_row_softmax
 from symbind.compiler.passes.widening import widen_narrow_types
 from symbind.compiler.passes.winograd import winograd_pass
 
@@ -19,6 +20,7 @@ __all__ = [
     "expand_composites",
     "fold_constants",
     "form_contractions",
+    "form_row_softmax",
     "leave_choices_to_host",
     "loops_pass",
     "merge_common_subexpressions",

@@ -19,6 +19,7 @@ from symbind.compiler.passes.contractions import CONTRACT
 from symbind.compiler.passes.integers import ADJACENT, WORD_CONTRACT
 from symbind.compiler.passes.loops import REPEAT, STEP
 from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
+from symbind.compiler.passes.softmax import ROW_SOFTMAX
 from symbind.compiler.passes.winograd import TILED_CONVOLUTION, TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule import formulas
@@ -38,7 +39,7 @@ _MOST_LOADS = 10
 # A value with several uses is recomputed for each if that reads no more memory than keeping it.
 _MOST_RECOMPUTED_OPERATIONS = 4
 _CHEAP = {"add", "subtract", "multiply", "negative", "relu", "less", "less_equal", "where"}
-_CALLS = {P.ROUTINE, P.HOST, TILED_CORRELATION, NIBBLE_PRODUCT}
+_CALLS = {P.ROUTINE, P.HOST, TILED_CORRELATION, NIBBLE_PRODUCT, ROW_SOFTMAX}
 
 
 def lower(computation: Computation) -> dict[str, list[Step]]:

@@ -10,7 +10,6 @@ from symbind.graph import DType
 from symbind.graph.types import BOOL, FLOAT16, FLOAT64
 from symbind.ops import primitives as P
 from symbind.ops.onnx.definition import Known, onnx_operator
-from symbind.ops.onnx.reductions import log_sum_exp
 from symbind.ops.primitives import Tensor
 from symbind.ops.shared import activations
 from symbind.ops.shared.axes import as_matrix
@@ -87,9 +86,7 @@ def softmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int = -1, flatten: bool = False) -> Tensor:
     if flatten:
         return log_softmax(_flattened(x, axis)).reshape(*x.shape)
-    # Unlike `P.log_softmax`, this keeps the digits of a result near 0, as ONNX requires.
-    shifted = P.widen(x) - P.stop_gradient(P.reduce_max(P.widen(x), axis, keepdims=True))
-    return (shifted - log_sum_exp(shifted, (axis,), largest=0)).astype(x.dtype)
+    return P.log_softmax(x, axis, is_fine=True)
 
 
 @onnx_operator("Hardmax")

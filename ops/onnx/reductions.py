@@ -20,11 +20,10 @@ def _sum(x: Tensor, axes: Ints) -> Tensor:
     return P.reduce_sum(x, axes, keepdims=True)
 
 
-def log_sum_exp(x: Tensor, axes: Ints, largest: Tensor | float | None = None) -> Tensor:
+def _log_sum_exp(x: Tensor, axes: Ints) -> Tensor:
     """The largest term stays out of the sum, where it would drown the small ones."""
     x = _as_float(x)
-    if largest is None:
-        largest = P.reduce_max(x, axes, keepdims=True)
+    largest = P.reduce_max(x, axes, keepdims=True)
     is_largest = P.equal(x, largest)
     others = _sum(P.where(is_largest, 0, P.exp(x - largest)), axes)
     y = P.log1p(others + (_sum(is_largest.astype(x.dtype), axes) - 1)) + largest
@@ -48,7 +47,7 @@ REDUCTIONS: dict[str, Callable[[Tensor, Ints], Tensor]] = {
     "L1": lambda x, axes: _sum(abs(guard_zero(x)), axes),
     "L2": _l2_norm,
     "LogSum": lambda x, axes: P.log(_sum(_as_float(x), axes)),
-    "LogSumExp": log_sum_exp,
+    "LogSumExp": _log_sum_exp,
 }
 
 

@@ -111,6 +111,7 @@ from symbind.ops.primitives.loops import (
 )
 from symbind.ops.primitives.measures import known_integers
 from symbind.ops.primitives.normalization import (
+    FINE_LOG_SOFTMAX,
     LOG_SOFTMAX,
     SOFTMAX,
     STANDARDIZE,

@@ -21,16 +21,26 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
     return shifted - E.log(reduce_sum(E.exp(shifted), axis, keepdims=True))
 
 
+def _fine_log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The largest term stays out of the sum, where it would drown the small ones."""
+    shifted = x - reduce_max(x, axis, keepdims=True)
+    is_largest = E.equal(shifted, 0)
+    others = reduce_sum(E.where(is_largest, 0, E.exp(shifted)), axis, keepdims=True)
+    ties = reduce_sum(is_largest.astype(x.dtype), axis, keepdims=True) - 1
+    return shifted - E.log1p(others + ties)
+
+
+def _log_softmax_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: int) -> tuple[Tensor]:
+    return (grad - E.exp(y) * reduce_sum(grad, axis, keepdims=True),)
+
+
 SOFTMAX = composite(
     "softmax",
     _softmax,
     lambda grad, y, x, axis: (y * (grad - reduce_sum(grad * y, axis, keepdims=True)),),
 )
-LOG_SOFTMAX = composite(
-    "log_softmax",
-    _log_softmax,
-    lambda grad, y, x, axis: (grad - E.exp(y) * reduce_sum(grad, axis, keepdims=True),),
-)
+LOG_SOFTMAX = composite("log_softmax", _log_softmax, _log_softmax_gradient)
+FINE_LOG_SOFTMAX = composite("fine_log_softmax", _fine_log_softmax, _log_softmax_gradient)
 
 
 def _along_axis(primitive: Primitive, x: Tensor, axis: int) -> Tensor:
@@ -44,8 +54,9 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
     return _along_axis(SOFTMAX, x, axis)
 
 
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    return _along_axis(LOG_SOFTMAX, x, axis)
+def log_softmax(x: Tensor, axis: int = -1, is_fine: bool = False) -> Tensor:
+    """One that `is_fine` keeps the digits of a result near 0, and takes longer on short rows."""
+    return _along_axis(FINE_LOG_SOFTMAX if is_fine else LOG_SOFTMAX, x, axis)
 
 
 def _standardize(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -23,6 +23,7 @@ from symbind.compiler.cpu.kernels.lanes import (
     WORD,
     Lanes,
     element_type,
+    folded,
     repeat,
     rolled_loop,
     transposed,
@@ -96,11 +97,7 @@ def _elementwise(function: Callable[..., Lanes], arity: int) -> Callable[..., No
 
 def _folded(count: Any, start: Lanes, step: Callable[[Any, Lanes], Lanes]) -> Lanes:
     """`step(row, so far)` for each row, in a register."""
-    builder = start.builder
-    slot = cgutils.alloca_once_value(builder, start.value)
-    with rolled_loop(builder, count) as row:
-        builder.store(step(row, start.like(builder.load(slot))).value, slot)
-    return start.like(builder.load(slot))
+    return folded(start.builder, count, [start], lambda row, x: [step(row, x)])[0]
 
 
 def _exponentiate(count: Any, x: _Column, peaks: _Column, totals: _Column) -> None:

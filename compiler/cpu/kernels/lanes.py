@@ -177,6 +177,29 @@ class Lanes:
         return self.compare(">", other)
 
 
+def folded(
+    builder: Any, count: Any, starts: Sequence[Lanes], step: Callable[..., Sequence[Lanes]]
+) -> list[Lanes]:
+    """A loop that keeps values in registers: `step(index, *values)` gives the next ones."""
+    slots = [cgutils.alloca_once_value(builder, x.value) for x in starts]
+
+    def values() -> list[Lanes]:
+        return [x.like(builder.load(slot)) for x, slot in zip(starts, slots, strict=True)]
+
+    with rolled_loop(builder, count) as index:
+        for x, slot in zip(step(index, *values()), slots, strict=True):
+            builder.store(x.value, slot)
+    return values()
+
+
+def combined(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """All lanes in one, by halves."""
+    while (half := x.count // 2) > 0:
+        parts = (shuffle(x.builder, x.value, x.value, range(at, at + half)) for at in (0, half))
+        x = combine(*map(x.like, parts))
+    return x
+
+
 def transposed(square: Sequence[Lanes]) -> list[Lanes]:
     """First within each 128 bits, where shuffles are cheapest, and then between those parts."""
     lanes = len(square)

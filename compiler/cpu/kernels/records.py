@@ -259,6 +259,16 @@ class AttentionGradient(NamedTuple):
     shares: int
 
 
+class Softmax(NamedTuple):
+    """Both arrays are row-major, and they may be the same."""
+
+    source: View
+    target: View
+    rows: int
+    columns: int
+    per_item: int
+
+
 class Stepping(NamedTuple):
     """One end of a loop's body."""
 

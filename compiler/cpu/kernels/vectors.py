@@ -13,7 +13,14 @@ from numba import int64
 from numba.core import cgutils
 
 from symbind.compiler.cpu.kernels import access
-from symbind.compiler.cpu.kernels.lanes import INDEX, WORD, Lanes, element_type, repeat, shuffle
+from symbind.compiler.cpu.kernels.lanes import (
+    INDEX,
+    WORD,
+    Lanes,
+    combined,
+    element_type,
+    repeat,
+)
 from symbind.compiler.cpu.kernels.operations import OPERATIONS, Operation
 from symbind.graph.types import BOOL, UINT8
 from symbind.native.intrinsics import already_tuned, intrinsic
@@ -95,7 +102,7 @@ class _Array:
         """To a "repeated" operand, it stores all lanes combined."""
         builder, start = self.builder, self._element(row, column)
         if self.along_row == "repeated":
-            x = _combine_lanes(x, OPERATIONS[self.combine])
+            x = combined(x, OPERATIONS[self.combine])
         stored = x.convert("zext", UINT8).value if self.dtype == BOOL else x.value
         if self.along_row == "adjacent":
             access.store_adjacent(builder, stored, start, count)
@@ -172,13 +179,6 @@ class _Block:
                 exists = access.first_lanes(builder, count, self._lanes)
                 total = builder.select(exists, total, before)
             builder.store(total, self._totals[x])
-
-
-def _combine_lanes(x: Lanes, combine: Operation) -> Lanes:
-    while (half := x.count // 2) > 0:
-        parts = (shuffle(x.builder, x.value, x.value, range(at, at + half)) for at in (0, half))
-        x = combine(*map(x.like, parts))
-    return x
 
 
 def __getattr__(name: str) -> Operation:
