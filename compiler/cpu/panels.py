@@ -110,12 +110,12 @@ def _packing_kernel(stored: DType, packed: DType, lanes: int) -> Kernel:
 @functools.cache
 def tile_kernel(dtype: DType, machine: Machine) -> Kernel:
     shape = machine.lanes_of(dtype), machine.tile_heights
-    return Kernel.specialised("tiles", "tile_multiplier", dtype.name, *shape)
+    return Kernel.specialised("tiles", "tile_multiplier", dtype.name, *shape, arity=1)
 
 
 def _word_kernel(machine: Machine) -> Kernel:
     (left, feature), shape = machine.dot, (machine.lanes, machine.word_tile_heights)
-    return Kernel.specialised("dots", "word_multiplier", feature, left.name, *shape)
+    return Kernel.specialised("dots", "word_multiplier", feature, left.name, *shape, arity=1)
 
 
 def flat_axes(view: View, axes: Sequence[tuple[int, int]]) -> Axes:

@@ -64,12 +64,7 @@ def _staged(_: Any, strip: Any) -> Any:
 
 @helper
 def multiply_strip(multiply: int, strip: Strip) -> None:
-    address = _staged(strip)
-    row, fetched = 0, 0 if strip.ahead else strip.panel_stride
-    while row < strip.rows:
-        ahead = strip.ahead + fetched * strip.depth if fetched < strip.panel_stride else 0
-        row += call(multiply, address, row, ahead)
-        fetched += strip.ahead_stride
+    call(multiply, _staged(strip))
 
 
 @helper
@@ -91,9 +86,9 @@ def panels_spanned(rows: int, vectors: int, panel_vectors: int) -> int:
 def tile_multiplier(
     dtype: str, lanes: int, heights: Sequence[int], step: Step = Lanes.times_plus
 ) -> Callable[..., Any]:
-    """The `multiply` function of `Matrices`: one tile of a strip, from some row on.
+    """The `multiply` function of `Matrices`, which takes the address of a strip.
 
-    A tile of v vectors is up to `heights[v - 1]` rows high. The function returns its height.
+    A tile of v vectors is up to `heights[v - 1]` rows high.
     """
     vector = ir.VectorType(element_type(np.dtype(dtype)), lanes)
     vector_bytes = lanes * np.dtype(dtype).itemsize
@@ -101,42 +96,66 @@ def tile_multiplier(
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         words = builder.load(pointer_to(builder, ir.ArrayType(WORD, len(Strip._fields)), values[0]))
         strip = Strip(*cgutils.unpack_tuple(builder, words))
-        row, ahead = values[1:]
         emit_tile = functools.partial(_emit_tile, builder, np.dtype(dtype), vector, step)
         done = builder.append_basic_block("done")
-        covered = cgutils.alloca_once_value(builder, strip.rows)
         by_width = builder.switch(strip.vectors, spanning := builder.append_basic_block("spanning"))
         for width, tallest in enumerate(heights, 1):
-            by_width.add_case(WORD(width), choose := builder.append_basic_block(f"width{width}"))
-            blocks = [builder.append_basic_block(f"tile{h + 1}x{width}") for h in range(tallest)]
-            builder.position_at_end(choose)
-            by_height = builder.switch(builder.sub(strip.rows, row), blocks[-1])
-            for height, block in enumerate(blocks, 1):
-                by_height.add_case(WORD(height), block)
-                builder.position_at_end(block)
-                rows = [builder.add(row, WORD(r)) for r in range(height)]
-                columns = [(WORD(v * vector_bytes),) * 2 for v in range(width)]
-                emit_tile(rows, columns, strip._replace(ahead=ahead))
-                builder.store(WORD(height), covered)
-                builder.branch(done)
+            by_width.add_case(WORD(width), block := builder.append_basic_block(f"width{width}"))
+            builder.position_at_end(block)
+            columns = [(WORD(v * vector_bytes),) * 2 for v in range(width)]
+            _emit_tiles(builder, emit_tile, columns, strip, tallest, done)
         builder.position_at_end(spanning)
         with builder.if_else(builder.icmp_signed("==", strip.rows, WORD(1))) as branches:
             for height, branch in enumerate(branches, 1):
                 with branch:
                     columns = _spanned(builder, strip, _SPANNING_SUMS // height, vector_bytes)
-                    emit_tile([*map(WORD, range(height))], columns, strip._replace(ahead=None))
+                    emit_tile([*map(WORD, range(height))], columns, strip, False)
         builder.branch(done)
         builder.position_at_end(done)
-        return builder.load(covered)
+        return WORD(0)
 
     @intrinsic
-    def multiply_tile(_: Any, address: Any, row: Any, ahead: Any) -> Any:
-        return types.int64(*[types.int64] * 3), generate
+    def multiply_tiles(_: Any, address: Any) -> Any:
+        return types.int64(types.int64), generate
 
-    def multiply(strip: int, row: int, ahead: int) -> Any:
-        return multiply_tile(strip, row, ahead)
+    def multiply(strip: int) -> Any:
+        return multiply_tiles(strip)
 
     return multiply
+
+
+def _emit_tiles(
+    builder: Any,
+    emit_tile: Callable[..., None],
+    columns: Sequence[tuple[Any, Any]],
+    strip: Strip,
+    tallest: int,
+    done: Any,
+) -> None:
+    """The tallest tiles that fit, and then one for the rows that are left."""
+    entry, choice = builder.block, builder.append_basic_block("choice")
+    unwanted = builder.select(cgutils.is_true(builder, strip.ahead), WORD(0), strip.panel_stride)
+    builder.branch(choice)
+    builder.position_at_end(choice)
+    row, fetched = builder.phi(WORD), builder.phi(WORD)  # the latter in bytes of each row ahead
+    row.add_incoming(WORD(0), entry)
+    fetched.add_incoming(unwanted, entry)
+    fetches = builder.icmp_signed("<", fetched, strip.panel_stride)
+    ahead = builder.add(strip.ahead, builder.mul(fetched, strip.depth))
+    strip = strip._replace(ahead=builder.select(fetches, ahead, strip.panel))
+    by_height = builder.switch(builder.sub(strip.rows, row), tall := builder.append_basic_block())
+    by_height.add_case(WORD(0), done)
+    for height in range(1, tallest):
+        by_height.add_case(WORD(height), block := builder.append_basic_block(f"height{height}"))
+        builder.position_at_end(block)
+        # It has time to spare, so with nothing ahead it fetches its own panel.
+        emit_tile([builder.add(row, WORD(r)) for r in range(height)], columns, strip, True)
+        builder.branch(done)
+    builder.position_at_end(tall)
+    emit_tile([builder.add(row, WORD(r)) for r in range(tallest)], columns, strip, fetches)
+    row.add_incoming(builder.add(row, WORD(tallest)), builder.block)
+    fetched.add_incoming(builder.add(fetched, strip.ahead_stride), builder.block)
+    builder.branch(choice)
 
 
 def _spanned(builder: Any, strip: Strip, count: int, vector_bytes: int) -> list[tuple[Any, Any]]:
@@ -158,8 +177,12 @@ def _emit_tile(
     rows: Sequence[Any],
     columns: Sequence[tuple[Any, Any]],
     strip: Strip,
+    fetches: Any,
 ) -> None:
-    """Each column is the byte offset of a vector in a row of weights, and that in a row of sums."""
+    """Each column is the byte offset of a vector in a row of weights, and that in a row of sums.
+
+    `fetches` is a truth value, of Python's or of the generated code.
+    """
     in_weights, in_sums = zip(*columns, strict=True)
 
     def entry(table: Any, index: Any) -> Any:
@@ -190,13 +213,13 @@ def _emit_tile(
                 for weight, total in zip(weights, row_totals, strict=True):
                     builder.store(step(x, weight, x.like(builder.load(total))).value, total)
 
-    if strip.ahead is None:
-        emit_steps(False)
+    if isinstance(fetches, bool):
+        emit_steps(fetches)
     else:
-        with builder.if_else(cgutils.is_true(builder, strip.ahead)) as branches:
-            for branch, fetches in zip(branches, (True, False), strict=True):
+        with builder.if_else(fetches) as branches:
+            for branch, is_taken in zip(branches, (True, False), strict=True):
                 with branch:
-                    emit_steps(fetches)
+                    emit_steps(is_taken)
     for home, total in pairs:
         builder.store(builder.load(total), home, align=1)
 
