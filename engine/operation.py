@@ -81,15 +81,6 @@ class Watch:
             return False
         return this_thread.inside or shielded(self._catch_up)
 
-    def has_seen_write(self, variable: Variable) -> bool:
-        """Whether a write to one of them was pushed since the last call of `changed`."""
-        return variable in self._claim.stale_shared
-
-    @property
-    def is_quiet(self) -> bool:
-        """Whether there was none."""
-        return not self._claim.stale_shared
-
     def _catch_up(self) -> bool:
         with scheduler.lock:
             self._claim.link(None)

@@ -158,7 +158,7 @@ def scan(
         states, stacks = _unrolled_scan(body, values[:carried], sequences, values[own:])
     else:
         inputs, steps = [*values[:carried], *sequences, *values[own:]], sequences[0].shape[0]
-        course = {"stops": True} if stops else {}
+        course: dict[str, Any] = {"stops": True} if stops else {}
         parts = range(carried), range(carried, own)
         states, stacks = body.scan(take_step, steps, inputs, *parts, **course)
     return list(states) + [

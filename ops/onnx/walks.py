@@ -46,7 +46,7 @@ def _loop(
         if is_steady and number >= control.FEW_ITERATIONS:  # Fewer do not repay another plan.
             numbers = np.arange(number, min(most, number * _RUN_GROWTH, number + _LONGEST_RUN))
             verdict, *results, is_taken = runs[0]([verdict, *states, numbers.astype(INT64)])
-            count = np.count_nonzero(is_taken)
+            count = int(np.count_nonzero(is_taken))
             stacks = [y[:count] for y in results[carried:]]
         else:
             before = _shapes([verdict, *states])
