@@ -109,6 +109,18 @@ class View(NamedTuple):
     def is_row_major(self) -> bool:
         return same(self.strides, View.dense(self.buffer, self.shape).strides)
 
+    def is_beside(self, other: View) -> bool:
+        """Whether the two are known to be different columns of the same rows."""
+        if not same((self.shape, self.strides), (other.shape, other.strides)) or is_symbolic(
+            (self.strides, self.offset, other.offset)
+        ):
+            return False
+        widths = [extent for extent, stride in self.axes if stride == 1]
+        pitch = math.gcd(*(stride for stride in self.strides if stride != 1))
+        if len(widths) != 1 or is_symbolic(widths[0]) or not pitch:
+            return False
+        return widths[0] <= (self.offset - other.offset) % pitch <= pitch - widths[0]
+
     def order(self) -> list[int]:
         """The axes from outermost to innermost in memory. Those of stride 0 keep their place."""
         order = list(range(len(self.strides)))

@@ -147,7 +147,9 @@ def _may_interleave(first: Loop, second: Loop) -> bool:
             if product and buffer in (product.left.buffer, product.right.buffer):
                 return False
             for view in other.views:
-                if view.buffer is buffer and (store.combine or not same(view, store.view)):
+                if view.buffer is buffer and (
+                    store.combine or not (same(view, store.view) or view.is_beside(store.view))
+                ):
                     return False
     return True
 

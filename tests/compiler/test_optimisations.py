@@ -1,12 +1,14 @@
 """What the passes, fusion and the memory plan achieve, by counting nodes, kernels and bytes."""
 
 import numpy as np
+import pytest
 
 import symbind as mx
 from symbind import native
 from symbind.compiler import make_target, passes
+from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.ops import primitives as P
-from tests.compiler.harness import normal, trace
+from tests.compiler.harness import assert_matches_ref, normal, trace
 
 
 def primitives_after(function, *pipeline):
@@ -118,3 +120,22 @@ def test_another_input_size_or_constant_compiles_nothing():
     for size in np.random.default_rng(0).integers(12, 300, (20, 2)).tolist():
         assert sources(run(size, size[0])) <= known, size
     assert native.compile_count() == count
+
+
+def test_the_columns_of_a_concatenation_share_a_loop():
+    def gates(x):
+        shared = P.tanh(x)
+        return P.exp(P.concatenate([shared * x, shared + x, shared - x], 1))
+
+    computation, _ = trace(gates, [normal(5, 19)])
+    assert len(make_target("cpu").compile(computation).stages["forward"]) == 2
+    assert_matches_ref(gates, normal(5, 19))
+
+
+@pytest.mark.parametrize(
+    ("start", "is_beside"), [(0, False), (3, False), (4, True), (6, True), (7, False), (10, False)]
+)
+def test_views_are_beside_each_other_only_if_no_row_reaches_the_other(start, is_beside):
+    first = View(Buffer(100, np.dtype("float32")), (5, 4), (10, 1), 0)
+    other = first._replace(offset=start)
+    assert first.is_beside(other) == other.is_beside(first) == is_beside
