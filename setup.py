@@ -1,4 +1,4 @@
-"""Adds the bitcode of the fixed kernels to a wheel. All else is in pyproject.toml."""
+"""Adds the bitcode of the commonest kernels to a wheel. All else is in pyproject.toml."""
 
 import subprocess
 import sys

@@ -1,16 +1,21 @@
 """Threads whose stacks hold a kernel, whatever `threading.stack_size` and the C library prefer."""
 
+import contextlib
 import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from symbind.base.settings import thread_count
+
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ROOMY_BYTES = 1536 << 10  # Kernels take up to 600 KB, on top of their callers' frames.
 _OWN_STACK_BYTES = 8 << 20
+_MOST_THREADS = 8  # for work that goes through memory, which gives no more
 _FIRST_PROCESS = os.getpid()  # A forked child's first thread has the stack of the one that forked.
 
 _starting = threading.RLock()
@@ -47,6 +52,27 @@ def call_with_room(function: Callable[..., Result], *arguments: object) -> Resul
     if errors:
         raise errors.pop()
     return results[0]
+
+
+def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map`, with the help of other threads. Unlike a pool, it also works while Python exits."""
+    results: dict[int, Result] = {}
+    pending = enumerate(items)
+
+    def work() -> None:
+        with contextlib.suppress(Exception):  # The caller's thread meets it again, below.
+            for at, item in pending:
+                results[at] = function(item)
+
+    helpers = []
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(thread_count(), _MOST_THREADS, len(items)) - 1):
+            (helper := threading.Thread(target=work, name="helping", daemon=True)).start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    return [results[at] if at in results else function(item) for at, item in enumerate(items)]
 
 
 def stack_bytes() -> int:

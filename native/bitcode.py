@@ -1,10 +1,12 @@
 """What numba made of some functions when the wheel was built. Only their machine code is left."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from symbind.native import sources
+
+Map = Callable[..., Iterable[bytes]]
 
 FOLDER = Path(__file__).with_name("prebuilt")
 
@@ -17,14 +19,17 @@ def read(function: sources.Function, triple: str) -> bytes | None:
         return None
 
 
-def build(functions: Iterable[sources.Function], triple: str) -> None:
-    """Compile in this process."""
-    from symbind.native import jit
-
+def build(functions: Sequence[sources.Function], triple: str, apply: Map) -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
-    for function in functions:
-        _path(function, triple).write_bytes(jit.compile_bitcode(*function))
+    for function, code in zip(functions, apply(_compiled, functions), strict=True):
+        _path(function, triple).write_bytes(code)
+
+
+def _compiled(function: sources.Function) -> bytes:
+    from symbind.native import jit
+
+    return jit.compile_bitcode(*function)
 
 
 def _path(function: sources.Function, triple: str) -> Path:

@@ -53,7 +53,7 @@ class _Importer:
         exec(compile(self.texts.get(part, ""), f"<{part}>", "exec"), scope)
 
 
-def _import_numba() -> None:
+def import_numba() -> None:
     """This process is ours alone, so it can spare numba the work that no kernel needs."""
     modules: dict[str, Any] = sys.modules
     modules["scipy"] = None
@@ -74,7 +74,8 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == "symbind"]:
         del sys.modules[name]  # A site's customisation has imported it.
     sys.meta_path.insert(0, importer := _Importer())
-    _import_numba()
+    import_numba()
+    gc.freeze()
     replies.write(READY)
     while True:
         replies.flush()

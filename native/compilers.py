@@ -57,21 +57,20 @@ class _Process:
             with contextlib.suppress(OSError):  # It has died, and will not answer.
                 self._send(greeting)
 
-    def answers(self) -> bool:
-        """Whether it has started. A site's customisation may print before it says so."""
-        self._has_answered = self._has_answered or any(x.endswith(READY) for x in self._replies)
-        return self._has_answered
+    def is_ready(self) -> bool:
+        """Waits for it to start, or else ends it. A site's customisation may print first."""
+        with contextlib.ExitStack() as unless_ready:
+            unless_ready.callback(self.end)
+            self._has_answered = self._has_answered or any(x.endswith(READY) for x in self._replies)
+            if is_ready := self._has_answered and self._child.poll() is None:
+                unless_ready.pop_all()
+        return is_ready
 
     def compile(self, request: Request) -> bytes | str:
         """An object file, or the text of an error."""
-        if not self.answers():
-            raise EOFError
         self._send(tuple(request))
         reply: bytes | str = pickle.loads(self._receive(int.from_bytes(self._receive(8))))
         return reply
-
-    def is_alive(self) -> bool:
-        return self._child.poll() is None
 
     def end(self) -> None:
         self._child.kill()
@@ -135,11 +134,18 @@ def run_all(tasks: Sequence[Callable[[], object]]) -> None:
             except Exception as error:
                 errors.append(error)
 
-    others = []
+    def join_in() -> None:
+        """Only with a process that is ready, as the others may be done before it has started."""
+        with contextlib.suppress(CannotStart):
+            _idle.append(_take_process())
+        others.append(threading.current_thread())
+        work()
+
+    others: list[threading.Thread] = []
     try:
         with contextlib.suppress(RuntimeError):
             for _ in range(process_count(len(tasks)) - 1):
-                others.append(start_thread(work, "compiling"))
+                start_thread(join_in, "compiling")
         work()
         for thread in others:
             thread.join()
@@ -178,14 +184,13 @@ def compile_here(request: Request, machine: Any) -> bytes:
 
 
 def _take_process() -> _Process:
+    """One that is ready for a request."""
     with contextlib.suppress(IndexError):
-        while not (process := _idle.pop()).is_alive():
-            process.forget()
+        while not (process := _idle.pop()).is_ready():
+            pass
         return process
-    with contextlib.suppress(OSError, RuntimeError), contextlib.ExitStack() as unless_started:
-        unless_started.callback((process := _Process()).end)
-        if process.answers():
-            unless_started.pop_all()
+    with contextlib.suppress(OSError, RuntimeError):
+        if (process := _Process()).is_ready():
             return process
     raise CannotStart
 

@@ -65,9 +65,12 @@ def anticipate(functions: Iterable[Function]) -> None:
         early.start(list(map(_request, _not_found(likely))))
 
 
-def prebuild(functions: Iterable[Function]) -> None:
-    """Add their bitcode to the package. Their source must not ask what the processor can do."""
-    bitcode.build(functions, _triple())
+def prebuild(functions: Iterable[Function], apply: bitcode.Map = map) -> None:
+    """Add their bitcode to the package. Their source must not ask what the processor can do.
+
+    numba runs wherever `apply` calls it: by default, in this process.
+    """
+    bitcode.build(list(functions), _triple(), apply)
 
 
 def compile_count() -> int:

@@ -4,8 +4,11 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 from symbind import native
+from symbind.base.settings import thread_count
 from symbind.compiler import Computation
 from symbind.compiler.autodiff import gradients
 from symbind.compiler.cpu import Machine, cpu_target
@@ -17,11 +20,34 @@ from symbind.compiler.target import through_passes
 from symbind.engine import crew
 from symbind.graph import DType, Shape, TensorType
 from symbind.graph.types import BOOL, FLOAT32, INT64
+from symbind.native.compiler_main import import_numba
+from symbind.native.compilers import MOST_PROCESSES
 from symbind.native.sources import Function
 from symbind.ops import primitives as P
+from symbind.ops.onnx.indexing import checked
+from symbind.ops.shared.activations import gelu
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 MACHINES = (Machine(8, 16), Machine(16, 32)) if _IS_X86 else (Machine(4, 32),)
+
+
+def _normalised(x: P.Tensor, weights: P.Tensor, *others: P.Tensor) -> P.Tensor:
+    bias, residual, scale, shift = others
+    return P.standardize(x @ weights + bias + residual, (1,), 1e-5)[0] * scale + shift
+
+
+_WINDOW = P.Window(kernel=(3, 3), stride=(1, 1), dilation=(1, 1), padding=((1, 1), (1, 1)))
+_ROWS, _WEIGHTS, _BIAS = (128, 64), (64, 64), (64,)
+_IMAGES, _FILTERS = (8, 32, 32, 64), (3, 3, 64, 64)
+_LAYERS: list[tuple[Callable[..., P.Tensor], list[Shape]]] = [
+    (lambda x, w, b: x @ w + b, [_ROWS, _WEIGHTS, _BIAS]),
+    (lambda x, w, b: P.relu(x @ w + b), [_ROWS, _WEIGHTS, _BIAS]),
+    (lambda x, w, b: gelu(x @ w + b), [_ROWS, _WEIGHTS, _BIAS]),
+    (_normalised, [_ROWS, _WEIGHTS, _BIAS, _ROWS, _BIAS, _BIAS]),
+    (lambda x, w, b: P.relu(P.convolution(x, w, _WINDOW) + b + x), [_IMAGES, _FILTERS, _BIAS]),
+    (lambda q, k, v: P.softmax(q @ k.transpose(0, 2, 1)) @ v, [(4, *_ROWS)] * 3),
+    (P.softmax, [_ROWS]),
+]
 
 
 def prebuilt_functions() -> list[Function]:
@@ -48,23 +74,18 @@ def sampled_kernels(machine: Machine) -> Iterator[Kernel]:
 
 
 def _samples() -> Iterator[Computation]:
-    window = P.Window(kernel=(3, 3), stride=(1, 1), dilation=(1, 1), padding=((1, 1), (1, 1)))
-    layers: list[tuple[Callable[..., P.Tensor], list[Shape]]] = [
-        (P.matmul, [(64, 64), (64, 64)]),
-        (lambda x, w: P.convolution(x, w, window), [(8, 32, 32, 32), (3, 3, 32, 32)]),
-        (lambda q, k, v: P.softmax(q @ k.transpose(0, 2, 1)) @ v, [(4, 128, 64)] * 3),
-    ]
-    for layer, shapes in layers:
+    for layer, shapes in _LAYERS:
         inputs = [_array(f"x{i}", shape) for i, shape in enumerate(shapes)]
         y = layer(*inputs)
         found = gradients([y], [_array("dy", y.shape)], inputs)
         backward = {f"dx{i}": dx for i, dx in enumerate(found) if dx is not None}
         yield Computation({"forward": {"y": y}})
         yield Computation({"forward": {"y": y}, "backward": backward})
-    for dtype in (FLOAT32, INT64, BOOL):
-        rows = P.gather(_array("table", (1, 64, 64), dtype), _array("indices", (1, 8), INT64))
-        yield Computation({"forward": {"y": rows}})
-    yield Computation({"forward": {"y": P.iota(2**20)}})  # as is any count of a symbolic length
+    indices = _array("indices", (1, 8), INT64)
+    tables = [_array("table", (1, 64, 64), dtype) for dtype in (FLOAT32, INT64, BOOL)]
+    count = P.iota(2**20)  # It takes a kernel, as does any count of a symbolic length.
+    for y in (*(P.gather(table, checked(indices, 64)) for table in tables), count):
+        yield Computation({"forward": {"y": y}})
 
 
 def _array(name: str, shape: Shape, dtype: DType = FLOAT32) -> P.Tensor:
@@ -81,4 +102,6 @@ def _tune_for_common_processors() -> None:
 
 if __name__ == "__main__":
     _tune_for_common_processors()
-    native.prebuild(prebuilt_functions())
+    processes = min(thread_count(), MOST_PROCESSES)
+    with ProcessPoolExecutor(processes, get_context("spawn"), import_numba) as pool:
+        native.prebuild(prebuilt_functions(), pool.map)

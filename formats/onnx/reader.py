@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, ValueInfoProto
 
 from symbind.base import MXNetError, did_you_mean
+from symbind.base.collection import collection_paused
 from symbind.base.errors import BadValue
+from symbind.base.threads import on_all_cores
 from symbind.formats import files
 from symbind.formats.onnx import protos
 from symbind.formats.onnx.conversion import Converter, make_constant, make_layer, make_variable
@@ -99,6 +101,7 @@ def read(
     return read_loaded(*protos.load_model(source, leave_weights=True), name, outputs, float16)
 
 
+@collection_paused()
 def read_loaded(
     proto: ModelProto,
     folders: list[Path],
@@ -133,7 +136,9 @@ def _read(
     deciding = settled_variables(outputs, list(_small_variables(converter)))
 
     used = {layer.name for layer in layers_of(outputs) if layer.is_variable}
-    weights = {n: protos.to_array(t, folders) for n, t in converter.weights.items() if n in used}
+    stored = {name: tensor for name, tensor in converter.weights.items() if name in used}
+    arrays = on_all_cores(lambda tensor: protos.to_array(tensor, folders), [*stored.values()])
+    weights = dict(zip(stored, arrays, strict=True))
     outputs = _with_constants(outputs, {n: weights.pop(n) for n in deciding if n in weights})
     if float16:
         outputs, weights = to_half(outputs, weights)
