@@ -6,8 +6,9 @@ a new shape, are patched into arguments that were linked once.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -20,10 +21,12 @@ from symbind.compiler.cpu.relinking import Relinkable
 from symbind.compiler.cpu.schedule import Layout
 from symbind.compiler.families import Declared
 from symbind.compiler.program import Program
+from symbind.compiler.schedule.appends import ROOM
 from symbind.graph import DType, Shape
-from symbind.graph.extents import Extent, substituted
+from symbind.graph.extents import Evaluator, Extent, Sizes, substituted
 from symbind.graph.types import Array
 from symbind.ops.tracing import SEED, variable_array
+from symbind.runtime import caches
 from symbind.runtime.buffer import aligned_bytes
 from symbind.runtime.context import Context
 from symbind.runtime.seeds import next_seed
@@ -49,7 +52,7 @@ class DirectProgram:
         weights: Mapping[str, Array],
         prepared: Sequence[Array],
     ) -> None:
-        positions = {extent: at for at, extent in enumerate(extents)}
+        self._positions = positions = {extent: at for at, extent in enumerate(extents)}
         self.program, self.weights, self.prepared = program, weights, prepared
         read = arrays_read(program)
         self.inputs = [name for name in inputs if variable_array(name) in read]
@@ -58,6 +61,11 @@ class DirectProgram:
         # The arrays of one call, in the order in which it lists them.
         self.moving = [*map(output_array, range(len(outputs))), *map(variable_array, self.inputs)]
         self.moving += [SEED] * self.is_random
+        # For each output of a cache, its place and that of its input among those, and its axis.
+        self.appends = [
+            (self.moving.index(present), self.moving.index(past), axis)
+            for present, past, axis in program.appends
+        ]
         self._outputs = [
             ([(positions[n], True) if type(n) is Extent else (n, False) for n in shape], dtype)
             for shape, dtype in outputs
@@ -71,19 +79,29 @@ class DirectProgram:
         schedule = program.schedule
         return schedule.stages.keys() <= {FORWARD} and all(task.kernel for task in schedule.tasks)
 
-    def fit(self, values: Sequence[int]) -> Fit:
+    def fit(self, values: Sequence[int], sizes: Sizes) -> Fit:
         extents = np.array(values, np.int64)
         outputs = [
             ([values[n] if is_place else n for n, is_place in shape], dtype)
             for shape, dtype in self._outputs
         ]
-        return Fit(self, extents, outputs, self.program.tables_at(extents))
+        return Fit(self, sizes, extents, outputs, self.program.tables_at(extents))
+
+    def with_spare_rows(self, fit: Fit, rows: int) -> Fit | None:
+        """For a cache that grows in place."""
+        values = self._evaluate({**fit.sizes, ROOM: rows + 1})
+        return fit._replace(extents=np.array(values, np.int64)) if type(values) is list else None
+
+    @functools.cached_property
+    def _evaluate(self) -> Evaluator:
+        return Evaluator(next(iter(self._positions)).family, self._positions)
 
 
 class Fit(NamedTuple):
     """A program at one shape."""
 
     direct: DirectProgram
+    sizes: Sizes
     extents: Array
     outputs: Sequence[tuple[Sequence[int], DType]]
     tables: Sequence[Array]
@@ -109,10 +127,32 @@ class DirectRunner:
         return self._fits.get(tuple(key), find)
 
     def run(self, fit: Fit, inputs: Mapping[str, Array]) -> list[Array]:
-        outputs = [_empty(*type_) for type_ in fit.outputs]
+        arrays: list[Any] = [None] * len(fit.outputs)
+        arrays += [inputs[name] for name in fit.direct.inputs]
+        appends = fit.direct.appends
+        if not appends or sum([arrays[past].nbytes for _, past, _ in appends]) < caches.LEAST_BYTES:
+            return self._run(fit, arrays)
+        presents, pasts, axes = zip(*appends, strict=True)
+        types = [fit.outputs[at] for at in presents]
+        cache = caches.Cache([arrays[at] for at in pasts], axes, types)
+        if cache.spare and (roomy := fit.direct.with_spare_rows(fit, cache.spare)):
+            fit = roomy
+            for present, past, array in zip(presents, pasts, cache.arrays, strict=True):
+                arrays[present] = arrays[past] = array
+        outputs = self._run(fit, arrays)
+        for at, y in zip(
+            presents, cache.handed_over([outputs[at] for at in presents]), strict=True
+        ):
+            outputs[at] = y
+        return outputs
+
+    def _run(self, fit: Fit, given: Sequence[Any]) -> list[Array]:
+        """`given` is the outputs, of which most are None, and then the inputs."""
+        pairs = zip(given, fit.outputs, strict=False)
+        outputs = [_empty(*type_) if y is None else y for y, type_ in pairs]
         if not fit.direct.program.schedule.tasks:  # They are all empty.
             return outputs
-        arrays = [*outputs, *[_readable(inputs[name]) for name in fit.direct.inputs]]
+        arrays = [*outputs, *map(_readable, given[len(outputs) :])]
         if fit.direct.is_random:
             arrays.append(next_seed(self._ctx))
         try:

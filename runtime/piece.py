@@ -135,7 +135,7 @@ class Piece:
             program, values = planner.family_program(request, _INFERENCE)
             ready = self._ready.get(program, lambda: self._made_ready(program, inputs))
             self._may_skip_engine = isinstance(program, CpuProgram) and bool(program.scope)
-            return ready and ready.direct.fit(values)
+            return ready and ready.direct.fit(values, request.sizes)
 
         return self._direct.fit(inputs, find)
 

@@ -16,6 +16,7 @@ from symbind.compiler.cpu.schedule import NativeRun, Owner, Schedule
 from symbind.compiler.cpu.selection import select_tasks
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.program import PREPARE, Kernels, Preparation, Program, Segment
+from symbind.compiler.schedule.appends import Append, find_appends
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.delivering import deliver
 from symbind.compiler.schedule.fusion import fuse
@@ -34,6 +35,7 @@ def cpu_program(computation: Computation, machine: Machine) -> CpuProgram:
     later = {stage: tasks for stage, tasks in stages.items() if stage != PREPARE}
     parts = independent_parts(stages.get(PREPARE, ()), (t for ts in later.values() for t in ts))
     program = CpuProgram(Schedule(later, places_in(parts)), machine)
+    program.appends = list(find_appends(computation).values())
     program.preparing = {stage: stages[stage] for stage in stages.keys() & {PREPARE}}
     program.prepare_by([_preparation(part, machine) for part in parts])
     return program
@@ -51,6 +53,7 @@ class CpuProgram(Program):
     def __init__(self, schedule: Schedule, machine: Machine) -> None:
         self.machine = machine
         self.preparing: Mapping[str, Sequence[Task]] = {}
+        self.appends: Sequence[Append] = ()
         self.reads, self.writes = schedule.reads, schedule.writes
         self.extents = list(schedule.extents)
         self.schedule = schedule

@@ -23,6 +23,7 @@ from symbind.compiler.passes.softmax import ROW_SOFTMAX
 from symbind.compiler.passes.winograd import TILED_CONVOLUTION, TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule import formulas
+from symbind.compiler.schedule.appends import find_appends, in_room, rows_to_copy
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, loads, with_views
 from symbind.compiler.schedule.recomputing import recompute
@@ -62,6 +63,9 @@ class _Lowering:
         self._layers: dict[Tensor, tuple[str, ...]] = {}  # whose work a formula still holds
         self._stage = PREPARE
         self._pending_layers: tuple[str, ...] = ()
+        self._appends = {} if arrays else find_appends(computation)
+        for y, append in self._appends.items():
+            self._arrays[append.present] = self._storage[y] = in_room(y, append)
 
     def run(self) -> dict[str, list[Step]]:
         for stage, nodes in self._computation.nodes_by_stage().items():
@@ -82,7 +86,8 @@ class _Lowering:
 
     def _store(self, name: str, value: Tensor, formula: Formula | None = None) -> None:
         self._pending_layers = self._layers.get(value, (value.node.layer,))
-        if value.size:
+        is_in_place = value in self._appends and self._appends[value].present == name
+        if value.size and not is_in_place:
             self._write(formula or self._values[value], self._array(name, value))
 
     def _store_together(self, stores: dict[str, Tensor]) -> None:
@@ -301,10 +306,14 @@ class _Lowering:
         whole = self._allocate(y, _natural_order(self._values[largest]))
         if not gaps_are_borders(y.node):
             self._fill(whole, fill)
+        if append := self._appends.get(y):
+            copied = rows_to_copy(pieces[0], append)
+            self._write(self._slice(y, pieces[0], copied), whole.sliced(copied))
+            pieces, regions = pieces[1:], regions[1:]
         for piece, region in zip(pieces, regions, strict=True):
             if piece.size and not same(self._values[piece], (place := whole.sliced(region),)):
                 self._write(self._values[piece], place)
-        if gaps_are_borders(y.node) and len(pieces) == 1 and not same(largest.size, y.size):
+        if gaps_are_borders(y.node) and len(y.node.inputs) == 1 and not same(largest.size, y.size):
             for border in _borders(regions[0], shape):
                 self._fill(whole.sliced(border), fill)
         return (whole,)

@@ -10,7 +10,7 @@ from typing import Any
 from symbind.graph.extents.family import Atom, Extent, Family, Guard
 from symbind.graph.extents.polynomials import Polynomial
 
-# The value of each symbol, by its name.
+# The value of each symbol, by its name. A `setting` may be missing.
 Sizes = Mapping[Hashable, int]
 
 _INLINE: Mapping[object, str] = {
@@ -78,7 +78,7 @@ class _Writer:
 
     def _call(self, atom: Atom) -> str:
         if atom.function is None:
-            return f"sizes[{self._argument(atom.arguments[0])}]"
+            return f"sizes.get({self._argument(atom.arguments[0])}, 1)"
         if atom.function in _INLINE:
             return _INLINE[atom.function].format(*map(self._argument, atom.arguments))
         call = f"{self._argument(atom.function)}{self._argument(atom.arguments)}"

@@ -80,6 +80,12 @@ class Family:
         """A size of 1 or more, which is `value` in the example, or is open: not known yet."""
         return self._atom(Atom(None, (name,)), lambda: _Facts(value, 1, is_open))
 
+    def setting(self, name: Hashable) -> int:
+        """A symbol that no shape gives. It is 1, unless an evaluator is told otherwise."""
+        symbol = self.symbol(name, 1)
+        self._typical[self._numbers[Atom(None, (name,))]] = 1
+        return symbol
+
     def applied(self, atom: Atom, least: int | None) -> int:
         """A result that algebra cannot see into. It is `least` or more, if that is given."""
 

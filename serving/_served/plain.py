@@ -32,6 +32,7 @@ CLASSES = _listed(
     {
         "symbind.compiler.cpu.tasks": "Either Kernel Moves Task",
         "symbind.compiler.families": "Request",
+        "symbind.compiler.schedule.appends": "Append",
         "symbind.compiler.schedule.buffers": "Buffer View",
         "symbind.formats.onnx.inputs": "Input",
         "symbind.formats.onnx.reader": "Model",

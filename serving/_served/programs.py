@@ -15,6 +15,7 @@ from symbind.compiler.cpu.program import CpuProgram
 from symbind.compiler.cpu.schedule import Schedule
 from symbind.compiler.cpu.tasks import Kernel, Task
 from symbind.compiler.families import Declared, Request
+from symbind.compiler.schedule.appends import Append
 from symbind.compiler.schedule.preparing import Places
 from symbind.graph import DType, Shape, TensorType
 from symbind.graph.extents import Evaluator, Family, Guard, extents_in
@@ -44,6 +45,7 @@ class Body(NamedTuple):
     tasks: list[Task]
     kernels: list[Kernel]
     places: Places
+    appends: list[Append]
     outputs: list[tuple[Shape, DType]]
     weights: Arrays  # those that it reads as they are
     prepared: list[Array]
@@ -69,6 +71,7 @@ def captured(
             tasks,
             list(dict.fromkeys(kernel for task in tasks for kernel in task.kernels())),
             program.schedule.places,
+            list(program.appends),
             outputs,
             {name: weights[name].values for name in sorted(arrays_read(program) & weights.keys())},
             [block.values for block in prepared.buffers],
@@ -115,7 +118,7 @@ class SavedProgram:
             return None
         direct, evaluate = self._loaded or self.load()
         values = _values(evaluate, request)
-        return None if values is None else direct.fit(values)
+        return None if values is None else direct.fit(values, request.sizes)
 
     @collection_paused()
     def load(self) -> tuple[DirectProgram, Evaluator]:
@@ -127,9 +130,10 @@ class SavedProgram:
     def _from_shelf(self) -> tuple[DirectProgram, Evaluator]:
         found, parts = self._shelf.load(f"{self._entry} body", self._family)
         require(parts)
-        tasks, kernels, places, outputs, weights, prepared = Body(*found)
+        tasks, kernels, places, appends, outputs, weights, prepared = Body(*found)
         load_all(kernels)
         program = CpuProgram(Schedule({FORWARD: tasks}, places), self._machine)
+        program.appends = appends
         extents = [*program.extents, *extents_in(tuple(shape for shape, _ in outputs))]
         evaluate, inputs = Evaluator(self._family, extents), self._terms.dtypes
         direct = DirectProgram(program, inputs, outputs, evaluate.positions, weights, prepared)

@@ -82,6 +82,7 @@ class OrtValue:
         return f"tensor({protos.type_name(self.element_type())})"
 
     def data_ptr(self) -> int:
+        self._values = np.asarray(self._values, order="C")  # A cache may have gaps.
         return self._values.ctypes.data
 
     def tensor_size_in_bytes(self) -> int:
