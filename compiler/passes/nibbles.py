@@ -1,5 +1,7 @@
 """Lays weights of four bits out in panels, which a kernel widens as it multiplies."""
 
+from collections.abc import Collection, Hashable
+
 import numpy as np
 
 from symbind.compiler.computation import Computation
@@ -30,6 +32,31 @@ NIBBLE_PRODUCT = Primitive("nibble_product", _reference)
 def nibble_product(a: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
     result = TensorType((a.shape[0], codes.shape[0] * codes.shape[-1]), FLOAT32)
     return NIBBLE_PRODUCT((a, codes, scales, zeros), result)
+
+
+def join_nibble_products(computation: Computation, steady: Collection[Node]) -> Computation:
+    """Make one product of those that have one left operand, such as queries, keys and values.
+
+    For a row or two each takes microseconds, so sharing it out among threads costs much of that.
+    """
+    siblings: dict[Hashable, list[Node]] = {}
+    for node in computation.nodes():
+        if node.primitive is P.NIBBLE_MATMUL and all(x.node in steady for x in node.inputs[1:]):
+            a, codes, _, zeros = node.inputs
+            source = a.node.inputs[0] if a.node.primitive is P.RESHAPE else a
+            key = source, a.shape, codes.shape[1:], uniform_value(zeros)
+            siblings.setdefault(key, []).append(node)
+    substitutes: dict[Tensor, Tensor] = {}
+    for nodes in (nodes for nodes in siblings.values() if len(nodes) > 1):
+        with P.in_layer(nodes[0].layer):
+            (a, *_), *weights = zip(*(node.inputs for node in nodes), strict=True)
+            codes, scales, zeros = (P.concatenate(each, 0) for each in weights)
+            if (zero := uniform_value(weights[-1][0])) is not None:
+                zeros = P.full_like(zeros, zero)
+            joined, start = P.nibble_matmul(a, codes, scales, zeros), 0
+            for (y,) in (node.outputs for node in nodes):
+                substitutes[y], start = joined[:, start : start + y.shape[1]], start + y.shape[1]
+    return computation.substituted(substitutes) if substitutes else computation
 
 
 def form_nibble_products(computation: Computation, panel_width: int) -> Computation:

@@ -8,7 +8,7 @@ from symbind.compiler.passes.clamping import form_clamps
 from symbind.compiler.passes.dequantized import multiply_before_dequantizing
 from symbind.compiler.passes.integers import ADJACENT, form_word_contractions
 from symbind.compiler.passes.loops import STEP
-from symbind.compiler.passes.nibbles import form_nibble_products
+from symbind.compiler.passes.nibbles import form_nibble_products, join_nibble_products
 from symbind.graph import DType
 from symbind.ops import primitives as P
 from symbind.ops.primitives import LoopBody, Node, Tensor
@@ -32,6 +32,9 @@ def quantization_pass(left_type: DType, panel_width: int) -> Callable[[Computati
             computation = computation.rewrite(restate, [P.LOOP])
         if kinds.isdisjoint({P.CAST, *_PRODUCTS}):
             return computation
+        if P.NIBBLE_MATMUL in kinds:
+            steady = _derived(computation.nodes(), computation.steady_arrays())
+            computation = join_nibble_products(computation, steady)
         computation = form_word_contractions(multiply_before_dequantizing(computation), left_type)
         return form_clamps(form_nibble_products(computation, panel_width))
 

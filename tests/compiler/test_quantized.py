@@ -140,6 +140,16 @@ def test_one_zero_point_serves_all_panels(rows):
     assert not any("fill" in summary for summary in summaries(product, *arrays, steady=(1, 2)))
 
 
+@pytest.mark.parametrize("steady, count", [(range(1, 7), 1), ((), 2)])
+def test_products_of_one_operand_are_joined_if_their_weights_are_steady(steady, count):
+    def both(x, *weights):
+        return [P.nibble_matmul(x.reshape(3, 64), *each) for each in (weights[:3], weights[3:])]
+
+    arrays = normal(1, 3, 64), *nibbles(70, 2, 32), *nibbles(9, 2, 32)
+    assert_matches_ref(both, *arrays, steady=steady)
+    assert sum("four bits" in x for x in summaries(both, *arrays, steady=steady)) == count
+
+
 def test_weights_of_four_bits_stay_so():
     arrays = normal(1, 256), *nibbles(128, 8, 32)
     program = cpu_target().compile(trace(P.nibble_matmul, arrays, steady=(1, 2, 3))[0])
