@@ -26,7 +26,7 @@ from symbind.graph.types import UINT8, Array
 
 Types = Sequence[tuple[Sequence[int], DType]]
 
-LEAST_BYTES = 16 << 20  # A smaller one is copied about as fast as it is mapped and checked.
+LEAST_BYTES = 32 << 20  # A smaller one is copied about as fast as it is mapped and checked.
 PATIENCE = 8  # Moving a cache takes about as long as copying it so many times.
 MOST_MAPPINGS = 64  # Each holds a file descriptor.
 
