@@ -1,4 +1,7 @@
-"""llama.cpp as a peer. Its own program, llama-bench, times it, and so its answers go unchecked."""
+"""llama.cpp as a peer. Its own program, llama-bench, times it, and so its answers go unchecked.
+
+Build it for the processor. conda-forge's build uses no AVX, so its figure means little.
+"""
 
 import json
 import shutil

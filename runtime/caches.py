@@ -56,7 +56,7 @@ class _File:
     ) -> list[Array]:
         whole = np.frombuffer(memory, UINT8)
         places = itertools.zip_longest(types, self._offsets, strides)
-        return [np.ndarray(shape, dtype, whole, *place) for (shape, dtype), *place in places]
+        return [np.ndarray(shape, dtype, whole, at, steps) for (shape, dtype), at, steps in places]
 
 
 class _Newest(NamedTuple):

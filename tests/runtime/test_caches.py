@@ -8,9 +8,11 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
+import symbind as mx
 from symbind import onnxruntime as ort
 from symbind.runtime import caches
-from tests.formats.onnx.graphs import model
+from symbind.runtime.session import Session
+from tests.formats.onnx.graphs import model, normal
 
 DECODER = """
 (float[b,2,n,3] keys, float[b,2,3,n] values, float[b,2,m,3] x, int64 index)
@@ -198,3 +200,13 @@ def test_only_a_past_that_comes_first_and_once_is_appended_to(files, pieces):
         (past,) = session.run(None, feed)
         assert_array_equal(past, np.hstack([feed[name] for name in pieces.split(", ")]))
     assert not files
+
+
+def test_on_the_engine_a_present_is_plain_at_every_size():
+    joined = mx.sym.concat(mx.sym.var("past"), mx.sym.var("x") + 1, dim=1)
+    session = Session(mx.sym.Group([joined, joined, joined * 2]).ports, {}, target="cpu")
+    for length, rows in ((5, 3), (1, 1), (40, 2), (0, 2)):
+        past, x = normal(2, length, 3), normal(2, rows, 3)
+        expected = np.concatenate([past, x + 1], 1)
+        assert_array_equal(session.run({"past": past, "x": x}), [expected, expected, 2 * expected])
+    assert session.plan_count == 2

@@ -231,8 +231,8 @@ def _emit_lone_rows(panels: _Panels, rows: Sequence[Any], targets: Sequence[Any]
                     for value, by_chain in zip(values, by_row, strict=True):
                         by_chain[at % len(chains)].add(weight, weight.like(value))
         columns = panels.zeros(block), panels.scales(block)
-        for row_sum, *row in zip(row_sums, totals, sums, strict=True):
-            for total, (share, *others), zero, scale in zip(*row, *columns, strict=True):
+        for row_sum, row, shares in zip(row_sums, totals, sums, strict=True):
+            for total, (share, *others), zero, scale in zip(row, shares, *columns, strict=True):
                 for other in others:
                     share.add(other.value, 1)
                 share.add(-row_sum, zero.convert("sitofp", FLOAT32))
