@@ -14,6 +14,7 @@ from symbind.ops.onnx.layout import check_table_size
 from symbind.ops.primitives import Tensor
 
 _LARGEST_RADIX = 64
+_BELOW_ROUNDING = 2.0**-60
 
 
 class _Complex(NamedTuple):
@@ -73,6 +74,19 @@ def _chirp_transform(x: _Complex) -> _Complex:
     return _Complex(y.real / size, y.imaginary / size)
 
 
+def _above_the_cut(spectrum: _Complex, length: int) -> _Complex:
+    """Gives a negative bin that is real by symmetry the phase pi, as the source frameworks do.
+
+    Exporters spell atan2 so that an imaginary part of 0 gives -pi. In ONNX Runtime that part is 0
+    only if the length is a power of two, and elsewhere vocoders have come to rely on its noise.
+    """
+    if int(length).bit_count() == 1:
+        return spectrum
+    is_real = P.equal(P.fmod(2 * P.iota(spectrum.real.shape[-1]), length), 0)
+    lifted = P.relu(-spectrum.real) * _BELOW_ROUNDING
+    return spectrum._replace(imaginary=P.where(is_real, lifted, spectrum.imaginary))
+
+
 def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
     """Along the last axis but one. The last holds the real part, and perhaps the imaginary."""
     *batch, given, parts = x.shape
@@ -91,7 +105,8 @@ def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
         real, imaginary = _fft(z.conjugate()).conjugate()
         y = P.stack([real] if onesided else [real, imaginary], -1) / length
     else:
-        y = P.stack(_fft(z).fitted(half if onesided else length), -1)
+        spectrum = _fft(z).fitted(half if onesided else length)
+        y = P.stack(_above_the_cut(spectrum, length) if parts == 1 else spectrum, -1)
     return y.reshape(*batch, *y.shape[1:])
 
 

@@ -98,6 +98,14 @@ def test_fourier_transforms_of_any_length(length):
     assert_close(signal[..., 0], np.fft.irfft(z, length).astype(F), 1e-6)
 
 
+@pytest.mark.parametrize(("length", "sign"), [(20, 1), (400, 1), (16, 0)])
+def test_the_side_of_the_cut_that_a_negative_real_bin_is_on(length, sign):
+    signal = np.resize(F([-3, 1]), (1, length, 1))
+    (spectrum,) = Node("DFT", signal, np.int64(length), onesided=1).run()
+    assert_close(spectrum[0, [0, -1]], F([[-1, 0], [-2, 0]]) * length)
+    assert np.sign(spectrum[0, 0, 1]) == sign
+
+
 @pytest.mark.parametrize("length", [2**16, 65537])
 def test_a_long_transform_takes_n_log_n_work(length):
     read = reader.read(model("(float[1,N,2] x) => (float y) { y = DFT(x) }"))
