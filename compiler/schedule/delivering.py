@@ -1,46 +1,82 @@
-"""Lets a call write its result where it is wanted. For loops, fusion does that."""
+"""Has a value made where it is wanted, where fusion has had to leave a copy.
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+That is so for the results of calls and of reductions, and for one that several loops write.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from symbind.compiler.schedule.buffers import Buffer, View
-from symbind.compiler.schedule.steps import Call, Loop, Step, Store
+from symbind.compiler.schedule.steps import Call, Loop, Repeat, Step, Store, on_buffers
 from symbind.graph.extents import same
+from symbind.ops import primitives as P
 
 
 def deliver(stages: Mapping[str, Sequence[Step]]) -> dict[str, list[Step]]:
-    """Without the copies into bound arrays that follow a call, and alone read its result."""
-    readers = Counter(b for steps in stages.values() for step in steps for b in step.reads)
-    return {stage: _delivered(steps, readers) for stage, steps in stages.items()}
+    """Without such copies into bound arrays, and into the rows that a loop's body gives."""
+    uses = _uses([step for steps in stages.values() for step in steps])
+    return {stage: _delivered(steps, uses) for stage, steps in stages.items()}
 
 
-def _delivered(steps: Sequence[Step], readers: Mapping[Buffer, int]) -> list[Step]:
+def _uses(steps: Sequence[Step]) -> Counter[Buffer]:
+    return Counter(buffer for step in steps for buffer in {*step.reads, *step.writes})
+
+
+def _delivered(steps: Sequence[Step], uses: Mapping[Buffer, int]) -> list[Step]:
+    """`uses` counts the steps that touch each buffer, here and elsewhere."""
+    users: dict[Buffer, list[Step]] = defaultdict(list)
+    for step in steps:
+        for buffer in {*step.reads, *step.writes}:
+            users[buffer].append(step)
+    may_fail = any(map(_may_fail, steps))
+
+    homes: dict[Buffer, Buffer] = {}
     kept: list[Step] = []
     for step in steps:
-        if kept and (call := _joined(kept[-1], step, readers)):
-            kept[-1] = call
-        else:
-            kept.append(step)
-    return kept
+        match step:
+            case Loop(formula=[View() as source], stores=[Store(view=target, combine=None)]) if (
+                not step.contraction
+                and source.buffer not in homes
+                and (uses[source.buffer], uses[target.buffer]) == (len(users[source.buffer]), 1)
+                and _may_move(source, target, users[source.buffer], may_fail)
+            ):
+                homes[source.buffer] = target.buffer
+            case Repeat():
+                inner = _uses([step, *step.steps])
+                kept.append(replace(step, steps=_delivered(step.steps, inner)))
+            case _:
+                kept.append(step)
+    return [on_buffers(step, homes) for step in kept]
 
 
-def _joined(call: Step, copy: Step, readers: Mapping[Buffer, int]) -> Call | None:
-    match call, copy:
-        case (
-            Call(node=node, outputs=[result]),
-            Loop(formula=[View() as source], stores=[Store(view=target, combine=None)]),
-        ) if (
-            source.buffer is result.buffer
-            and result.buffer.is_temporary
-            and readers[result.buffer] == 1
-            and target.buffer.name is not None
-            and target.buffer not in call.reads
-            and same((source.strides, source.offset), (target.strides, target.offset))
-            and same((source.size, target.buffer.size), (result.buffer.size, result.buffer.size))
-            and not source.repeats
-            and not node.attrs.get("failure")  # That would leave the array half written.
-        ):
-            assert isinstance(call, Call)
-            return replace(call, outputs=(result._replace(buffer=target.buffer),))
-    return None
+def _may_move(source: View, target: View, users: Collection[Step], may_fail: bool) -> bool:
+    """Whether the source's buffer holds just what is copied, and in the target's own places."""
+    if not source.buffer.is_temporary or target.buffer.is_temporary or source.repeats:
+        return False
+    if not same((source.strides, source.offset), (target.strides, target.offset)):
+        return False
+    writers = [step for step in users if source.buffer in step.writes]
+    if any(isinstance(step, Repeat) for step in users) or any(map(_may_fail, writers)):
+        return False
+    if may_fail and len(writers) > 1 and target.buffer.name:  # It could be left half written.
+        return False
+    written = [view for step in writers for view in _results(step) if view.buffer is source.buffer]
+    return same(
+        sum(math.prod(itertools.compress(x.shape, x.strides)) for x in written), source.size
+    )
+
+
+def _results(step: Step) -> Sequence[View]:
+    assert not isinstance(step, Repeat)
+    return step.outputs if isinstance(step, Call) else [store.view for store in step.stores]
+
+
+def _may_fail(step: Step) -> bool:
+    if isinstance(step, Repeat):
+        return any(map(_may_fail, step.steps))
+    return isinstance(step, Call) and (
+        step.node.primitive is P.HOST or bool(step.node.attrs.get("failure"))
+    )

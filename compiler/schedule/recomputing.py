@@ -5,12 +5,11 @@ own. The first follows from the second in one light pass, so only the second has
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply
-from symbind.compiler.schedule.steps import Call, Loop, Repeat, Step, Store
+from symbind.compiler.schedule.steps import Loop, Repeat, Step, Store, on_buffers
 from symbind.graph.extents import typical
 
 _LEAST_BYTES = 2**18  # A smaller value is not worth another task.
@@ -90,25 +89,10 @@ def _apply(
         source, twin = (View.dense(x, (x.size,)) for x in (array, twins[array]))
         stages[first].append(Loop((source,), (Store(twin, 0),), ()))
 
-    def on_twin(view: View) -> View:
-        return view._replace(buffer=twins.get(view.buffer, view.buffer))
-
     pending = dict(recipes)
     for stage in later:
         steps: list[Step] = []
         for step in stages[stage]:
             needed = [loop for buffer in step.reads for loop in pending.pop(buffer, ())]
-            is_affected = not twins.keys().isdisjoint(step.reads)
-            steps += (_on(each, on_twin) for each in needed)
-            steps.append(_on(step, on_twin) if is_affected else step)
+            steps += (on_buffers(each, twins) for each in (*needed, step))
         stages[stage] = steps
-
-
-def _on(step: Step, change: Callable[[View], View]) -> Step:
-    if isinstance(step, Call):
-        return replace(step, inputs=tuple(map(change, step.inputs)))
-    assert isinstance(step, Loop)
-    if product := step.contraction:
-        changed = replace(product, left=change(product.left), right=change(product.right))
-        step = replace(step, contraction=changed)
-    return step.with_views(change) or step

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, TypeAlias
 
 from symbind.compiler.schedule.buffers import Buffer, View
@@ -192,6 +192,22 @@ class Repeat:
 
 
 Step: TypeAlias = Loop | Call | Repeat
+
+
+def on_buffers(step: Step, others: Mapping[Buffer, Buffer]) -> Step:
+    """The step with `others` in place of some buffers, none of which a `Repeat` may touch."""
+    if others.keys().isdisjoint((*step.reads, *step.writes)):
+        return step
+
+    def moved(view: View) -> View:
+        return view._replace(buffer=others.get(view.buffer, view.buffer))
+
+    if isinstance(step, Call):
+        return Call(step.node, tuple(map(moved, step.inputs)), tuple(map(moved, step.outputs)))
+    assert isinstance(step, Loop)
+    if product := step.contraction:
+        product = replace(product, left=moved(product.left), right=moved(product.right))
+    return replace(step, contraction=product).with_views(moved) or step
 
 
 class Accessor(Protocol):

@@ -139,3 +139,23 @@ def test_views_are_beside_each_other_only_if_no_row_reaches_the_other(start, is_
     first = View(Buffer(100, np.dtype("float32")), (5, 4), (10, 1), 0)
     other = first._replace(offset=start)
     assert first.is_beside(other) == other.is_beside(first) == is_beside
+
+
+def test_sums_and_joined_results_are_made_in_their_arrays():
+    def function(x, y):
+        joined = P.concatenate([P.exp(x), P.tanh(y)], 0)
+        return joined, P.reduce_sum(joined, 0), P.concatenate([y * y, x * x], 0)[1:]
+
+    arrays = normal(5, 19), normal(3, 19)
+    tasks = make_target("cpu").compile(trace(function, arrays)[0]).stages["forward"]
+    assert [task.writes[0].name for task in tasks if task.summary.endswith("copy")] == ["y2"]
+    assert_matches_ref(function, *arrays)
+
+
+def test_a_recurrent_layers_gradient_takes_one_loop_and_one_product_in_each_step():
+    zeros = mx.sym.zeros((1, 3, 8))
+    symbol = mx.sym.RNN(
+        mx.sym.var("x"), mx.sym.var("w"), zeros, zeros, state_size=8, num_layers=1, mode="lstm"
+    )
+    kinds = [task.summary.split()[0] for task in kernels(symbol, "backward", "write", x=(9, 3, 8))]
+    assert kinds[kinds.index("repeat") + 1 : kinds.index("next")] == ["loop", "product"]
