@@ -76,6 +76,7 @@ def attention_task(call: Call, machine: Machine) -> Task:
         widest=len(machine.tile_heights),
         multiply=tile_kernel(FLOAT32, machine),
         operate=Kernel.specialised("columns", "column_operator", lanes, arity=8),
+        score_few=Kernel.specialised("few_queries", "few_scorer", lanes, arity=2),
     )
     name = "attention gradient " if is_gradient else "attention "
     wording = name, (matrices, query_count, key_size), " over ", (key_count, value_size)

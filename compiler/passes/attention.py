@@ -155,7 +155,7 @@ def _restated(pieces: Pieces, lanes: int) -> Iterator[tuple[Tensor, Tensor]]:
     if (gradient := pieces.gradient) is None:
         return
 
-    chains += gradient.to_softmax, gradient.to_product
+    chains += (list(map(_without_division, x)) for x in (gradient.to_softmax, gradient.to_product))
     inputs += _rows(gradient.arriving), *_operands(chains)
     matrices, rows = typical(math.prod(left.shape[:-2])), typical(left.shape[-2])
     shares = max(min(ceil_div(_LEAST_ITEMS, max(matrices, 1)), rows // _LEAST_SHARE), 1)
@@ -228,6 +228,15 @@ def _unrepeated(x: Tensor) -> Tensor:
 def _is_scaling(adjustment: Adjustment) -> bool:
     name, operands = adjustment
     return name in ("multiply", "divide") and same(_unrepeated(operands[0]).size, 1)
+
+
+def _without_division(adjustment: Adjustment) -> Adjustment:
+    if adjustment.name == "divide" and _is_scaling(adjustment):
+        (divisor,) = adjustment.operands
+        return Adjustment(
+            "multiply", [P.broadcast_to(1 / _unrepeated(divisor).reshape(), divisor.shape)]
+        )
+    return adjustment
 
 
 def _scaled(x: Tensor, factors: Iterable[Adjustment]) -> Tensor:

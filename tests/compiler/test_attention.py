@@ -47,7 +47,8 @@ def test_every_edge_of_a_block_and_of_a_vector(machine):
         return P.softmax(P.where(is_visible, q @ k.mT / 3, -math.inf)) @ v
 
     sizes = np.random.default_rng(0).integers(2, [150, 300, 70, 70], (8, 4)).tolist()
-    for queries, keys, *widths in [*sizes, (1, 40, 64, 64), (5, 3, 1, 1), (70, 20, 512, 512)]:
+    few = [(queries, 140, 32, 20) for queries in range(1, 6)]
+    for queries, keys, *widths in [*sizes, *few, (5, 3, 1, 1), (70, 20, 512, 512)]:
         is_visible = truths(queries, keys) | (np.arange(keys) == 0)
         arrays = *heads(queries, keys, *widths, batch=(2,)), is_visible
         check(masked, *arrays, backward=True, target=cpu_target(machine))

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from symbind.compiler.cpu.kernels.axes import fill_offsets, offset_of
+from symbind.compiler.cpu.kernels.few_queries import Scoring
 from symbind.compiler.cpu.kernels.records import (
     ATTENTION_BYTES,
     COLUMN_OPERATIONS,
+    FEW_QUERIES,
     MAX_BLOCK_QUERIES,
     MAX_PANEL_ROW_BYTES,
     Adjustment,
@@ -20,7 +22,7 @@ from symbind.compiler.cpu.kernels.records import (
     AttentionGradient,
     Rows,
 )
-from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip
+from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip, staged
 from symbind.native.intrinsics import address_of, call, helper, pointer, read, stack
 
 _number = COLUMN_OPERATIONS.index
@@ -53,10 +55,11 @@ class _Block(NamedTuple):
     matrix: Any
     first: Any
     rows: Any
+    are_few: Any
     peaks: Any
     totals: Any
     spare: Any  # for totals that are known already
-    queries: Any  # scaled and transposed
+    queries: Any  # scaled, and transposed unless they `are_few`
     sums: Any  # a row for each query
     scores: Any
 
@@ -220,7 +223,22 @@ def _score(job: Any, block: Any, left: Any, keys: int, depth: int, right: int, x
 def _weigh(job: Any, block: Any, key: int, keys: int, totals: int) -> None:
     """Makes the scores the softmax's results for a run of keys, and adds that run to `totals`."""
     left = _from_key(job.keys, block.matrix, key, job.key_count)
-    _score(job, block, left, keys, job.key_size, block.queries, block.scores)
+    if block.are_few:
+        values = _from_key(job.values, block.matrix, key, job.key_count)
+        scoring = Scoring(
+            block.queries,
+            job.key_size,
+            keys,
+            left.start,
+            left.down,
+            values.start,
+            values.down,
+            block.scores,
+            job.stride,
+        )
+        call(job.score_few, staged(scoring), block.rows)
+    else:
+        _score(job, block, left, keys, job.key_size, block.queries, block.scores)
     for lane in _starts(block.rows, job.lanes):
         x, at = block.scores + 4 * lane, 4 * lane
         _adjust(job, job.of_scores, block, lane, block.scores, key, keys)
@@ -229,13 +247,30 @@ def _weigh(job: Any, block: Any, key: int, keys: int, totals: int) -> None:
 
 
 @helper
+def _read_queries(job: Any, block: Any) -> None:
+    scale, x = block.sums, block.queries
+    call(job.operate, _SPREAD, 1, scale, 0, job.scale, 0, 0, 0)
+    if block.are_few:
+        _copy_rows(job, job.queries, block, x, job.key_size, _ZERO)
+        vectors = block.rows * job.room // job.lanes
+        call(job.operate, _MULTIPLY, vectors, x, 4 * job.lanes, scale, 0, 0, 0)
+    else:
+        _transpose_block(job, block, job.queries, job.key_size, x)
+        for lane in _starts(block.rows, job.lanes):
+            call(job.operate, _MULTIPLY, job.key_size, x + 4 * lane, job.stride, scale, 0, 0, 0)
+
+
+@helper
 def _begin(job: Any, matrix: int, number: int, memory: int, statistics: int) -> Any:
     """Lays a block out, and reads its queries. If there are several runs, it finds the totals."""
     first, room = number * job.block_queries, job.room * job.stride
+    rows = min(job.block_queries, job.query_count - first)
+    has_whole_vectors = read(Rows, job.keys).across == 4 and job.key_size == job.room
     block = _Block(
         matrix,
         matrix * job.query_count + first,
-        min(job.block_queries, job.query_count - first),
+        rows,
+        int(has_whole_vectors and rows <= min(FEW_QUERIES, job.lanes // 2)),
         statistics,
         statistics + 4 * MAX_BLOCK_QUERIES,
         statistics + 8 * MAX_BLOCK_QUERIES,
@@ -246,11 +281,7 @@ def _begin(job: Any, matrix: int, number: int, memory: int, statistics: int) -> 
     numbers = pointer(statistics, np.float32)
     for at in range(_STATISTICS):
         numbers[at] = _LOWEST if at < MAX_BLOCK_QUERIES else 0
-    _transpose_block(job, block, job.queries, job.key_size, block.queries)
-    call(job.operate, _SPREAD, 1, block.sums, job.stride, job.scale, 0, 0, 0)
-    for lane in _starts(block.rows, job.lanes):
-        x = block.queries + 4 * lane
-        call(job.operate, _MULTIPLY, job.key_size, x, job.stride, block.sums, 0, 0, 0)
+    _read_queries(job, block)
     if job.run < job.key_count:
         for key in _starts(job.key_count, job.run):
             _weigh(job, block, key, min(job.run, job.key_count - key), block.totals)

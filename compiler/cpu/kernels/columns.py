@@ -33,7 +33,7 @@ from symbind.compiler.cpu.kernels.records import COLUMN_OPERATIONS
 from symbind.compiler.cpu.kernels.transcendental import exp_of_negative
 from symbind.graph import DType
 from symbind.graph.types import FLOAT32, INT32, UINT8
-from symbind.native.intrinsics import intrinsic
+from symbind.native.intrinsics import already_tuned, intrinsic
 
 _FIRST = WORD(0)
 
@@ -77,6 +77,7 @@ def column_operator(lanes: int) -> Callable[..., Any]:
     ) -> Any:
         return types.int64(*[types.int64] * 8), generate
 
+    @already_tuned
     def operate(
         operation: int, count: int, x: int, x_step: int, a: int, a_step: int, b: int, b_step: int
     ) -> Any:

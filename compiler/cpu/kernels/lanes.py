@@ -192,9 +192,9 @@ def folded(
     return values()
 
 
-def combined(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
-    """All lanes in one, by halves."""
-    while (half := x.count // 2) > 0:
+def combined(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes], count: int = 1) -> Lanes:
+    """All lanes in so many, by halves."""
+    while (half := x.count // 2) >= count:
         parts = (shuffle(x.builder, x.value, x.value, range(at, at + half)) for at in (0, half))
         x = combine(*map(x.like, parts))
     return x

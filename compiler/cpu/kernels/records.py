@@ -31,6 +31,7 @@ LOST = 1 << 32  # Among doubts about results: something was not finite.
 # A block of attention lives on the stack too.
 ATTENTION_BYTES = 448 * 1024
 MAX_BLOCK_QUERIES = 64
+FEW_QUERIES = 4
 COLUMN_OPERATIONS = (
     *("add", "subtract", "multiply", "divide", "maximum", "tanh", "keep", "replace", "drop_nan"),
     *("exponentiate", "normalise", "add_products", "differentiate"),
@@ -245,6 +246,7 @@ class Attention(NamedTuple):
     widest: int  # the vectors of the widest tile
     multiply: Kernel
     operate: Kernel  # works on a column of scores
+    score_few: Kernel
 
 
 class AttentionGradient(NamedTuple):

@@ -53,18 +53,18 @@ class Strip(NamedTuple):
 
 
 @intrinsic
-def _staged(_: Any, strip: Any) -> Any:
+def staged(_: Any, record: Any) -> Any:
     """The address of a copy on the stack."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), WORD)
 
-    return types.int64(types.NamedUniTuple(types.int64, len(strip), Strip)), generate
+    return types.int64(types.NamedUniTuple(types.int64, len(record), record.instance_class)), generate
 
 
 @helper
 def multiply_strip(multiply: int, strip: Strip) -> None:
-    call(multiply, _staged(strip))
+    call(multiply, staged(strip))
 
 
 @helper
