@@ -59,7 +59,8 @@ def staged(_: Any, record: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), WORD)
 
-    return types.int64(types.NamedUniTuple(types.int64, len(record), record.instance_class)), generate
+    words = types.NamedUniTuple(types.int64, len(record), record.instance_class)
+    return types.int64(words), generate
 
 
 @helper
