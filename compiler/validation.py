@@ -11,6 +11,7 @@ from symbind.compiler.passes import (
     clamping,
     contractions,
     integers,
+    lines,
     loops,
     nibbles,
     softmax,
@@ -150,6 +151,14 @@ def _tiled_convolution(x: Tensor, filters: Tensor, window: P.Window, span: int) 
     return P.convolution(x, taps, window)
 
 
+def _line_convolution(x: Tensor, filters: Tensor, window: P.Window, span: int) -> Tensor:
+    size, channels = lines.group_size(window.taps), x.shape[-1]
+    if filters.shape[:2] != (span + size, -(-window.taps // size) * channels):
+        raise ValueError(f"the filters must have {span} points, and groups of {size} taps")
+    (taps,) = _of_types([TensorType((window.taps, channels, filters.shape[-1]), filters.dtype)])
+    return P.convolution(x, taps, window)
+
+
 def _tiled_correlation(
     x: Tensor, grad: Tensor, window: P.Window, span: int, shape: tuple[int, ...]
 ) -> list[Tensor]:
@@ -219,6 +228,7 @@ BUILDERS: dict[Primitive, Builder | None] = {
     contractions.CONTRACT: _contract,
     integers.ADJACENT: integers.adjacent,
     integers.WORD_CONTRACT: _word_contract,
+    lines.LINE_CONVOLUTION: _line_convolution,
     nibbles.NIBBLE_PRODUCT: _nibble_product,
     softmax.ROW_SOFTMAX: softmax.row_softmax,
     winograd.TILED_CONVOLUTION: _tiled_convolution,

@@ -21,6 +21,7 @@ from symbind.compiler.cpu.kernels.records import (
     Matrices,
     Product,
 )
+from symbind.compiler.cpu.lines import line_task
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import Rights, flat_axes
 from symbind.compiler.cpu.tasks import SPLIT_COST, Kernel, Task, either, only_if
@@ -52,6 +53,9 @@ def packs_ahead(product: Contraction) -> int:
 def product_tasks(loop: Loop, rights: Rights, machine: Machine) -> Iterator[Task]:
     product, sums = loop.contraction, loop.sums
     assert product is not None and sums is not None
+    if product.tiling and product.tiling.window.rank == 1:
+        yield line_task(loop, product.left, product.tiling.window, rights.always, machine)
+        return
     if product.tiling:
         yield convolution_task(loop, product.left, product.tiling, rights.always, machine)
         return

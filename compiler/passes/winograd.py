@@ -4,7 +4,6 @@ With s points, a tile of t results of a kernel of k taps takes s = t + k - 1 mul
 each axis, in place of t * k.
 """
 
-import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -13,6 +12,13 @@ import numpy as np
 
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import narrow_source
+from symbind.compiler.passes.lines import along_lines
+from symbind.compiler.passes.points import (
+    CYCLES_PER_WEIGHT,
+    MOST_SMALL_FILTERS,
+    evaluation,
+    repays_transform,
+)
 from symbind.graph import Shape, TensorType
 from symbind.graph.extents import maximum, minimum, typical
 from symbind.graph.types import FLOAT32, Array
@@ -24,24 +30,9 @@ from symbind.ops.primitives import Node, Primitive, Tensor, Window
 POINT_PAIRS = {4: (1.0,), 6: (0.625, 1.5)}
 
 _LEAST_CHANNELS = 16  # Also the most lanes: the transforms take whole vectors of channels.
-# Filters up to this size stay in the cache once transformed, so the most points suit any image.
-# They are then packed alike for every input size.
-_MOST_SMALL_FILTERS = 128 * 128
-_CYCLES_PER_WEIGHT = 0.9  # to bring one from memory, or to transform it
 _TRANSFORM_OVERHEAD = 1.3
-# Large filters that change between runs repay their transform from so many pixels for each lane.
-_LEAST_PIXELS_PER_LANE = 96
 _MOST_SHARES = 8
 _SKEW = 16  # A cache line more in each row, or the points of a gradient would share a few sets.
-
-
-@functools.cache
-def _evaluation(span: int, taps: int) -> Array:
-    """Takes a flattened filter to its values at the points, with the divisors of interpolation."""
-    points = [0.0, *(sign * point for point in POINT_PAIRS[span] for sign in (1, -1))]
-    divisors = [[math.prod(p - other for other in points if other != p)] for p in points]
-    line = np.vstack([np.vander(points, taps, increasing=True) / divisors, np.eye(taps)[-1]])
-    return np.kron(line, line)
 
 
 def _convolution_reference(x: Array, filters: Array, window: Window, span: int) -> Any:
@@ -66,11 +57,15 @@ TILED_CORRELATION = Primitive("tiled_correlation", _correlation_reference)
 
 def winograd_pass(lanes: int) -> Callable[[Computation], Computation]:
     def use_winograd(computation: Computation) -> Computation:
-        """Compute 3x3 and 5x5 convolutions, and their gradients, in tiles where that is quicker."""
+        """Compute 3x3, 5x5 and one-dimensional convolutions in tiles where that is quicker."""
         steady = computation.steady_arrays()
-        return computation.rewrite(
-            lambda node: _tiled(node, lanes, steady), only=(P.CONVOLUTION, P.FILTER_GRADIENT)
-        )
+
+        def restate(node: Node) -> Tensor | None:
+            tiled = _tiled(node, lanes, steady)
+            is_left = tiled is None and node.primitive is P.CONVOLUTION
+            return along_lines(node, lanes, steady) if is_left else tiled
+
+        return computation.rewrite(restate, only=(P.CONVOLUTION, P.FILTER_GRADIENT))
 
     return use_winograd
 
@@ -89,16 +84,16 @@ def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
     taps, weights = window.kernel[0], math.prod(filters.shape[2:])
     span = max(POINT_PAIRS)
     usual = tuple(map(typical, results.shape))
-    if weights > _MOST_SMALL_FILTERS or filters is y or math.prod(usual[1:3]) <= 2:
+    if weights > MOST_SMALL_FILTERS or filters is y or math.prod(usual[1:3]) <= 2:
         _, span = min(_costs(usual, taps, lanes))
     if span == taps:
         return None
     if filters is other:
-        is_costly = weights > _MOST_SMALL_FILTERS and not _arrays_behind(filters) <= {*steady}
-        if is_costly and math.prod(y.shape[:3]) < _LEAST_PIXELS_PER_LANE * lanes:
+        if not repays_transform(filters, math.prod(y.shape[:3]), lanes, steady):
             return None
+        line = evaluation(POINT_PAIRS[span], taps)
         by_channel = filters.reshape(window.taps, *filters.shape[2:]).transpose(1, 0, 2)
-        at_points = P.constant(_evaluation(span, taps)[None], FLOAT32) @ by_channel
+        at_points = P.constant(np.kron(line, line)[None], FLOAT32) @ by_channel
         both = P.concatenate([at_points, by_channel], 1).transpose(1, 0, 2)
         return TILED_CONVOLUTION((x, both), y.type, window=window, span=span)
 
@@ -114,10 +109,6 @@ def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
     return P.reduce_sum(by_tap, 0).reshape(*y.shape)
 
 
-def _arrays_behind(x: Tensor) -> set[str]:
-    return {node.attrs["name"] for node in P.nodes_of([x]) if node.primitive is P.PLACEHOLDER}
-
-
 def _tile_count(results: Shape, tile: int) -> int:
     return results[0] * math.prod(-(-extent // tile) for extent in results[1:3])
 
@@ -127,4 +118,4 @@ def _costs(results: Shape, taps: int, lanes: int) -> Iterator[tuple[float, int]]
     for span in (taps, *(span for span in POINT_PAIRS if span > taps)):
         arithmetic = _tile_count(results, span - taps + 1) / (2 * lanes)
         arithmetic *= 1 if span == taps else _TRANSFORM_OVERHEAD
-        yield span * span * math.hypot(arithmetic, _CYCLES_PER_WEIGHT), span
+        yield span * span * math.hypot(arithmetic, CYCLES_PER_WEIGHT), span

@@ -17,6 +17,7 @@ from symbind.compiler.computation import Computation
 from symbind.compiler.passes.attention import ATTENTION, ATTENTION_GRADIENT
 from symbind.compiler.passes.contractions import CONTRACT
 from symbind.compiler.passes.integers import ADJACENT, WORD_CONTRACT
+from symbind.compiler.passes.lines import LINE_CONVOLUTION
 from symbind.compiler.passes.loops import REPEAT, STEP
 from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
 from symbind.compiler.passes.softmax import ROW_SOFTMAX
@@ -286,7 +287,7 @@ class _Lowering:
         return self._product(y, words, right, batch_rank)
 
     def _tiled(self, y: Tensor, x: Tensor, filters: Tensor, window: Window, span: int) -> Formula:
-        if (images := self._in_memory(x)).strides[-1] != 1:
+        if not same((images := self._in_memory(x)).strides[-1], 1):
             images = self._copy((images,), x)
         return self._product(y, images, filters, 1, Tiling(window, span))
 
@@ -354,6 +355,7 @@ _RULES: dict[Primitive, Callable[..., Formula]] = {
     WORD_CONTRACT: _Lowering._word_contract,
     ADJACENT: _Lowering._adjacent,
     TILED_CONVOLUTION: _Lowering._tiled,
+    LINE_CONVOLUTION: _Lowering._tiled,
 }
 
 

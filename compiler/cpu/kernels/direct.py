@@ -34,7 +34,7 @@ _PIXEL_FLOATS, _GROUP_FLOATS = _PIXELS * _MOST_LANES, _GROUP_ROWS * _MOST_LANES
 
 
 @intrinsic
-def _copy(_: Any, target: Any, source: Any, count: Any) -> Any:
+def copy_floats(_: Any, target: Any, source: Any, count: Any) -> Any:
     """So many floats; from the address 0, zeros. Loops would take far longer to compile."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
@@ -78,7 +78,7 @@ def _sum_windows(
     tiles, filters = read(Tiles, task.tiles), read(Matrices, task.filters)
     block_depth, kernel = read(Blocks, task.blocks).depth, tiles.side - tiles.step + 1
     starts, zeros = stack(np.int64, _PIXELS), address_of(stack(np.float32, MAX_BLOCK_DEPTH))
-    _copy(zeros, 0, block_depth)
+    copy_floats(zeros, 0, block_depth)
     sums = address_of(stack(np.int8, _RESULT_BYTES))
     width = min(filters.panel_width, filters.columns - column)
     panel_stride = filters.panel_width * 4
@@ -108,7 +108,7 @@ def _sum_windows(
             multiply_strip(filters.multiply, strip)
             k += block_depth
     for row in range(count):
-        _copy(places[row], sums + row * MAX_PANEL_ROW_BYTES, width)
+        copy_floats(places[row], sums + row * MAX_PANEL_ROW_BYTES, width)
 
 
 def mend_tile(
@@ -143,7 +143,7 @@ def mend_tile(
                     corners[count], places[count] = i * tiles.side + j, place
                     count += 1
                 elif doubt & bit:
-                    _copy(place, 0, width)
+                    copy_floats(place, 0, width)
         if count:
             _sum_windows(task, pixels, corners, count, side + column, places, depth_offsets)
     return 0
@@ -162,7 +162,7 @@ def mend_group(
     sums = address_of(stack(np.float32, _GROUP_FLOATS))
     kernel, vector_bytes = inputs.side - inputs.step + 1, task.lanes * 4
     width = min(task.lanes, task.filters - column)
-    _copy(panel, 0, _PIXEL_FLOATS)
+    copy_floats(panel, 0, _PIXEL_FLOATS)
     for row in range(kernel * kernel * rows):
         tap = row // rows
         row_offsets[row] = ((tap // kernel * inputs.side + tap % kernel) * rows + row % rows) * 4
@@ -171,14 +171,14 @@ def mend_group(
         corner = place_of(task.inputs, tile)
         locate_pixels(pixels, task.inputs, corner, inputs.side, channel, 0)
         for index in range(task.points):
-            _copy(left + index * rows * 4, pixels[index], rows)
+            copy_floats(left + index * rows * 4, pixels[index], rows)
         locate_pixels(pixels, task.gradients, corner, gradients.side, column, 0)
         depth = 0
         for i in range(gradients.side):
             for j in range(gradients.side):
                 pixel = pixels[i * gradients.side + j]
                 if pixel:
-                    _copy(panel + depth * vector_bytes, pixel, width)
+                    copy_floats(panel + depth * vector_bytes, pixel, width)
                     depth_offsets[depth] = (i * inputs.side + j) * rows * 4
                     depth += 1
         strip = Strip(
@@ -200,5 +200,5 @@ def mend_group(
 
     for row in range(kernel * kernel * rows):
         place = target + (row % rows * task.points + row // rows) * task.sums_stride
-        _copy(place, sums + row * vector_bytes, width)
+        copy_floats(place, sums + row * vector_bytes, width)
     return 0

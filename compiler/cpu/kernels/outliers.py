@@ -28,8 +28,9 @@ from symbind.compiler.cpu.kernels.lanes import (
     repeat,
     rolled_loop,
 )
+from symbind.compiler.cpu.kernels.records import LOST
 from symbind.graph.types import FLOAT32, INT32
-from symbind.native.intrinsics import helper, intrinsic
+from symbind.native.intrinsics import helper, intrinsic, pointer
 
 DOUBLING = 1 << 23  # What a factor of two adds to a size.
 OVERFLOWING = int(np.float32(1e36).view(np.int32))  # From here on, a transform may overflow.
@@ -80,7 +81,43 @@ def loss_of(results: Square, peak: Lanes, usual_bits: int) -> Lanes:
     return (total * DOUBLING**-2).convert("fptosi", INT32)
 
 
-def quiet_finder(lanes: int, tile: int) -> Callable[..., Any]:
+def checking_collector(
+    transform: Callable[..., int], lanes: int, tile: tuple[int, int]
+) -> Callable[..., int]:
+    """Applies `transform`, which gives a vector of each result and returns their points' peak.
+
+    For each panel, it puts in `doubts` the bits of those `wanted` results that may be spoilt. It
+    returns whether there are any. Panels are the same in any block, and so the doubts are too.
+    """
+    find_quiet = _quiet_finder(lanes, tile)
+
+    def collect(
+        target: int,
+        down: int,
+        across: int,
+        source: int,
+        columns: int,
+        panel_width: int,
+        wanted: int,
+        doubts: int,
+    ) -> int:
+        start = found = 0
+        while start < columns * 4:
+            stop, peak = min(start + panel_width * 4, columns * 4), 0
+            for offset in range(start, stop, lanes * 4):
+                peak = max(peak, transform(target + offset, down, across, source + offset))
+            doubt = wanted if peak < OVERFLOWING else wanted | LOST
+            while 0 < doubt < LOST and start < stop:
+                doubt &= find_quiet(target + start, down, across, peak - QUIET)
+                start += lanes * 4
+            pointer(doubts, np.int64)[0] = doubt
+            start, doubts, found = stop, doubts + 8, found | doubt
+        return found
+
+    return collect
+
+
+def _quiet_finder(lanes: int, tile: tuple[int, int]) -> Callable[..., Any]:
     """`find_quiet(start, down, across, limit)` has a bit for each pixel of a tile of results.
 
     The bit is set if a whole vector of its channels is smaller than `limit`.
@@ -91,7 +128,7 @@ def quiet_finder(lanes: int, tile: int) -> Callable[..., Any]:
         limits = Lanes(builder, repeat(builder, builder.trunc(limit, INDEX), lanes), INT32)
 
         def sizes() -> Iterator[Lanes]:
-            for i, j in np.ndindex(tile, tile):
+            for i, j in np.ndindex(tile):
                 offset = builder.add(builder.mul(down, WORD(i)), builder.mul(across, WORD(j)))
                 yield _size(load_floats(builder, lanes, start, offset))
 

@@ -25,6 +25,7 @@ MAX_LONE_ROWS = 8  # So few are multiplied by four-bit weights that are widened 
 MAX_WINOGRAD_POINTS = 36
 # Room for one point of a block. An odd number of cache lines spreads the points over the sets.
 WINOGRAD_POINT_BYTES = 109 * 64
+LINE_POINTS, LINE_POINT_BYTES = 8, 409 * 64  # The same for tiles along one axis.
 GROUP_CHANNELS = 4  # A gradient is checked so many channels at a time. Any block has whole groups.
 LOST = 1 << 32  # Among doubts about results: something was not finite.
 
@@ -175,6 +176,29 @@ class Winograd(NamedTuple):
     blocks: Blocks
     collect: Kernel  # takes the points to a tile of results, and says which are in doubt
     mend: Kernel  # computes those directly
+
+
+class Lines(NamedTuple):
+    """A convolution of float32 sequences, in tiles of `step` results. A block's rows are tiles."""
+
+    start: View
+    sequence_stride: int
+    pixel_stride: int
+    length: int
+    channels: int
+    padding: int  # before each sequence
+    gap: int  # between taps
+    taps: int
+    step: int
+    results: int  # in each sequence
+    tiles: int  # likewise
+    total: int
+    spread_stride: int  # between the rows at a point
+    filters: Matrices  # packed: one for each point, and then one for each tap of a group
+    blocks: Blocks
+    spread: Kernel
+    collect: Kernel
+    mend: Kernel
 
 
 class Correlation(NamedTuple):

@@ -23,14 +23,13 @@ from symbind.compiler.cpu.kernels.outliers import (
     GRAVE_BITS,
     GRAVE_LOSS,
     OVERFLOWING,
-    QUIET,
     SLIGHT_BITS,
     SLIGHT_LOSS,
     Square,
     across_lanes,
+    checking_collector,
     loss_of,
     peak_of,
-    quiet_finder,
 )
 from symbind.compiler.cpu.kernels.records import (
     LOST,
@@ -39,7 +38,7 @@ from symbind.compiler.cpu.kernels.records import (
     Tiles,
 )
 from symbind.graph.types import BOOL
-from symbind.native.intrinsics import address_of, helper, intrinsic, pointer, read, stack
+from symbind.native.intrinsics import address_of, helper, intrinsic, read, stack
 
 _Line = Callable[[Sequence[Lanes]], list[Lanes]]
 
@@ -56,7 +55,7 @@ def _plus_and_minus(even: Lanes, odd: Lanes, point: float) -> list[Lanes]:
     return [odd.times_plus(point, even), odd.times_plus(-point, even)]
 
 
-def _from_inputs(line: Sequence[Lanes], pairs: Sequence[float]) -> list[Lanes]:
+def from_inputs(line: Sequence[Lanes], pairs: Sequence[float]) -> list[Lanes]:
     """The transpose of interpolation: each point weighs by the polynomial of the other roots."""
 
     def vanishing(at: Sequence[float]) -> list[float]:
@@ -80,7 +79,7 @@ def _from_results(line: Sequence[Lanes], pairs: Sequence[float]) -> list[Lanes]:
     return [*values, line[-1]]
 
 
-def _to_results(line: Sequence[Lanes], pairs: Sequence[float], tile: int) -> list[Lanes]:
+def to_results(line: Sequence[Lanes], pairs: Sequence[float], tile: int) -> list[Lanes]:
     """The transpose of evaluation."""
     at_zero, *paired, at_infinity = line
     halves = list(zip(paired[::2], paired[1::2], strict=True))
@@ -97,7 +96,7 @@ def _to_taps(line: Sequence[Lanes], pairs: Sequence[float], kernel: int) -> list
     points = [0.0, *(sign * point for point in pairs for sign in (1, -1))]
     divisors = [math.prod(p - other for other in points if other != p) for p in points]
     scaled = [x * (1 / divisor) for x, divisor in zip(line, divisors, strict=False)]
-    return _to_results([*scaled, line[-1]], pairs, kernel)
+    return to_results([*scaled, line[-1]], pairs, kernel)
 
 
 def _both_ways(transform: _Line, side: int, load: Callable[[int], Lanes]) -> list[list[Lanes]]:
@@ -144,7 +143,7 @@ def tile_spreader(lanes: int, pairs: Sequence[float], side: int) -> Callable[...
     It puts `depth` channels of each tile, from channel k on, in one row at each point. The last
     vector may begin before channel k, so each row needs a vector of room before it.
     """
-    line = _from_inputs if side == 2 * len(pairs) + 2 else _from_results
+    line = from_inputs if side == 2 * len(pairs) + 2 else _from_results
     zero_count, pixel_count = MAX_BLOCK_DEPTH + lanes, side * side
 
     @intrinsic
@@ -207,13 +206,9 @@ def _collected(
 
 
 def tile_collector(lanes: int, pairs: Sequence[float], tile: int) -> Callable[..., int]:
-    """The `collect` function of `Winograd`: from a row at each point to a tile of results.
-
-    For each panel, it puts in `doubts` the bits of those `wanted` results that may be spoilt. It
-    returns whether there are any. Panels are the same in any block, and so the doubts are too.
-    """
-    span, find_quiet = 2 * len(pairs) + 2, quiet_finder(lanes, tile)
-    line = functools.partial(_to_results, pairs=pairs, tile=tile)
+    """The `collect` function of `Winograd`: from a row at each point to a tile of results."""
+    span = 2 * len(pairs) + 2
+    line = functools.partial(to_results, pairs=pairs, tile=tile)
     watched = range(1, 3 if pairs[0] == 1 else 2)  # Common filters vanish at one of 1 and -1.
 
     @intrinsic
@@ -231,30 +226,7 @@ def tile_collector(lanes: int, pairs: Sequence[float], tile: int) -> Callable[..
 
         return types.int64(*[types.int64] * 4), generate
 
-    def collect(
-        target: int,
-        down: int,
-        across: int,
-        source: int,
-        columns: int,
-        panel_width: int,
-        wanted: int,
-        doubts: int,
-    ) -> int:
-        start = found = 0
-        while start < columns * 4:
-            stop, peak = min(start + panel_width * 4, columns * 4), 0
-            for offset in range(start, stop, lanes * 4):
-                peak = max(peak, transform(target + offset, down, across, source + offset))
-            doubt = wanted if peak < OVERFLOWING else wanted | LOST
-            while 0 < doubt < LOST and start < stop:
-                doubt &= find_quiet(target + start, down, across, peak - QUIET)
-                start += lanes * 4
-            pointer(doubts, np.int64)[0] = doubt
-            start, doubts, found = stop, doubts + 8, found | doubt
-        return found
-
-    return collect
+    return checking_collector(transform, lanes, (tile, tile))
 
 
 def tap_collector(lanes: int, pairs: Sequence[float], kernel: int) -> Callable[..., int]:

@@ -32,7 +32,7 @@ _UNKNOWN = -1
 
 
 @helper
-def _evenly_spaced(table: Any, count: int, stride: int) -> int:
+def evenly_spaced(table: Any, count: int, stride: int) -> int:
     for index in range(count):
         table[index] = index * stride
     return int(address_of(table))
@@ -47,6 +47,51 @@ def _corner_bits(side: int, rows: int, columns: int) -> int:
     return bits
 
 
+@helper
+def multiply_points(
+    filters: Any,
+    points: int,
+    point_bytes: int,
+    count: int,
+    rows: tuple[int, int, int],
+    part: tuple[int, int, int, int],
+    sums: int,
+    sums_stride: int,
+) -> None:
+    """At each point, add to the sums `count` rows times a part of the filters.
+
+    `rows` is their start and both tables of offsets. `part` is the first step of the depth and the
+    steps, and then the first column and the columns.
+    """
+    (left, row_offsets, depth_offsets), (k, depth, side, columns) = rows, part
+    panel_stride = filters.panel_width * 4
+    next_panel = filters.depth * panel_stride
+    next_point = -(-filters.columns // filters.panel_width) * next_panel
+    ahead_stride = fetch_stride(panel_stride, count, filters.tile_height)
+    panels = filters.start + side * filters.depth * 4 + k * panel_stride
+    for point in range(points):
+        column, panel = 0, panels
+        panels += next_point
+        while column < columns:
+            strip = Strip(
+                count,
+                -(-min(filters.panel_width, columns - column) // filters.lanes),
+                left + point * point_bytes,
+                row_offsets,
+                depth_offsets,
+                depth,
+                panel,
+                panel_stride,
+                sums + point * point_bytes + column * 4,
+                sums_stride,
+                k,
+                panel + next_panel if column + filters.panel_width < columns else panels,
+                ahead_stride,
+            )
+            multiply_strip(filters.multiply, strip)
+            column, panel = column + filters.panel_width, panel + next_panel
+
+
 def convolve(address: int, begin: int, end: int) -> int:
     task = read(Winograd, address)
     tiles, filters, blocks = (
@@ -57,49 +102,26 @@ def convolve(address: int, begin: int, end: int) -> int:
     scratch = address_of(stack(np.float32, _BLOCK_FLOATS))
     sums = address_of(stack(np.float32, _BLOCK_FLOATS))
     spread, spread_stride = scratch + filters.lanes * 4, (blocks.depth + filters.lanes) * 4
-    row_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_ROWS), blocks.rows, spread_stride)
-    depth_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_DEPTH), blocks.depth, 4)
-    doubts = address_of(stack(np.int64, _MOST_PANELS))
-    panel_stride = filters.panel_width * 4
-    next_panel = filters.depth * panel_stride
-    next_point = -(-filters.columns // filters.panel_width) * next_panel
+    row_offsets = evenly_spaced(stack(np.int64, MAX_BLOCK_ROWS), blocks.rows, spread_stride)
+    depth_offsets = evenly_spaced(stack(np.int64, MAX_BLOCK_DEPTH), blocks.depth, 4)
+    doubts, stride = address_of(stack(np.int64, _MOST_PANELS)), blocks.sums_stride
 
     for block in range(begin * blocks.per_item, min(end * blocks.per_item, blocks.total)):
         across, down = divmod(block, blocks.down)
         first, side = down * blocks.rows, across * blocks.columns
         count = min(blocks.rows, tiles.total - first)
         columns = min(blocks.columns, filters.columns - side)
-        ahead_stride = fetch_stride(panel_stride, count, filters.tile_height)
         k = 0
         while k < filters.depth:
             depth = min(blocks.depth, filters.depth - k)
             call(tiles.spread, task.tiles, spread, spread_stride, first, count, k, depth)
-            panels = filters.start + side * filters.depth * 4 + k * panel_stride
-            for point in range(task.points):
-                column, panel = 0, panels
-                panels += next_point
-                while column < columns:
-                    ahead = panel + next_panel if column + filters.panel_width < columns else panels
-                    strip = Strip(
-                        count,
-                        -(-min(filters.panel_width, columns - column) // filters.lanes),
-                        spread + point * WINOGRAD_POINT_BYTES,
-                        row_offsets,
-                        depth_offsets,
-                        depth,
-                        panel,
-                        panel_stride,
-                        sums + point * WINOGRAD_POINT_BYTES + column * 4,
-                        blocks.sums_stride,
-                        k,
-                        ahead,
-                        ahead_stride,
-                    )
-                    multiply_strip(filters.multiply, strip)
-                    column, panel = column + filters.panel_width, panel + next_panel
+            rows, part = (spread, row_offsets, depth_offsets), (k, depth, side, columns)
+            multiply_points(
+                filters, task.points, WINOGRAD_POINT_BYTES, count, rows, part, sums, stride
+            )
             k += depth
 
-        done, stride = 0, blocks.sums_stride
+        done = 0
         while done < count:  # The epilogue takes as many neighbours in a row as there are.
             image, top, left = place_of(task.tiles, first + done)
             width = min(task.width - left, (count - done) * tiles.step)
@@ -196,8 +218,8 @@ def correlate(address: int, begin: int, end: int) -> int:
     rights = address_of(stack(np.float32, _BLOCK_FLOATS)) + task.lanes * 4
     left_stride = (task.block_channels + task.lanes) * 4
     right_stride = (task.block_filters + task.lanes) * 4
-    row_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_ROWS), task.block_channels, 4)
-    depth_offsets = _evenly_spaced(stack(np.int64, MAX_BLOCK_DEPTH), task.block_tiles, left_stride)
+    row_offsets = evenly_spaced(stack(np.int64, MAX_BLOCK_ROWS), task.block_channels, 4)
+    depth_offsets = evenly_spaced(stack(np.int64, MAX_BLOCK_DEPTH), task.block_tiles, left_stride)
     row_stride = task.points * task.sums_stride
 
     for block in range(begin, end):
