@@ -28,8 +28,8 @@ def main() -> int:
         factories=FACTORIES,
         problem=lambda row: problem(row, options.odd),
         standard=lambda model: Standard(lambda name: TOLERANCE),
-        least_mean=1.1,
-        least_row=0.9,
+        least_mean=1.25,
+        least_row=1.0,
     )
     return 0 if race.run(contenders.installed(options), options.rounds) else 1
 

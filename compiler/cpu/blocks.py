@@ -6,7 +6,7 @@ from math import ceil
 
 from symbind.compiler.cpu import loops
 from symbind.compiler.cpu.codegen import block_kernel
-from symbind.compiler.cpu.kernels.records import Blocks, Grid, Matrices, Product, Winograd
+from symbind.compiler.cpu.kernels.records import Blocks, Grid, Lines, Matrices, Product, Winograd
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.tasks import Kernel, Task, Wording, share_out
 from symbind.compiler.schedule.buffers import CACHE_LINE
@@ -37,7 +37,7 @@ def product_task(
     wording: Wording,
     loop: Loop,
     kernel: Kernel,
-    arguments: Product | Winograd,
+    arguments: Product | Winograd | Lines,
     right: Matrices,
     cost: int,
 ) -> Task:
