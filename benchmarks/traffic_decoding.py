@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,9 +74,9 @@ def conversation(random: Generator, prompt: int) -> Arrays:
     return {"input_ids": random.integers(_WORDS, size=(1, prompt + TOKENS))}
 
 
-def cache_of(session: Any, length: int, fill: Callable[..., np.ndarray] = np.zeros) -> Arrays:
+def empty_cache(session: Any) -> Arrays:
     pasts = (x for x in session.get_inputs() if x.name.startswith(_PAST))
-    return {x.name: fill((1, x.shape[1], length, x.shape[3]), np.float32) for x in pasts}
+    return {x.name: np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in pasts}
 
 
 def step(session: Any, ids: np.ndarray, cache: Arrays) -> tuple[np.ndarray, Arrays]:
@@ -90,7 +90,7 @@ def step(session: Any, ids: np.ndarray, cache: Arrays) -> tuple[np.ndarray, Arra
 
 def generate(session: Any, request: Arrays) -> Sequence[np.ndarray]:
     """One call for the prompt, and one for each token."""
-    ids, cache, found = request["input_ids"], cache_of(session, 0), []
+    ids, cache, found = request["input_ids"], empty_cache(session), []
     for some in np.split(ids, range(-TOKENS, 0), axis=1):
         logits, cache = step(session, some, cache)
         found.append(logits[:_CHECKED_WORDS].copy())

@@ -18,6 +18,7 @@ from benchmarks.turns import Arrays
 
 CORES, UNTIMED = 2, 4
 _MOST_CHECKED = 1 << 16  # elements of one output
+_MOST_PROMPTED = 256  # tokens in one call, each of which gets logits
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,14 @@ def serve(package: str, name: str, path: Path, seed: int) -> Stream:
 
 
 def decode(package: str, path: Path, context: int) -> Stream:
-    """Each request is one token, and the first follows a random cache of `context` tokens."""
+    """Each request is one token, after a prompt of `context` tokens."""
     session, random = open_session(package, path), np.random.default_rng(0)
-    cache = decoding.cache_of(session, context, random.standard_normal)
+    ids, cache = decoding.conversation(random, context)["input_ids"], decoding.empty_cache(session)
+    first = context - UNTIMED
+    for part in np.array_split(ids[:, :first], math.ceil(first / _MOST_PROMPTED), axis=1):
+        _, cache = decoding.step(session, part, cache)
     seconds, results = [], []
-    for token in decoding.conversation(random, UNTIMED)["input_ids"].reshape(-1, 1, 1):
+    for token in ids[:, first:].reshape(-1, 1, 1):
         started = time.perf_counter()
         logits, cache = decoding.step(session, token, cache)
         seconds.append(time.perf_counter() - started)
