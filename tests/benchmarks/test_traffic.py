@@ -1,14 +1,17 @@
 import contextlib
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 import symbind as mx
-from benchmarks import module, traffic, traffic_streams
+from benchmarks import module, traffic, traffic_decoding, traffic_streams
 from benchmarks.contenders import Contender
 from benchmarks.traffic_rows import ROWS, Row, between
 from benchmarks.worker import find
+from tests.formats.onnx.graphs import model
 
 ENTRANTS = [Contender(name, "python", "1") for name in ("symbind", "onnxruntime")]
 
@@ -71,3 +74,30 @@ def test_training_on_lengths_runs(monkeypatch):
         return module.word_model(mx, length, batch=2, width=3, words=10)
 
     assert min(module.train_on_lengths(small, 1, 5, count=1)) > 0
+
+
+DECODER = """
+(int64[1,n] input_ids, int64[1,t] attention_mask, int64[1,n] position_ids, float[1,1,p,1] past)
+ => (float[1,?,1] logits, float[1,1,?,1] present) <int64[4] column = {1, 1, -1, 1}> {
+    placed = Add(input_ids, position_ids)
+    numbers = Cast<to=1>(placed)
+    new = Reshape(numbers, column)
+    present = Concat<axis=2>(past, new)
+    second = Constant<value_ints=[1]>()
+    logits = Squeeze(present, second)
+}"""
+
+
+def test_tokens_a_second_stand_beside_the_bandwidth(in_this_process, monkeypatch, tmp_path, capsys):
+    proto = model(DECODER)
+    proto.graph.input[3].name = proto.graph.node[3].input[0] = "past_key_values.0.key"
+    onnx.save(proto, path := tmp_path / "decoder.onnx")
+    monkeypatch.setitem(ROWS, "net", replace(ROWS["smollm2"], title="Net", model=lambda: path))
+    monkeypatch.setattr(traffic, "CONTEXTS", [300])
+    monkeypatch.setattr(traffic_decoding, "TOKENS", 2)
+    monkeypatch.setattr("benchmarks.machine.memory_bandwidth", lambda _: 4 * 2 * 4 * 300)
+    monkeypatch.setenv("PATH", "")
+    assert traffic.compare_tokens(["net"], ENTRANTS)
+    printed = capsys.readouterr().out
+    assert "Missing: llama.cpp." in printed
+    assert printed.splitlines()[-1].replace(" ", "") == "|Net|300|2|1|-|25%|"
