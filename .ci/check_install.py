@@ -25,9 +25,9 @@ exe.arg_dict["c1_weight"][:] -= 0.001 * exe.grad_dict["c1_weight"]
 expected = 6.4 - np.bincount(labels)
 np.testing.assert_allclose(exe.grad_dict["fullyconnected0_bias"].asnumpy(), expected, rtol=1e-4)
 assert "site-packages" in mx.__file__
-from symbind.native import bitcode, loader
+from symbind.native import loader, shipped
 from symbind.runtime.prebuild import prebuilt_functions
-assert all(bitcode.read(each, loader._triple()) for each in prebuilt_functions())
+assert all(shipped.bitcode(each, loader._triple()) for each in prebuilt_functions())
 open(f"{mx.get_include()}/symbind.h").close()
 """
 

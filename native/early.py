@@ -16,29 +16,29 @@ from symbind.native import compilers
 from symbind.native.sources import Request
 
 _unbegun: deque[Request] = deque()
-_begun: dict[str, Future[bytes]] = {}  # by symbol
+_begun: dict[str, Future[bytes]] = {}  # by key
 _lock = threading.RLock()
 
 
-def start(requests: Sequence[Request]) -> None:
-    processes = compilers.process_count(len(requests))
-    _unbegun.extend(request for request in requests if request.symbol not in _begun)
+def start(requests: Sequence[Request], processes: int) -> None:
+    """Once they are done, so many `processes` will stand by."""
+    _unbegun.extend(request for request in requests if request.key not in _begun)
     with contextlib.suppress(RuntimeError):
-        for _ in range(min(processes, max(settings.thread_count() - 1, 1))):
+        for _ in range(min(processes, len(requests), max(settings.thread_count() - 1, 1))):
             start_thread(lambda: _work(processes), "compiling early")
 
 
 def stop() -> set[str]:
-    """Begin no more, and give the symbols that are under way. Each keeps a process busy."""
+    """Begin no more, and give the keys that are under way. Each keeps a process busy."""
     with _lock:
         _unbegun.clear()
-        return {symbol for symbol, result in _begun.items() if not result.done()}
+        return {key for key, result in _begun.items() if not result.done()}
 
 
 def object_for(request: Request) -> bytes | None:
     """Waits for it. None, if it was not begun or has failed."""
     with _lock:
-        result = _begun.pop(request.symbol, None)
+        result = _begun.pop(request.key, None)
     return result.result() if result and not result.exception() else None
 
 
@@ -48,7 +48,7 @@ def _work(processes: int) -> None:
             if not _unbegun:
                 return
             request = _unbegun.popleft()
-            result = _begun[request.symbol] = Future()
+            result = _begun[request.key] = Future()
             is_last = not _unbegun
         try:
             result.set_result(compilers.compile_object(request))

@@ -9,10 +9,10 @@ import numba
 from numba.core import codegen, compiler
 
 from symbind.native.intrinsics import OPTIONS
+from symbind.native.objects import SYMBOL
 
 # What numba links to when a function can raise, allocate or touch a Python object.
 _INTERPRETER_PREFIXES = ("Py", "_Py", "NRT_", "numba_")
-_PREBUILT = "prebuilt"  # the symbol in bitcode
 
 
 def target_machine(target: dict[str, Any]) -> Any:
@@ -22,39 +22,37 @@ def target_machine(target: dict[str, Any]) -> Any:
 
 
 def compile_object(
-    machine: Any, source: str, name: str, arity: int, symbol: str, bitcode: bytes | None
+    machine: Any, source: str, name: str, arity: int, key: str, bitcode: bytes | None
 ) -> bytes:
     """`bitcode` is that of `compile_bitcode`, which spares most of the work."""
-    module = _parsed(bitcode, symbol) or _compile_module(source, name, arity, symbol, machine)
+    module = _parsed(bitcode) or _compile_module(source, name, arity, key, machine)
     return bytes(machine.emit_object(module))
 
 
 def compile_bitcode(source: str, name: str, arity: int) -> bytes:
-    return bytes(_compile_module(source, name, arity, _PREBUILT, target_machine({})).as_bitcode())
+    return bytes(_compile_module(source, name, arity, "prebuilt", target_machine({})).as_bitcode())
 
 
-def _parsed(bitcode: bytes | None, symbol: str) -> Any:
+def _parsed(bitcode: bytes | None) -> Any:
     if bitcode:
         with contextlib.suppress(RuntimeError):  # It may be of a later LLVM.
-            module = llvm.parse_bitcode(bitcode)
-            module.get_function(_PREBUILT).name = symbol
-            return module
+            return llvm.parse_bitcode(bitcode)
     return None
 
 
-def _compile_module(source: str, name: str, arity: int, symbol: str, machine: Any) -> Any:
-    """An LLVM module that exports the function `name` of `source` as `symbol`, and nothing else."""
-    namespace: dict[str, Any] = {"__name__": symbol}
+def _compile_module(source: str, name: str, arity: int, key: str, machine: Any) -> Any:
+    """An LLVM module that exports the function `name` of `source` as SYMBOL, and nothing else."""
+    namespace: dict[str, Any] = {"__name__": f"symbind_{key}"}
     exec(compile(source, f"<{name}>", "exec"), namespace)
     signature = numba.int64(*[numba.int64] * arity)
     is_tuned = getattr(namespace[name], "is_tuned", False)
     pipeline = _PlainCompiler if is_tuned else compiler.Compiler
     decorate = numba.cfunc(signature, pipeline_class=pipeline, **OPTIONS)
-    compiled = decorate(_renamed(namespace[name], symbol))
+    compiled = decorate(_renamed(namespace[name], namespace["__name__"]))
 
     module = llvm.parse_assembly(compiled.inspect_llvm())
-    module.get_function(compiled.native_name).name = symbol
-    _keep_only(module, symbol, machine)
+    module.get_function(compiled.native_name).name = SYMBOL
+    _keep_only_exported(module, machine)
     if is_tuned:
         _tidy(module, machine)
     needed = [function.name for function in module.functions if function.is_declaration]
@@ -95,10 +93,10 @@ def _renamed(function: types.FunctionType, name: str) -> types.FunctionType:
     return copy
 
 
-def _keep_only(module: Any, symbol: str, machine: Any) -> None:
-    """Drop all that `symbol` cannot reach, the error paths of helpers that cannot fail included."""
+def _keep_only_exported(module: Any, machine: Any) -> None:
+    """Drop all that SYMBOL cannot reach, the error paths of helpers that cannot fail included."""
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != symbol:
+        if not value.is_declaration and value.name != SYMBOL:
             value.linkage = "internal"
     passes = llvm.create_new_module_pass_manager()
     passes.add_ipsccp_pass()

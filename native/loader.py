@@ -8,12 +8,13 @@ import os
 import platform
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from symbind.base import MXNetError
 from symbind.base.interrupts import signals_held
-from symbind.native import bitcode, cache, sources
+from symbind.native import cache, shipped, sources
+from symbind.native.objects import CODE_OPTIONS, SYMBOL
 from symbind.native.sources import Function, Request
 
 _addresses: dict[Function, int] = {}
@@ -59,18 +60,20 @@ def anticipate(functions: Iterable[Function]) -> None:
     That ends when a function is first wanted. Those that never are leave no trace.
     """
     likely = [*_listed(), *functions]
-    if _not_found(likely[:1]):
-        from symbind.native import early
+    if likely[0] not in _addresses and not cache.read(_cache_key(*likely[0])):
+        from symbind.native import compilers, early
 
-        early.start(list(map(_request, _not_found(likely))))
+        early.start(list(map(_request, _not_found(likely))), compilers.process_count(len(likely)))
 
 
-def prebuild(functions: Iterable[Function], apply: bitcode.Map = map) -> None:
+def prebuild(
+    functions: Iterable[Function], finished: Collection[Function] = (), apply: shipped.Map = map
+) -> None:
     """Add their bitcode to the package. Their source must not ask what the processor can do.
 
-    numba runs wherever `apply` calls it: by default, in this process.
+    Those to be `finished` get machine code too. numba runs wherever `apply` calls it.
     """
-    bitcode.build(list(functions), _triple(), apply)
+    shipped.build(list(functions), finished, _triple(), apply)
 
 
 def compile_count() -> int:
@@ -97,7 +100,10 @@ def _not_found(functions: Iterable[Function]) -> list[Function]:
 
 def _load_cached(function: Function) -> bool:
     key = _cache_key(*function)
-    if code := cache.read(key):
+    code = cache.read(key)
+    if not code and (code := shipped.machine_code(function, _triple(), host_features())):
+        cache.write(key, code)  # `anticipate` tells by this that the cache has been used.
+    if code:
         _keep(function, key, code)
     return bool(code)
 
@@ -105,7 +111,7 @@ def _load_cached(function: Function) -> bool:
 def _keep(function: Function, key: str, code: bytes) -> None:
     with _using_llvm():
         if function not in _addresses:
-            _addresses[function] = _link(code, _symbol(key))
+            _addresses[function] = _link(code, key)
 
 
 def _compile_all(functions: list[Function]) -> None:
@@ -115,7 +121,7 @@ def _compile_all(functions: list[Function]) -> None:
         if missing := _not_found(functions):
             begun = early.stop()
             # Whoever waits for one of those then takes over its process.
-            missing.sort(key=lambda each: (_symbol(_cache_key(*each)) not in begun, _rank(each)))
+            missing.sort(key=lambda each: (_cache_key(*each) not in begun, _rank(each)))
             with _progress_line(f"symbind: compiling kernels ({len(missing)}), to be cached"):
                 compilers.run_all([functools.partial(_compile, each) for each in missing])
             cache.trim()
@@ -123,12 +129,12 @@ def _compile_all(functions: list[Function]) -> None:
 
 def _rank(function: Function) -> tuple[bool, int]:
     """The slowest should start first. Those are the library's, whose source is a mere import."""
-    return bitcode.read(function, _triple()) is not None, len(function[0])
+    return shipped.bitcode(function, _triple()) is not None, len(function[0])
 
 
 def _request(function: Function) -> Request:
-    texts, symbol = sources.compiled_with(function[0]), _symbol(_cache_key(*function))
-    return Request(texts, _target(), *function, symbol, bitcode.read(function, _triple()))
+    texts, key = sources.compiled_with(function[0]), _cache_key(*function)
+    return Request(texts, _target(), *function, key, shipped.bitcode(function, _triple()))
 
 
 def _compile(function: Function) -> None:
@@ -136,7 +142,7 @@ def _compile(function: Function) -> None:
 
     if function in _addresses or _load_cached(function):  # Another process was quicker.
         return
-    key, request = _cache_key(*function), _request(function)
+    key = (request := _request(function)).key
     try:
         code = early.object_for(request) or compilers.compile_object(request)
         cache.write(key, code)
@@ -148,10 +154,6 @@ def _compile(function: Function) -> None:
             cache.write(key, code)
     _compiled.append(function)
     _keep(function, key, code)
-
-
-def _symbol(key: str) -> str:
-    return f"symbind_{key}"
 
 
 @contextlib.contextmanager
@@ -223,8 +225,7 @@ def _target() -> dict[str, Any]:
     name, present, absent = _host()
     # LLVM takes them in turn, and removing a feature removes those that build on it.
     features = [f"+{each}" for each in sorted(present)] + [f"-{each}" for each in sorted(absent)]
-    code = {"opt": 2, "reloc": "pic", "codemodel": "jitdefault", "jit": True}
-    return {"cpu": name, "features": ",".join(features), **code}
+    return {"cpu": name, "features": ",".join(features), **CODE_OPTIONS}
 
 
 def _target_machine() -> Any:
@@ -232,14 +233,14 @@ def _target_machine() -> Any:
     return llvm.Target.from_triple(_triple()).create_target_machine(**_target())
 
 
-def _link(code: bytes, symbol: str) -> int:
+def _link(code: bytes, key: str) -> int:
     builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
     try:
-        library = builder.export_symbol(symbol).link(_linker(), symbol)
+        library = builder.export_symbol(SYMBOL).link(_linker(), key)
     except RuntimeError as error:
         raise MXNetError(f"A compiled kernel cannot be loaded: {error}") from None
     library.detach()  # Never unloaded: a worker may run it to the last moment of the process.
-    return int(library[symbol])
+    return int(library[SYMBOL])
 
 
 @functools.cache

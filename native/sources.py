@@ -30,7 +30,7 @@ class Request(NamedTuple):
     source: str
     name: str
     arity: int
-    symbol: str
+    key: str
     bitcode: bytes | None
 
 

@@ -1,4 +1,4 @@
-"""Run by setup.py: compiles to bitcode the kernels that most models need, for common processors."""
+"""Run by setup.py: compiles the kernels that most models need, for common processors."""
 
 import os
 import platform
@@ -22,6 +22,7 @@ from symbind.graph import DType, Shape, TensorType
 from symbind.graph.types import BOOL, FLOAT32, INT64
 from symbind.native.compiler_main import import_numba
 from symbind.native.compilers import MOST_PROCESSES
+from symbind.native.shipped import COMMON_PROCESSOR
 from symbind.native.sources import Function
 from symbind.ops import primitives as P
 from symbind.ops.onnx.indexing import checked
@@ -56,7 +57,7 @@ def prebuilt_functions() -> list[Function]:
 
 
 def _fixed_functions() -> list[Function]:
-    """The engine's, and the constants of the `cpu` target's modules."""
+    """The engine's, and the constants of the `cpu` target's modules. They suit any vector width."""
     modules = [
         each for name, each in sys.modules.items() if name.startswith("symbind.compiler.cpu")
     ]
@@ -96,7 +97,7 @@ def _tune_for_common_processors() -> None:
     """Bitcode runs on any, but numba chooses how to unroll and vectorise for one."""
     for name in [name for name in os.environ if name.startswith("NUMBA_")]:
         del os.environ[name]
-    name = "x86-64-v3" if _IS_X86 else "generic"
+    name = COMMON_PROCESSOR if _IS_X86 else "generic"
     os.environ |= {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": ""}
 
 
@@ -104,4 +105,4 @@ if __name__ == "__main__":
     _tune_for_common_processors()
     processes = min(thread_count(), MOST_PROCESSES)
     with ProcessPoolExecutor(processes, get_context("spawn"), import_numba) as pool:
-        native.prebuild(prebuilt_functions(), pool.map)
+        native.prebuild(prebuilt_functions(), _fixed_functions(), pool.map)

@@ -9,7 +9,7 @@ import pytest
 
 from symbind import MXNetError, native
 from symbind.compiler.cpu.usual import usual_kernels
-from symbind.native import compilers
+from symbind.native import compilers, shipped
 from symbind.runtime.prebuild import MACHINES, prebuilt_functions
 from tests.processes import run_script
 
@@ -145,16 +145,31 @@ def test_an_import_that_the_key_would_miss_is_refused():
 def test_prebuilt_bitcode_spares_the_source_and_a_bad_file_costs_only_time(tmp_path):
     program = f"""
         from pathlib import Path
-        native.bitcode.FOLDER = Path({str(tmp_path / "prebuilt")!r})
+        native.shipped.FOLDER = Path({str(tmp_path / "prebuilt")!r})
         first = "import os; FACTOR = int(os.environ['FACTOR'])"
         functions = times("FACTOR", first), times("-FACTOR", first)
         os.environ["FACTOR"] = "2"
         native.prebuild(functions)
-        native.bitcode._path(functions[1], native.loader._triple()).write_bytes(b"a later LLVM's")
+        path = native.shipped._path(functions[1], native.loader._triple(), "bc")
+        path.write_bytes(b"a later LLVM's")
         os.environ["FACTOR"] = "3"
         print(*map(run, functions))
     """
     assert printed(program, tmp_path) == ["2", "-3"]
+
+
+@pytest.mark.skipif(not native.host_features() >= shipped._COMMON_FEATURES, reason="needs AVX2")
+def test_prebuilt_machine_code_runs_only_where_the_processor_has_its_features(tmp_path):
+    program = f"""
+        from pathlib import Path
+        native.shipped.FOLDER = Path({str(tmp_path / "prebuilt")!r})
+        native.prebuild([times(2), times(3)], finished=[times(2), times(3)])
+        print(run(times(2)), native.compile_count(), len(compilers._running))
+        features = native.host_features() - {{"fma"}}
+        native.loader.host_features = lambda: features
+        print(run(times(3)), native.compile_count())
+    """
+    assert printed(program, tmp_path) == ["2", "0", "0", "3", "1"]
 
 
 def test_the_wheel_prebuilds_the_engine_and_the_usual_kernels():
