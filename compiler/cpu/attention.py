@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from symbind.compiler.cpu.blocks import VECTOR_COST, even_share
 from symbind.compiler.cpu.kernels.records import (
@@ -17,7 +18,7 @@ from symbind.compiler.cpu.kernels.records import (
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import flat_axes, tile_kernel
 from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds, share_out
-from symbind.compiler.passes.attention import ATTENTION_GRADIENT, with_operands
+from symbind.compiler.passes.attention import with_operands
 from symbind.compiler.schedule.buffers import CACHE_LINE, View
 from symbind.compiler.schedule.steps import Call
 from symbind.graph.extents import ceil_div, deferred, maximum, same
@@ -27,40 +28,78 @@ _ATTEND = Kernel.imported("attention", "attend")
 _DIFFERENTIATE = Kernel.imported("attention", "differentiate")
 
 _SOFTMAX_STEPS = 24  # A softmax takes as long as so many steps of a product.
+_MATRIX_COST = 500  # nanoseconds
 _RUN = 256  # keys at a time, where they do not all fit
+
+_Chain = tuple[Adjustment | None, ...]
+
+
+class _Views(NamedTuple):
+    queries: View
+    keys: View
+    values: View
+    scale: View
+    result: View
+    kept: View | None = None
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(self.keys.shape[:-2])
 
 
 def attention_task(call: Call, machine: Machine) -> Task:
-    queries, keys, values, scale, *operands = call.inputs
-    is_gradient = call.node.primitive is ATTENTION_GRADIENT
-    arriving = operands.pop(0) if is_gradient else None
-    of_scores, of_weights, *backward = (
-        (*(_adjustment(*each) for each in chain), None)
-        for chain in with_operands(call.node.attrs["chains"], operands)
-    )
-    if not is_gradient:
+    (queries, keys, values, scale, *operands), (result, *kept) = call.inputs, call.outputs
+    if not kept:
         keys, values = _shared(keys, values)
+    views = _Views(queries, keys, values, scale, result, *kept)
+    job, cost = _job(views, _chains(call, operands), None, machine)
+    return _task("attention ", call, _ATTEND, job, job, views, cost)
 
-    lanes, matrices = machine.lanes, math.prod(keys.shape[:-2])
-    (key_count, key_size), value_size = keys.shape[-2:], values.shape[-1]
-    query_count = math.prod(queries.shape[:-1]) // matrices
+
+def attention_gradient_task(call: Call, machine: Machine) -> Task:
+    queries, keys, values, scale, arriving, kept, *operands = call.inputs
+    (result, of_keys, of_values), shares = call.outputs, call.node.attrs["shares"]
+    *forward, to_softmax, to_product = _chains(call, operands)
+    views = _Views(queries, keys, values, scale, result, kept)
+    job, cost = _job(views, forward, shares, machine)
+    gradient = AttentionGradient(
+        job, _rows(arriving), to_softmax, to_product, _rows(of_keys), _rows(of_values), shares
+    )
+    return _task("attention gradient ", call, _DIFFERENTIATE, gradient, job, views, cost)
+
+
+def _task(
+    name: str, call: Call, kernel: Kernel, record: object, job: Attention, views: _Views, cost: int
+) -> Task:
+    queries = views.matrices, job.query_count, job.key_size
+    wording = name, queries, " over ", (job.key_count, job.value_size)
+    items = ceil_div(job.units, job.per_item)
+    return Task(wording, call.layers, kernel, record, call.reads, call.writes, items, cost)
+
+
+def _job(
+    views: _Views, chains: Sequence[_Chain], shares: int | None, machine: Machine
+) -> tuple[Attention, int]:
+    """With its cost. Only a gradient has `shares`. It takes twice the memory, and twice as long."""
+    lanes, matrices, copies = machine.lanes, views.matrices, 2 if shares else 1
+    (key_count, key_size), value_size = views.keys.shape[-2:], views.values.shape[-1]
+    query_count = math.prod(views.queries.shape[:-1]) // matrices
     room = lanes * ceil_div(maximum(key_size, value_size), lanes)
-    block_queries, stride, run = _block_shape(query_count, key_count, room, lanes, 1 + is_gradient)
+    block_queries, stride, run = _block_shape(query_count, key_count, room, lanes, copies)
     blocks = ceil_div(query_count, block_queries)
-    units = matrices * call.node.attrs.get("shares", blocks)
-    steps = key_size + value_size + _SOFTMAX_STEPS + is_gradient * (2 * key_size + value_size)
-    vectors = matrices * ceil_div(query_count, lanes) * key_count
-    cost = nanoseconds(vectors * steps, VECTOR_COST) + 200 * matrices
-    per_item, items = share_out(units, cost)
-    result, *sums = map(_rows, call.outputs)
+    units = matrices * (shares or blocks)
+    vectors = copies * matrices * ceil_div(query_count, lanes) * key_count
+    cost = nanoseconds(vectors * (key_size + value_size + _SOFTMAX_STEPS), VECTOR_COST)
+    cost += _MATRIX_COST * matrices
     job = Attention(
-        queries=_rows(queries),
-        keys=_rows(keys),
-        values=_rows(values),
-        scale=scale,
-        of_scores=of_scores,
-        of_weights=of_weights,
-        result=result,
+        queries=_rows(views.queries),
+        keys=_rows(views.keys),
+        values=_rows(views.values),
+        scale=views.scale,
+        of_scores=chains[0],
+        of_weights=chains[1],
+        result=_rows(views.result),
+        kept=views.kept and _rows(views.kept),
         query_count=query_count,
         key_count=key_count,
         key_size=key_size,
@@ -71,23 +110,19 @@ def attention_task(call: Call, machine: Machine) -> Task:
         run=run,
         blocks=blocks,
         units=units,
-        per_item=per_item,
+        per_item=share_out(units, cost)[0],
         lanes=lanes,
         widest=len(machine.tile_heights),
         multiply=tile_kernel(FLOAT32, machine),
         operate=Kernel.specialised("columns", "column_operator", lanes, arity=8),
         score_few=Kernel.specialised("few_queries", "few_scorer", lanes, arity=2),
     )
-    name = "attention gradient " if is_gradient else "attention "
-    wording = name, (matrices, query_count, key_size), " over ", (key_count, value_size)
-    task = Task(wording, call.layers, _ATTEND, job, call.reads, call.writes, items, cost)
-    if arriving is None:
-        return task
-    (to_softmax, to_product), (of_keys, of_values) = backward, sums
-    gradient = AttentionGradient(
-        job, _rows(arriving), to_softmax, to_product, of_keys, of_values, call.node.attrs["shares"]
-    )
-    return task._replace(kernel=_DIFFERENTIATE, arguments=gradient)
+    return job, cost
+
+
+def _chains(call: Call, operands: Sequence[View]) -> list[_Chain]:
+    chains = with_operands(call.node.attrs["chains"], operands)
+    return [(*(_adjustment(*each) for each in chain), None) for chain in chains]
 
 
 def _rows(view: View) -> Rows:

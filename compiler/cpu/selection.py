@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from symbind.compiler.computation import Computation
-from symbind.compiler.cpu.attention import attention_task
+from symbind.compiler.cpu.attention import attention_gradient_task, attention_task
 from symbind.compiler.cpu.calls import call_task
 from symbind.compiler.cpu.loops import loop_tasks
 from symbind.compiler.cpu.machine import Machine
@@ -28,7 +28,7 @@ from symbind.graph.types import FLOAT16
 
 _OWN_KERNELS = {
     ATTENTION: attention_task,
-    ATTENTION_GRADIENT: attention_task,
+    ATTENTION_GRADIENT: attention_gradient_task,
     NIBBLE_PRODUCT: nibble_task,
     ROW_SOFTMAX: softmax_task,
     TILED_CORRELATION: correlation_task,

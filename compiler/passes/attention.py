@@ -1,7 +1,8 @@
-"""Restates attention as one node, and its gradient as another. Neither keeps the scores."""
+"""Restates attention as one node, and its gradient as another. Their memory is linear."""
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,8 +15,8 @@ from symbind.compiler.passes.attention_pieces import (
     find_attention,
     is_transposing,
 )
-from symbind.graph import TensorType
-from symbind.graph.extents import ceil_div, same, typical
+from symbind.graph import Shape, TensorType
+from symbind.graph.extents import ceil_div, indicator, same, typical
 from symbind.graph.types import FLOAT32, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor
@@ -24,6 +25,9 @@ Operand = TypeVar("Operand")
 Chains = tuple[tuple[str, ...], ...]  # the names of adjustments, for each place that has some
 
 _MOST_HEAD_SIZE = 512
+# The gradient computes the softmax again, unless keeping it takes at most so many times the room
+# of the queries. That spares one product in five.
+_MOST_KEPT = 4
 # Few matrices are cut into shares of their queries, each of which sums its own gradients.
 _LEAST_ITEMS, _LEAST_SHARE = 8, 128
 
@@ -63,17 +67,22 @@ def _softmax(scores: Array) -> Array:
     return np.asarray(P.SOFTMAX.reference(scores, axis=2))
 
 
-def _reference(
-    queries: Array, keys: Array, values: Array, scale: Array, *operands: Array, chains: Chains
-) -> Array:
+def _reference(*arrays: Array, chains: Chains, kept: Shape | None) -> list[Array]:
+    queries, keys, values, scale, *operands = arrays
     q, k, v = _matrices(keys, queries, keys, values)
     of_scores, of_weights = with_operands(chains, operands)
-    weights = _adjusted(_softmax(_adjusted(q * scale @ k.swapaxes(1, 2), of_scores)), of_weights)
-    return np.reshape(weights @ v, (*queries.shape[:-1], -1))
+    y = _softmax(_adjusted(q * scale @ k.swapaxes(1, 2), of_scores))
+    result = np.reshape(_adjusted(y, of_weights) @ v, (*queries.shape[:-1], -1))
+    if kept is None:
+        return [result]
+    return [
+        result,
+        np.pad(y.swapaxes(1, 2), [(0, 0), (0, 0), (0, kept[2] - y.shape[1])])[:, : kept[1]],
+    ]
 
 
 def _gradient_reference(*arrays: Array, chains: Chains, shares: int, lanes: int) -> list[Array]:
-    queries, keys, values, scale, arriving, *operands = arrays
+    queries, keys, values, scale, arriving, _, *operands = arrays
     q, k, v, grad = _matrices(keys, queries, keys, values, arriving)
     of_scores, of_weights, to_softmax, to_product = with_operands(chains, operands)
     y = _softmax(_adjusted(q * scale @ k.swapaxes(1, 2), of_scores))
@@ -93,17 +102,19 @@ def _gradient_reference(*arrays: Array, chains: Chains, shares: int, lanes: int)
 
 # `softmax(queries * scale @ keys.mT) @ values`, with a chain of adjustments on either side of the
 # softmax. The queries, the result and the adjustments' operands are rows, whatever their leading
-# axes. Each matrix of keys and values serves an equal run of those rows.
-ATTENTION = Primitive("attention", _reference)
-# The gradients of the queries, keys and values. The last two come in shares, with rows of whole
-# vectors. Two more chains take the gradient back through the adjustments and the scale.
+# axes. Each matrix of keys and values serves an equal run of those rows. A second result,
+# if one is `kept`, has the softmax as (matrices, keys or none, queries in whole vectors).
+ATTENTION = Primitive("attention", _reference, multiple=True)
+# From the result's gradient and what was kept, those of the queries, keys and values. The last two
+# come in shares, with rows of whole vectors. Two more chains lead back through the first two.
 ATTENTION_GRADIENT = Primitive("attention_gradient", _gradient_reference, multiple=True)
 
 
-def attention(*inputs: Tensor, chains: Chains) -> Tensor:
+def attention(*inputs: Tensor, chains: Chains, kept: Shape | None) -> Sequence[Tensor]:
     queries, _, values, *_ = inputs
-    result = TensorType((*queries.shape[:-1], values.shape[-1]), FLOAT32)
-    return ATTENTION(inputs, result, chains=chains)
+    shapes = filter(None, ((*queries.shape[:-1], values.shape[-1]), kept))
+    types = [TensorType(shape, FLOAT32) for shape in shapes]
+    return Node(ATTENTION, inputs, types, {"chains": chains, "kept": kept}).outputs
 
 
 def attention_gradient(
@@ -150,15 +161,18 @@ def _restated(pieces: Pieces, lanes: int) -> Iterator[tuple[Tensor, Tensor]]:
     scale = _scaled(P.constant(1, FLOAT32), [*query_factors, *key_factors, *factors])
     inputs, chains = [queries, keys, values, scale], [pieces.of_scores[len(factors) :]]
     chains.append(pieces.of_weights)
-    y = attention(*inputs, *_operands(chains), chains=_names(chains))
+    matrices, (rows, size), count = math.prod(left.shape[:-2]), left.shape[-2:], right.shape[-1]
+    is_kept = indicator(count, operator.le, _MOST_KEPT * size)
+    shape = pieces.gradient and (matrices, is_kept * count, lanes * ceil_div(rows, lanes))
+    y, *kept = attention(*inputs, *_operands(chains), chains=_names(chains), kept=shape)
     yield pieces.result, y.reshape(*pieces.result.shape)
     if (gradient := pieces.gradient) is None:
         return
 
     chains += (list(map(_without_division, x)) for x in (gradient.to_softmax, gradient.to_product))
-    inputs += _rows(gradient.arriving), *_operands(chains)
-    matrices, rows = typical(math.prod(left.shape[:-2])), typical(left.shape[-2])
-    shares = max(min(ceil_div(_LEAST_ITEMS, max(matrices, 1)), rows // _LEAST_SHARE), 1)
+    inputs += _rows(gradient.arriving), *kept, *_operands(chains)
+    wanted = ceil_div(_LEAST_ITEMS, max(typical(matrices), 1))
+    shares = max(min(wanted, typical(rows) // _LEAST_SHARE), 1)
     of_queries, *summed = attention_gradient(
         *inputs, chains=_names(chains), shares=shares, lanes=lanes
     )

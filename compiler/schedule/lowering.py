@@ -194,7 +194,9 @@ class _Lowering:
             return View.spaced(y.type, [*range(shares), *order, last])
 
         inputs = tuple(map(self._in_memory, node.inputs))
-        self._add_call(node, inputs, tuple(map(laid_out, node.outputs, inputs)))
+        count = 1 if node.primitive is ATTENTION else 3
+        kept = (View.temporary(y.type) for y in node.outputs[count:])
+        self._add_call(node, inputs, (*map(laid_out, node.outputs[:count], inputs), *kept))
 
     def _add_call(self, node: Node, inputs: tuple[View, ...], outputs: tuple[View, ...]) -> None:
         self._steps[self._stage].append(Call(node, inputs, outputs))

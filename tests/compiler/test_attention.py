@@ -54,12 +54,12 @@ def test_every_edge_of_a_block_and_of_a_vector(machine):
         check(masked, *arrays, backward=True, target=cpu_target(machine))
 
 
-@pytest.mark.parametrize("keys", [3000, 16_000])
-def test_keys_whose_scores_do_not_fit_in_a_block(keys):
+@pytest.mark.parametrize(("keys", "size"), [(3000, 8), (16_000, 8), (2040, 510)])
+def test_keys_whose_scores_do_not_fit_in_a_block(keys, size):
     def masked(q, k, v, is_visible):
-        return P.softmax(P.where(is_visible, q @ k.mT, -math.inf)) @ v
+        return P.softmax(P.where(is_visible, q @ k.mT / size**0.5, -math.inf)) @ v
 
-    arrays = heads(40, keys, 8, 8, batch=(1,))
+    arrays = heads(40, keys, size, 8, batch=(1,))
     check(masked, *arrays, np.arange(keys) > 700, backward=True)
 
 
@@ -89,11 +89,12 @@ def test_a_transposed_mask_a_cap_and_a_floor():
     check(capped, *heads(), normal(21, 9))
 
 
-def test_dropout_of_the_weights():
+@pytest.mark.parametrize("keys", [21, 70], ids=["kept", "computed again"])
+def test_dropout_of_the_weights(keys):
     def dropped(q, k, v, is_kept):
         return P.where(is_kept, P.softmax(q @ k.mT * 0.3) / 0.7, 0) @ v
 
-    check(dropped, *heads(), truths(2, 3, 9, 21), backward=True)
+    check(dropped, *heads(keys=keys), truths(2, 3, 9, keys), backward=True)
 
 
 def test_heads_are_read_and_written_in_place():

@@ -1,4 +1,4 @@
-"""Takes a block of queries through both products of attention, or the five of its gradient.
+"""Takes a block of queries through both products of attention, or through those of its gradient.
 
 The scores are held transposed, with a row for each key and a lane for each query. So only the
 queries are transposed, and the register tiles read keys and values where they lie. If the scores
@@ -247,6 +247,18 @@ def _weigh(job: Any, block: Any, key: int, keys: int, totals: int) -> None:
 
 
 @helper
+def _is_kept(job: Any) -> bool:
+    return bool(job.kept and read(Rows, job.kept).run)
+
+
+@helper
+def _kept(job: Any, block: Any, key: int) -> Any:
+    """Where a block's weights are kept, from `key` on."""
+    rows = _from_key(job.kept, block.matrix, key, job.key_count)
+    return rows.start + 4 * (block.first - block.matrix * job.query_count), rows.down
+
+
+@helper
 def _read_queries(job: Any, block: Any) -> None:
     scale, x = block.sums, block.queries
     call(job.operate, _SPREAD, 1, scale, 0, job.scale, 0, 0, 0)
@@ -261,12 +273,11 @@ def _read_queries(job: Any, block: Any) -> None:
 
 
 @helper
-def _begin(job: Any, matrix: int, number: int, memory: int, statistics: int) -> Any:
-    """Lays a block out, and reads its queries. If there are several runs, it finds the totals."""
+def _block(job: Any, matrix: int, number: int, memory: int, statistics: int) -> Any:
     first, room = number * job.block_queries, job.room * job.stride
     rows = min(job.block_queries, job.query_count - first)
     has_whole_vectors = read(Rows, job.keys).across == 4 and job.key_size == job.room
-    block = _Block(
+    return _Block(
         matrix,
         matrix * job.query_count + first,
         rows,
@@ -278,14 +289,18 @@ def _begin(job: Any, matrix: int, number: int, memory: int, statistics: int) -> 
         memory + room,
         memory + 2 * room,
     )
-    numbers = pointer(statistics, np.float32)
+
+
+@helper
+def _begin(job: Any, block: Any) -> None:
+    """Makes a block ready to be weighed. If there are several runs, that takes a pass."""
+    numbers = pointer(block.peaks, np.float32)
     for at in range(_STATISTICS):
         numbers[at] = _LOWEST if at < MAX_BLOCK_QUERIES else 0
     _read_queries(job, block)
     if job.run < job.key_count:
         for key in _starts(job.key_count, job.run):
             _weigh(job, block, key, min(job.run, job.key_count - key), block.totals)
-    return block
 
 
 @helper
@@ -299,11 +314,15 @@ def attend(address: int, begin: int, end: int) -> int:
     statistics = address_of(stack(np.float32, _STATISTICS))
     for unit in range(begin * job.per_item, min(end * job.per_item, job.units)):
         matrix, number = divmod(unit, job.blocks)
-        block = _begin(job, matrix, number, memory, statistics)
+        block = _block(job, matrix, number, memory, statistics)
+        _begin(job, block)
         weights, sums = _Matrix(block.scores, 4, job.stride), _by_query(job, block.sums)
         for key in _starts(job.key_count, job.run):
             keys = min(job.run, job.key_count - key)
             _weigh(job, block, key, keys, _totals_of_last_pass(job, block))
+            if _is_kept(job):
+                (kept, down), columns = _kept(job, block, key), _padded(job, block.rows)
+                call(job.operate, _COPY, keys, kept, down, block.scores, job.stride, columns, 4)
             for lane in _starts(block.rows, job.lanes):
                 _adjust(job, job.of_weights, block, lane, block.scores, key, keys)
             values = _from_key(job.values, matrix, key, job.key_count)
@@ -330,12 +349,18 @@ def _differentiate_block(job: Any, gradient: Any, block: Any, share: int) -> Non
     means = address_of(stack(np.float32, MAX_BLOCK_QUERIES))  # of the weights' gradients
     _clear(job, means, _ZERO, _ONE, block.rows)
     _transpose_block(job, block, gradient.arriving, job.value_size, arriving)
+    if not _is_kept(job):
+        _begin(job, block)
     # With several runs, the means too take a pass of their own.
     passes = 2 if job.run < job.key_count else 1
     for turn in range(passes):
         for key in _starts(job.key_count, job.run):
             keys = min(job.run, job.key_count - key)
-            _weigh(job, block, key, keys, _totals_of_last_pass(job, block))
+            if _is_kept(job):
+                (kept, down), columns = _kept(job, block, key), _padded(job, block.rows)
+                call(job.operate, _COPY, keys, block.scores, job.stride, kept, down, columns, 4)
+            else:
+                _weigh(job, block, key, keys, _totals_of_last_pass(job, block))
             values = _from_key(job.values, block.matrix, key, job.key_count)
             _score(job, block, values, keys, job.value_size, arriving, grads)
             for lane in _starts(block.rows, job.lanes):
@@ -371,6 +396,6 @@ def differentiate(address: int, begin: int, end: int) -> int:
             _clear(job, rows.start, rows.down, job.key_count, size)
         share, matrix = divmod(unit, job.units // gradient.shares)
         for number in _starts(job.blocks - share, gradient.shares):
-            block = _begin(job, matrix, share + number, memory, statistics)
+            block = _block(job, matrix, share + number, memory, statistics)
             _differentiate_block(job, gradient, block, unit)
     return 0

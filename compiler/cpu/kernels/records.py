@@ -255,6 +255,7 @@ class Attention(NamedTuple):
     of_scores: tuple[Adjustment | None, ...]
     of_weights: tuple[Adjustment | None, ...]
     result: Rows
+    kept: Rows | None  # the softmax for the gradient: [matrix][key][query], but perhaps no keys
     query_count: int
     key_count: int
     key_size: int
