@@ -29,7 +29,7 @@ _MOST_HEAD_SIZE = 512
 # of the queries. That spares one product in five.
 _MOST_KEPT = 4
 # Few matrices are cut into shares of their queries, each of which sums its own gradients.
-_LEAST_ITEMS, _LEAST_SHARE = 8, 128
+_LEAST_ITEMS, _LEAST_SHARE = 16, 128
 
 # Each adjustment's number of operands, and its reference.
 _ADJUSTMENTS: dict[str, tuple[int, Callable[..., Any]]] = {
