@@ -25,7 +25,7 @@ from symbind.graph.extents import ceil_div, deferred, maximum, same
 from symbind.graph.types import FLOAT32
 
 _ATTEND = Kernel.imported("attention", "attend")
-_DIFFERENTIATE = Kernel.imported("attention", "differentiate")
+_DIFFERENTIATE = Kernel.imported("attention_gradient", "differentiate")
 
 _SOFTMAX_STEPS = 24  # A softmax takes as long as so many steps of a product.
 _MATRIX_COST = 500  # nanoseconds

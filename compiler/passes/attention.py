@@ -147,6 +147,7 @@ def _has_kernel(pieces: Pieces) -> bool:
     (queries, keys), (_, values) = pieces.product.node.inputs, pieces.result.node.inputs
     return (
         queries.dtype == FLOAT32
+        and not (pieces.gradient and same(queries.shape[-2], 1))  # It would fill one lane.
         and same(math.prod(keys.shape[:-2]), math.prod(values.shape[:-2]))
         and all(x.size > 0 and x.shape[-1] <= _MOST_HEAD_SIZE for x in (queries, values))
     )

@@ -51,7 +51,7 @@ def test_every_edge_of_a_block_and_of_a_vector(machine):
     for queries, keys, *widths in [*sizes, *few, (5, 3, 1, 1), (70, 20, 512, 512)]:
         is_visible = truths(queries, keys) | (np.arange(keys) == 0)
         arrays = *heads(queries, keys, *widths, batch=(2,)), is_visible
-        check(masked, *arrays, backward=True, target=cpu_target(machine))
+        check(masked, *arrays, backward=queries > 1, target=cpu_target(machine))
 
 
 @pytest.mark.parametrize(("keys", "size"), [(3000, 8), (16_000, 8), (2040, 510)])
@@ -126,7 +126,7 @@ def test_a_group_of_heads_reads_its_keys_once(queries):
     arrays = normal(2, 6, queries, 16), *heads(batch=(2, 2))[1:], normal(2, 1, queries, 21)
     first, *_ = summaries(grouped, *arrays)
     assert first == f"attention [4, {3 * queries}, 16] over [21, 16]"
-    check(grouped, *arrays, backward=True)
+    check(grouped, *arrays, backward=queries > 1)
 
 
 GUARDS = {
