@@ -30,6 +30,12 @@ def collection_paused() -> Iterator[None]:
         gc.enable()
 
 
+def collect_if_due() -> None:
+    """Bring a full collection that is near into the present pause, or a request would meet it."""
+    if gc.isenabled() and gc.get_count()[2] >= gc.get_threshold()[2] - 2 > 0:
+        gc.collect()
+
+
 @contextmanager
 def short_turns() -> Iterator[None]:
     """Otherwise each step of another thread's request would wait 5 ms for the GIL."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -21,6 +20,7 @@ Declarations: TypeAlias = Mapping[str, Declared]
 Shapes: TypeAlias = Mapping[str, Shape]
 
 _MOST_ROUNDS = 4
+_UNDECLARED = (None,) * 64  # as many axes as NumPy has
 _ticks = itertools.count()
 
 
@@ -36,17 +36,14 @@ class Request(NamedTuple):
         pattern, sizes = [], dict[Hashable, int]()
         for name, shape in shapes.items():
             labels: list[int | str] = []
-            for axis, (extent, label) in enumerate(
-                zip(shape, _labels(declared, name), strict=False)
-            ):
+            for extent, label in zip(shape, declared.get(name, ()) + _UNDECLARED, strict=False):
                 if not extent or isinstance(label, int):
-                    labels.append(extent)
-                    continue
-                if label is None or label in labels or sizes.get(label, extent) != extent:
-                    label = f"{name}[{axis}]"
+                    label = extent
+                elif label is None or label in labels or sizes.setdefault(label, extent) != extent:
+                    label = f"{name}[{len(labels)}]"
                     while label in sizes:
                         label += "'"
-                sizes[label] = extent
+                    sizes[label] = extent
                 labels.append(label)
             pattern.append((name, tuple(labels)))
         return Request(tuple(pattern), sizes)
@@ -56,10 +53,6 @@ class Request(NamedTuple):
             name: tuple([sizes[x] if isinstance(x, str) else x for x in labels])
             for name, labels in self.pattern
         }
-
-
-def _labels(declared: Declarations, name: str) -> Iterator[int | str | None]:
-    return itertools.chain(declared.get(name, ()), itertools.repeat(None))
 
 
 def traced(request: Request, trace: Callable[[Shapes], Made], pin: str = "") -> tuple[Family, Made]:
@@ -112,6 +105,13 @@ class Member(Generic[Made]):
     cause: Guard | None  # which kept the member before it from serving
     used_at: int = field(default_factory=_ticks.__next__)
 
+    def answer(self, request: Request) -> list[int] | Guard | None:
+        """The values of its extents, or else any guard that fails."""
+        try:
+            return self.evaluate(request.sizes) if request.pattern == self.request.pattern else None
+        except ArithmeticError:  # A choice of tiles may have no answer out there.
+            return None
+
 
 class Families(Generic[Made]):
     """The `most` members that were used last. Any thread may search while one adds."""
@@ -122,8 +122,8 @@ class Families(Generic[Made]):
 
     def find(self, request: Request) -> tuple[Member[Made], list[int]] | None:
         """The member that serves a request, with the values of its extents there."""
-        for member, values in self._answers(request):
-            if isinstance(values, list):
+        for member in reversed(self.members):
+            if isinstance(values := member.answer(request), list):
                 member.used_at = next(_ticks)
                 return member, values
         return None
@@ -132,14 +132,9 @@ class Families(Generic[Made]):
         self, request: Request, family: Family, made: Made, extents: Iterable[Extent]
     ) -> tuple[Member[Made], list[int]]:
         """As `find` would answer from now on."""
-        failed = (answer for _, answer in self._answers(request) if isinstance(answer, Guard))
+        answers = (member.answer(request) for member in reversed(self.members))
+        failed = (answer for answer in answers if isinstance(answer, Guard))
         member = Member(made, request, Evaluator(family, extents), next(failed, None))
         kept = sorted(self.members, key=lambda old: -old.used_at)[: self._most - 1]
         self.members = (*filter(kept.__contains__, self.members), member)
         return member, [extent.value for extent in member.evaluate.positions]
-
-    def _answers(self, request: Request) -> Iterator[tuple[Member[Made], list[int] | Guard]]:
-        for member in reversed(self.members):
-            if member.request.pattern == request.pattern:
-                with suppress(ArithmeticError):  # A choice of tiles may have no answer out there.
-                    yield member, member.evaluate(request.sizes)

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from symbind.base import MXNetError
+from symbind.base.addresses import address_of
 from symbind.base.settings import MAX_THREADS
 from symbind.base.threads import call_with_room
 from symbind.engine import crew as crews
@@ -90,7 +91,7 @@ class TaskGraph:
 
         No run may be pending, and no `Operation` may hold the graph.
         """
-        is_shared = crews.entry("set_work")(self._address, work.ctypes.data)
+        is_shared = crews.entry("set_work")(self._address, address_of(work))
         if is_shared and self._threads > 1 and not self._parallel:
             self._parallel, self._prepared, self._clean_for = True, False, None
         self.cost = self._words[at.COST]

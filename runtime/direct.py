@@ -14,6 +14,7 @@ import numpy as np
 
 from symbind import engine
 from symbind.base import MXNetError
+from symbind.base.addresses import address_of
 from symbind.base.recent import Recent
 from symbind.compiler.build import FORWARD, output_array
 from symbind.compiler.cpu.program import CpuProgram
@@ -186,7 +187,7 @@ class _Link:
         self.fit = fit
 
     def run(self, arrays: Sequence[Array]) -> None:
-        self._kernels.move([x.ctypes.data for x in arrays])
+        self._kernels.move(list(map(address_of, arrays)))
         if self._graph.is_interruptible:
             self._graph.run()
         else:  # A worker runs it, and may outlast this call.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symbind import engine as engines
+from symbind.base.collection import collect_if_due
 from symbind.base.errors import BadValue, listed
 from symbind.base.recent import Recent
 from symbind.compiler import Program, Target
@@ -157,6 +158,7 @@ class Piece:
             {name: x.values for name, x in weights.items()},
             [block.values for block in prepared.buffers],
         )
+        collect_if_due()
         return _Ready(direct, prepared)
 
     def _take_seat(self) -> Seat:

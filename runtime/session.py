@@ -56,7 +56,7 @@ class Session:
         self._home = Home(self.weights, self.ctx, dtypes, self.target, chosen, max_plans, frozen)
         self._declared = declared
         self._whole = Piece(self.outputs, self._home)
-        self._is_whole = False  # until `run` has found it so
+        self._usual: Relay | Piece | None = None  # for `run`, while no input overrides a weight
         self._relays: Recent[Hashable, Relay | Piece] = Recent(max_plans)
 
     @property
@@ -74,9 +74,10 @@ class Session:
 
         A sequence is a list of arrays, and an optional that is empty is None.
         """
-        chosen = self._whole if self._is_whole else self._for(inputs, is_call=False)
-        self._is_whole = chosen is self._whole
-        return chosen.run(inputs, self._declared)
+        if not self.weights.keys().isdisjoint(inputs):
+            return self._for(inputs, is_call=False).run(inputs, self._declared)
+        self._usual = self._usual or self._for(inputs, is_call=False)
+        return self._usual.run(inputs, self._declared)
 
     def program(self, inputs: Mapping[str, TensorType]) -> Program:
         """What `run` would run on inputs of these types."""

@@ -13,8 +13,8 @@ from symbind.engine.kernels import layout as at
 from symbind.engine.kernels.atomics import add, load, pause, replace, swap
 from symbind.native.intrinsics import address_of, advance, call, helper, stack
 
-# Long enough to bridge consecutive tasks, and Python's gap between forward and backward.
-SPIN_NS = 300_000
+# Long enough to bridge consecutive tasks, and Python's gap between two calls.
+SPIN_NS = 1_000_000
 SLICE_NS = 50_000_000
 SEAT_SPIN_NS = 20_000
 NAP_US = 10_000

@@ -39,8 +39,19 @@ class Input:
             raise BadValue(f"The input {self.name!r} is a sequence, so it must be a list of arrays")
         return list(map(self.checked, value))
 
-    def checked(self, value: ArrayLike) -> Array:
+    def checked(self, value: Any) -> Array:
         """`value` as an array of this input's element type, if it is one that the model takes."""
+        is_exact = type(value) is np.ndarray and value.dtype is self.dtype
+        array: Array = value if is_exact else self._converted(value)
+        if self.shape == () and array.size == 1:
+            array = array.reshape(())
+        if self.shape is not None and not self._allows(array.shape):
+            raise BadValue(
+                f"The input {self.name!r} must have shape {self.shape}, not {array.shape}"
+            )
+        return array
+
+    def _converted(self, value: ArrayLike) -> Array:
         try:
             given = np.asarray(value)
         except ValueError as error:
@@ -51,12 +62,6 @@ class Input:
         array = given.astype(self.dtype, copy=False)
         if is_whole and array is not given and not np.array_equal(array, given):
             raise BadValue(f"The input {self.name!r} has values that do not fit {self.dtype}")
-        if self.shape == () and array.size == 1:
-            array = array.reshape(())
-        if self.shape is not None and not self._allows(array.shape):
-            raise BadValue(
-                f"The input {self.name!r} must have shape {self.shape}, not {array.shape}"
-            )
         return array
 
     def _allows(self, shape: Sequence[int]) -> bool:
