@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-_view_of = (ctypes.c_char * 0).from_buffer
+_view_of: Any = (ctypes.c_char * 0).from_buffer
 
 
 def address_of(x: NDArray[Any]) -> int:

@@ -17,6 +17,7 @@ Made = TypeVar("Made")
 # An input's extents: a number is fixed, None is free, and free ones of one name are mostly equal.
 Declared: TypeAlias = tuple[int | str | None, ...]
 Declarations: TypeAlias = Mapping[str, Declared]
+Labels: TypeAlias = tuple[int | str, ...]
 Shapes: TypeAlias = Mapping[str, Shape]
 
 _MOST_ROUNDS = 4
@@ -27,25 +28,20 @@ _ticks = itertools.count()
 class Request(NamedTuple):
     """The shapes of inputs: a `pattern` of numbers and the names of symbols, and their `sizes`."""
 
-    pattern: tuple[tuple[str, tuple[int | str, ...]], ...]
+    pattern: tuple[tuple[str, Labels], ...]
     sizes: dict[Hashable, int]
 
     @staticmethod
     def of(shapes: Shapes, declared: Mapping[str, Declared] = {}) -> Request:
         """An empty axis is no symbol: such inputs have programs of their own."""
         pattern, sizes = [], dict[Hashable, int]()
+        plain: dict[Hashable, Labels] = {}  # A decoder has dozens of inputs that are alike.
         for name, shape in shapes.items():
-            labels: list[int | str] = []
-            for extent, label in zip(shape, declared.get(name, ()) + _UNDECLARED, strict=False):
-                if not extent or isinstance(label, int):
-                    label = extent
-                elif label is None or label in labels or sizes.setdefault(label, extent) != extent:
-                    label = f"{name}[{len(labels)}]"
-                    while label in sizes:
-                        label += "'"
-                    sizes[label] = extent
-                labels.append(label)
-            pattern.append((name, tuple(labels)))
+            if (labels := plain.get(key := (declared.get(name, ()), shape))) is None:
+                labels = _labelled(name, *key, sizes)
+                if {*labels} <= {*key[0], 0}:
+                    plain[key] = labels
+            pattern.append((name, labels))
         return Request(tuple(pattern), sizes)
 
     def shapes(self, sizes: Mapping[Hashable, int]) -> dict[str, Shape]:
@@ -53,6 +49,21 @@ class Request(NamedTuple):
             name: tuple([sizes[x] if isinstance(x, str) else x for x in labels])
             for name, labels in self.pattern
         }
+
+
+def _labelled(name: str, declared: Declared, shape: Shape, sizes: dict[Hashable, int]) -> Labels:
+    """A number or a symbol for each extent of an input. New symbols are added to `sizes`."""
+    labels: list[int | str] = []
+    for extent, label in zip(shape, declared + _UNDECLARED, strict=False):
+        if not extent or isinstance(label, int):
+            label = extent
+        elif label is None or label in labels or sizes.setdefault(label, extent) != extent:
+            label = f"{name}[{len(labels)}]"
+            while label in sizes:
+                label += "'"
+            sizes[label] = extent
+        labels.append(label)
+    return tuple(labels)
 
 
 def traced(request: Request, trace: Callable[[Shapes], Made], pin: str = "") -> tuple[Family, Made]:

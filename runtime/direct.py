@@ -67,10 +67,13 @@ class DirectProgram:
             (self.moving.index(present), self.moving.index(past), axis)
             for present, past, axis in program.appends
         ]
-        self._outputs = [
-            ([(positions[n], True) if type(n) is Extent else (n, False) for n in shape], dtype)
+        # Outputs are often of a few types. An extent is a place among the values, or a number.
+        types = [
+            (tuple((positions[n], True) if type(n) is Extent else (n, False) for n in shape), dtype)
             for shape, dtype in outputs
         ]
+        self._types = list(dict.fromkeys(types))
+        self._type_of = list(map(self._types.index, types))
 
     @staticmethod
     def suits(program: Program) -> TypeGuard[CpuProgram]:
@@ -82,10 +85,11 @@ class DirectProgram:
 
     def fit(self, values: Sequence[int], sizes: Sizes) -> Fit:
         extents = np.array(values, np.int64)
-        outputs = [
-            ([values[n] if is_place else n for n, is_place in shape], dtype)
-            for shape, dtype in self._outputs
+        types = [
+            (tuple([values[n] if is_place else n for n, is_place in shape]), dtype)
+            for shape, dtype in self._types
         ]
+        outputs = list(map(types.__getitem__, self._type_of))
         return Fit(self, sizes, extents, outputs, self.program.tables_at(extents))
 
     def with_spare_rows(self, fit: Fit, rows: int) -> Fit | None:

@@ -185,7 +185,7 @@ class SavedModel:
         return None if fit is None else self._runner.run(fit, arrays)
 
     def _fit(self, arrays: Arrays) -> Fit | None:
-        for entry, program in self._programs.items():
+        for entry, program in reversed(self._programs.items()):
             try:
                 if fit := program.fit(arrays):
                     return fit
