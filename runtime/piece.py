@@ -91,8 +91,8 @@ class Piece:
 
     def program(self, inputs: Mapping[str, TensorType], declared: Declarations) -> Program:
         """What `run` would run on inputs of these types."""
-        plan = self._planner_for(inputs).plan({n: x.shape for n, x in inputs.items()}, declared)
-        return plan.program(plan.forward_mode(is_train=False))
+        request = Request.of({name: x.shape for name, x in inputs.items()}, declared)
+        return self._planner_for(inputs).program(request, _INFERENCE, ())
 
     def output_types(self, inputs: Mapping[str, TensorType]) -> list[TensorType]:
         graph = self._planner_for(inputs).plan({n: x.shape for n, x in inputs.items()}).graph

@@ -4,23 +4,17 @@ import contextlib
 import json
 import mmap
 import struct
-import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from symbind.base.settings import thread_count
+from symbind.base.threads import on_all_cores
 from symbind.compiler.program import ALIGNMENT
 from symbind.graph.types import UINT8, Array
 from symbind.native import cache
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _FOOTER = struct.Struct("<QI")  # where the index starts, and its checksum
-_MOST_THREADS = 8  # Memory gives no more.
 
 
 class Part:
@@ -75,24 +69,3 @@ def store(name: str, parts: Mapping[str, Array]) -> None:
 def are_whole(parts: Sequence[Part]) -> bool:
     largest_first = sorted(parts, key=lambda part: -part.content.size)
     return all(on_all_cores(Part.is_whole, largest_first))
-
-
-def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map`, with the help of other threads. Unlike a pool, it also works while Python exits."""
-    results: dict[int, Result] = {}
-    pending = enumerate(items)
-
-    def work() -> None:
-        with contextlib.suppress(Exception):  # The caller's thread meets it again, below.
-            for at, item in pending:
-                results[at] = function(item)
-
-    helpers = []
-    with contextlib.suppress(RuntimeError):
-        for _ in range(min(thread_count(), _MOST_THREADS, len(items)) - 1):
-            (helper := threading.Thread(target=work, name="checksums", daemon=True)).start()
-            helpers.append(helper)
-    work()
-    for helper in helpers:
-        helper.join()
-    return [results[at] if at in results else function(item) for at, item in enumerate(items)]

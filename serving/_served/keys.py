@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from symbind._served.archives import on_all_cores
 from symbind.base import MXNetError
+from symbind.base.threads import on_all_cores
 from symbind.native import cache, sources
 
 _PACKAGES = (

@@ -27,6 +27,7 @@ class Shelf:
         self._key = key
         self._archives: dict[str, Archive] = {}
         self._parts: dict[str, Part] = {}
+        self._written: set[str] = set()  # To check these again would only bring them into memory.
 
     def open(self, entry: str) -> bool:
         """Whether the cache has this archive. From now on, its documents can be loaded."""
@@ -61,6 +62,7 @@ class Shelf:
         if kept + sum(x.size for x in parts.values()) > cache_bytes() // 2:
             return False  # It would only drive out the kernels, and then itself.
         archives.store(f"{self._key}.{entry}", parts)
+        self._written |= parts.keys()
         cache.trim()
         return self.open(entry)
 
@@ -68,7 +70,7 @@ class Shelf:
         self._archives[entry].release()
 
     def _has(self, name: str) -> bool:
-        return name in self._parts and self._parts[name].is_whole()
+        return name in self._parts and (name in self._written or self._parts[name].is_whole())
 
     def _part(self, name: str) -> Part:
         if name not in self._parts:
