@@ -2,11 +2,13 @@
 
 from symbind.native.loader import (
     anticipate,
+    cache_key,
     compile_count,
     expect,
     host_features,
     load,
     load_all,
+    load_by_keys,
     prebuild,
     toolchain,
 )
@@ -15,11 +17,13 @@ from symbind.native.sources import add_library
 __all__ = [
     "add_library",
     "anticipate",
+    "cache_key",
     "compile_count",
     "expect",
     "host_features",
     "load",
     "load_all",
+    "load_by_keys",
     "prebuild",
     "toolchain",
 ]

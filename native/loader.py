@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from symbind.base import MXNetError
@@ -17,6 +17,7 @@ from symbind.native import cache, shipped, sources
 from symbind.native.objects import CODE_OPTIONS, SYMBOL
 from symbind.native.sources import Function, Request
 
+_keys: dict[Function, str] = {}
 _addresses: dict[Function, int] = {}
 _expected: list[Callable[[], Iterable[Function]]] = []
 _compiled: list[Function] = []
@@ -49,6 +50,18 @@ def load_all(functions: Iterable[Function]) -> None:
         _compile_all([*missing, *_listed()])
 
 
+def cache_key(function: Function) -> str:
+    if function not in _keys:
+        _keys[function] = sources.key_of(function, toolchain())
+    return _keys[function]
+
+
+def load_by_keys(keys: Mapping[Function, str]) -> None:
+    """`load_all`, spared the work of keys that this very source and toolchain have given before."""
+    _keys.update(keys)
+    load_all(keys)
+
+
 def expect(listing: Callable[[], Iterable[Function]]) -> None:
     """Have the functions of `listing()` compile along with the first that `load_all` lacks."""
     _expected.append(listing)
@@ -60,7 +73,7 @@ def anticipate(functions: Iterable[Function]) -> None:
     That ends when a function is first wanted. Those that never are leave no trace.
     """
     likely = [*_listed(), *functions]
-    if likely[0] not in _addresses and not cache.read(_cache_key(*likely[0])):
+    if likely[0] not in _addresses and not cache.read(cache_key(likely[0])):
         from symbind.native import compilers, early
 
         early.start(list(map(_request, _not_found(likely))), compilers.process_count(len(likely)))
@@ -99,7 +112,7 @@ def _not_found(functions: Iterable[Function]) -> list[Function]:
 
 
 def _load_cached(function: Function) -> bool:
-    key = _cache_key(*function)
+    key = cache_key(function)
     code = cache.read(key)
     if not code and (code := shipped.machine_code(function, _triple(), host_features())):
         cache.write(key, code)  # `anticipate` tells by this that the cache has been used.
@@ -121,7 +134,7 @@ def _compile_all(functions: list[Function]) -> None:
         if missing := _not_found(functions):
             begun = early.stop()
             # Whoever waits for one of those then takes over its process.
-            missing.sort(key=lambda each: (_cache_key(*each) not in begun, _rank(each)))
+            missing.sort(key=lambda each: (cache_key(each) not in begun, _rank(each)))
             with _progress_line(f"symbind: compiling kernels ({len(missing)}), to be cached"):
                 compilers.run_all([functools.partial(_compile, each) for each in missing])
             cache.trim()
@@ -133,7 +146,7 @@ def _rank(function: Function) -> tuple[bool, int]:
 
 
 def _request(function: Function) -> Request:
-    texts, key = sources.compiled_with(function[0]), _cache_key(*function)
+    texts, key = sources.compiled_with(function[0]), cache_key(function)
     return Request(texts, _target(), *function, key, shipped.bitcode(function, _triple()))
 
 
@@ -170,10 +183,6 @@ def _progress_line(text: str) -> Iterator[None]:
         yield
     finally:
         show(" " * len(text))
-
-
-def _cache_key(source: str, name: str, arity: int) -> str:
-    return sources.key_of((source, name, arity), toolchain())
 
 
 @functools.cache

@@ -17,7 +17,6 @@ from symbind.graph import Shape
 from symbind.graph.types import Array
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context, usable
-from symbind.runtime.session import Session
 
 if TYPE_CHECKING:  # A warm start does without the onnx package.
     from symbind.formats.onnx.reader import Model
@@ -34,6 +33,8 @@ class ServedModel:
         max_programs: int = 16,
         weights: Mapping[str, Buffer] = {},
     ) -> None:
+        from symbind.runtime.session import Session  # A warm start plans nothing.
+
         ctx = usable(None)
         own = {name: _in_buffer(x, ctx) for name, x in model.weights.items()}
         self.model = replace(model, weights={})

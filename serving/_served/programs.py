@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from symbind import engine
 from symbind._served.plain import NotPlain
@@ -13,20 +13,23 @@ from symbind.compiler.build import FORWARD
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.program import CpuProgram
 from symbind.compiler.cpu.schedule import Schedule
-from symbind.compiler.cpu.tasks import Kernel, Task
+from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.families import Declared, Request
 from symbind.compiler.schedule.appends import Append
 from symbind.compiler.schedule.preparing import Places
 from symbind.graph import DType, Shape, TensorType
 from symbind.graph.extents import Evaluator, Family, Guard, extents_in
 from symbind.graph.types import Array
-from symbind.native import load_all
+from symbind.native import cache_key, load_by_keys
+from symbind.native.sources import Function
 from symbind.ops.tracing import variable_array
 from symbind.runtime.direct import DirectProgram, Fit
 from symbind.runtime.locks import new_lock
 from symbind.runtime.prepared import Prepared
-from symbind.runtime.session import Session
 from symbind.runtime.steps import arrays_read
+
+if TYPE_CHECKING:
+    from symbind.runtime.session import Session
 
 Arrays = Mapping[str, Array]
 
@@ -43,7 +46,7 @@ class Terms(NamedTuple):
 
 class Body(NamedTuple):
     tasks: list[Task]
-    kernels: list[Kernel]
+    kernels: dict[Function, str]  # with their keys in the cache
     places: Places
     appends: list[Append]
     outputs: list[tuple[Shape, DType]]
@@ -69,7 +72,7 @@ def captured(
         Terms(list(family.guards.values()), request, declared, dtypes, _listed(constants)),
         Body(
             tasks,
-            list(dict.fromkeys(kernel for task in tasks for kernel in task.kernels())),
+            {kernel: cache_key(kernel) for task in tasks for kernel in task.kernels()},
             program.schedule.places,
             list(program.appends),
             outputs,
@@ -84,13 +87,12 @@ def _listed(constants: Arrays) -> dict[str, tuple[Shape, DType, list[int]]]:
 
 
 class SavedProgram:
-    """Only its terms are read until it is needed. Methods raise `Missing` if it is damaged."""
+    """Only its terms are read until a call meets them. Methods raise `Missing` if it is damaged."""
 
     def __init__(self, shelf: Shelf, entry: str, machine: Machine) -> None:
         self._shelf, self._entry, self._machine = shelf, entry, machine
         self._family = Family()
         self._terms = Terms(*shelf.load(f"{entry} terms", self._family)[0])
-        self._check = Evaluator(self._family)
         self._loaded: tuple[DirectProgram, Evaluator] | None = None
         self._loading = new_lock()
         self.is_in_use = False
@@ -100,38 +102,37 @@ class SavedProgram:
         return {f"{entry} terms": tuple(terms), f"{entry} body": tuple(body)}
 
     def explain(self) -> str:
-        request, guards = self._terms.request, self._check.guards
+        request, guards = self._terms.request, self._family.guards.values()
         example = ", ".join(f"{n} {shape}" for n, shape in request.shapes(request.sizes).items())
         pins = [f"  needs {guard}" for guard in guards if guard.relation == "=="]
         bounds = f"  and {len(guards) - len(pins)} bounds"
         return "\n".join([f"Saved program, planned at {example}", *pins, bounds])
 
-    def serves(self, inputs: Arrays) -> bool:
-        request = self._request(inputs)
-        return request is not None and _values(self._check, request) is not None
-
     def fit(self, inputs: Arrays) -> Fit | None:
         """None, unless it serves these inputs."""
         if (request := self._request(inputs)) is None:
             return None
-        if self._loaded is None and _values(self._check, request) is None:
-            return None
         direct, evaluate = self._loaded or self.load()
-        values = _values(evaluate, request)
-        return None if values is None else direct.fit(values, request.sizes)
+        try:
+            values = evaluate(request.sizes)
+        except ArithmeticError:  # A choice of tiles may have no answer out there.
+            return None
+        if not isinstance(values, list):
+            return None
+        self.is_in_use = True
+        return direct.fit(values, request.sizes)
 
     @collection_paused()
     def load(self) -> tuple[DirectProgram, Evaluator]:
         with self._loading:
             self._loaded = self._loaded or self._from_shelf()
-        self.is_in_use = True
         return self._loaded
 
     def _from_shelf(self) -> tuple[DirectProgram, Evaluator]:
         found, parts = self._shelf.load(f"{self._entry} body", self._family)
         require(parts)
         tasks, kernels, places, appends, outputs, weights, prepared = Body(*found)
-        load_all(kernels)
+        load_by_keys(kernels)
         program = CpuProgram(Schedule({FORWARD: tasks}, places), self._machine)
         program.appends = appends
         extents = [*program.extents, *extents_in(tuple(shape for shape, _ in outputs))]
@@ -150,11 +151,3 @@ class SavedProgram:
             return None
         request = Request.of({name: inputs[name].shape for name in terms.dtypes}, terms.declared)
         return request if request.pattern == terms.request.pattern else None
-
-
-def _values(evaluate: Evaluator, request: Request) -> list[int] | None:
-    try:
-        found = evaluate(request.sizes)
-    except ArithmeticError:  # A choice of tiles may have no answer out there.
-        return None
-    return found if isinstance(found, list) else None

@@ -20,6 +20,7 @@ from symbind._served.plain import NotPlain
 from symbind._served.programs import Arrays, Body, SavedProgram, Terms, captured
 from symbind._served.shelf import Missing, Shelf
 from symbind.base import MXNetError
+from symbind.base.collection import collection_paused
 from symbind.base.settings import thread_count
 from symbind.compiler import Target
 from symbind.compiler.cpu import Machine, cpu_target
@@ -45,6 +46,7 @@ _MOST_CONSTANT_ELEMENTS = 8
 _MODEL = "model"
 
 
+@collection_paused()
 def serve(
     source: object, settings: object, read: Reader, threads: int = 0
 ) -> tuple[SavedModel | ServedModel, Any]:
@@ -175,7 +177,7 @@ class SavedModel:
 
     def is_saved_for(self, feed: Arrays) -> bool:
         """Whether one of those serves these checked inputs."""
-        return any(program.serves(feed) for program in self._programs.values())
+        return self._fit(feed) is not None
 
     def _run_saved(self, arrays: Mapping[str, Any]) -> list[Array] | None:
         if not self._programs:
