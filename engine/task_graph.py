@@ -145,8 +145,8 @@ class TaskGraph:
                 time.sleep(_GIVE_WAY_SECONDS)  # or a stream of graphs would keep its seat for ever
             if this_thread.is_roomy:
                 left = self._drive(crew.address, self._address)
-            else:
-                left = call_with_room(self._drive, crew.address, self._address)
+            else:  # Ctrl-C waits for the slice, or its memory could be freed under the kernels.
+                left = shield.shielded(call_with_room, self._drive, crew.address, self._address)
             if not left:
                 break
             yield
