@@ -74,9 +74,7 @@ class Relay:
         values, types = _Values(self._constants, **inputs), {}
         with contextlib.suppress(MXNetError):
             if self._legs and isinstance(leg := self._legs[0], _PieceLeg):
-                piece, given = leg.ready(values)
-                found = piece.output_types({n: _type_of(x) for n, x in given.items()})
-                types = dict(zip(leg.step.results, found, strict=True))
+                types = leg.types(values)
         types |= {name: _type_of(x) for name, x in values.items() if isinstance(x, np.ndarray)}
         return list(map(types.get, self._results))
 
@@ -201,6 +199,15 @@ class _PieceLeg:
             found = piece.declare_outputs(given, declared)
             declared.update(zip(self.step.results, found, strict=True))
 
+    def types(self, values: _Values) -> dict[str, TensorType]:
+        piece, given = self.ready(values)
+        types = {name: _type_of(x) for name, x in given.items()}
+        try:
+            found = piece.output_types(types)
+        except MXNetError:  # A loop over no rows has none to take, but they still have a shape.
+            found = piece.output_types({name: _not_empty(x) for name, x in types.items()})
+        return dict(zip(self.step.results, found, strict=True))
+
 
 class _HostLeg:
     def __init__(self, step: HostStep, home: Home) -> None:
@@ -270,6 +277,10 @@ def _tensor(name: str, x: Any) -> Any:
 
 def _type_of(x: Buffer | Array) -> TensorType:
     return x.type if isinstance(x, Buffer) else TensorType(x.shape, x.dtype)
+
+
+def _not_empty(type_: TensorType) -> TensorType:
+    return TensorType(tuple(extent or 1 for extent in type_.shape), type_.dtype)
 
 
 def _owned(value: Value) -> Any:

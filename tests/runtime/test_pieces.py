@@ -272,6 +272,15 @@ def test_a_loop_heeds_the_condition_of_its_body_even_without_its_own():
     agreeing(built(text), [{"count": np.array(9), "x": normal(2, 3)}])
 
 
+def test_a_loop_over_no_rows_gives_rows_of_the_right_shape():
+    text = """(int64 count, float[N,3] x) => (float[?,3] y) {
+        y = Loop(count, "") <body = step (int64 i, bool on) => (bool on, float[3] row) {
+            row = Gather(x, i)
+        }>
+    }"""
+    agreeing(built(text), [{"count": np.array(n), "x": normal(n, 3)} for n in (0, 2)])
+
+
 def test_a_scan_whose_body_is_cut():
     text = """(float[N,3] x) => (float total, float[3,N] y) {
         total, y = Scan(naught, x) <num_scan_inputs=1, scan_input_directions=[1],
