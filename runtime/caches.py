@@ -84,7 +84,8 @@ class Cache:
         address = pasts[0].ctypes.data
         if newest := _newest.pop(address, None):  # So one call alone, of any thread, appends.
             self._streak = newest.streak + 1
-        if newest and self._streak >= PATIENCE and len(_mappings) < MOST_MAPPINGS:
+        is_due = self._streak >= PATIENCE and len(_mappings) < MOST_MAPPINGS
+        if newest and is_due and self._grow_alike(pasts):
             with contextlib.suppress(OSError):  # It can always be copied.
                 self._continue(newest, pasts, address)
 
@@ -95,7 +96,7 @@ class Cache:
     def handed_over(self, filled: list[Array]) -> list[Array]:
         """The presents for the caller, from the arrays that the call has filled."""
         owner: object = filled[0]
-        newest = _Newest(self._streak)
+        newest = _Newest(0 if self._file else self._streak)  # if the call could not use its file
         if self._file and filled[0] is self.arrays[0]:
             try:
                 owner, filled = self._file.snapshot(self._presents)
@@ -106,6 +107,11 @@ class Cache:
         _newest[address := filled[0].ctypes.data] = newest
         weakref.finalize(owner, _newest.pop, address, None)
         return filled
+
+    def _grow_alike(self, pasts: Sequence[Array]) -> bool:
+        """Only then do all keep the same number of spare rows."""
+        parts = zip(pasts, self._presents, self._axes, strict=True)
+        return len({shape[axis] - past.shape[axis] for past, (shape, _), axis in parts}) == 1
 
     def _continue(self, newest: _Newest, pasts: Sequence[Array], address: int) -> None:
         length = self._presents[0][0][self._axes[0]]

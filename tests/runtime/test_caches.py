@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 import symbind as mx
 from symbind import onnxruntime as ort
 from symbind.runtime import caches
+from symbind.runtime.direct import DirectProgram
 from symbind.runtime.session import Session
 from tests.formats.onnx.graphs import model, normal
 
@@ -200,6 +201,25 @@ def test_only_a_past_that_comes_first_and_once_is_appended_to(files, pieces):
         (past,) = session.run(None, feed)
         assert_array_equal(past, np.hstack([feed[name] for name in pieces.split(", ")]))
     assert not files
+
+
+def test_parts_that_grow_at_different_rates_are_not_moved_at_each_call(files):
+    text = """(float[n] a, float[m] b, float[1] x) => (float[?] more_a, float[?] more_b) {
+        more_a = Concat<axis=0>(a, x)
+        more_b = Concat<axis=0>(b, x, x)
+    }"""
+    session = ort.InferenceSession(model(text).SerializeToString())
+    a = b = x = np.ones(1, "f4")
+    for _ in range(20):
+        a, b = session.run(None, {"a": a, "b": b, "x": x})
+    assert (a.sum(), b.sum(), len(files)) == (21, 41, 0)
+
+
+@in_place
+def test_a_program_that_has_no_room_to_spare_seldom_asks_for_a_file(session, files, monkeypatch):
+    monkeypatch.setattr(DirectProgram, "with_spare_rows", lambda *_: None)
+    history(session, 3 * caches.PATIENCE + 1)
+    assert len(files) == 3
 
 
 def test_on_the_engine_a_present_is_plain_at_every_size():
