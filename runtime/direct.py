@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -62,9 +62,9 @@ class DirectProgram:
         # The arrays of one call, in the order in which it lists them.
         self.moving = [*map(output_array, range(len(outputs))), *map(variable_array, self.inputs)]
         self.moving += [SEED] * self.is_random
-        # For each output of a cache, its place and that of its input among those, and its axis.
+        # For each part of a cache: the number of its output, that of its input, and its axis.
         self.appends = [
-            (self.moving.index(present), self.moving.index(past), axis)
+            (self.moving.index(present), self.moving.index(past) - len(outputs), axis)
             for present, past, axis in program.appends
         ]
         # Outputs are often of a few types. An extent is a place among the values, or a number.
@@ -132,32 +132,33 @@ class DirectRunner:
         return self._fits.get(tuple(key), find)
 
     def run(self, fit: Fit, inputs: Mapping[str, Array]) -> list[Array]:
-        arrays: list[Any] = [None] * len(fit.outputs)
-        arrays += [inputs[name] for name in fit.direct.inputs]
-        appends = fit.direct.appends
-        if not appends or sum([arrays[past].nbytes for _, past, _ in appends]) < caches.LEAST_BYTES:
-            return self._run(fit, arrays)
-        presents, pasts, axes = zip(*appends, strict=True)
+        arrays, appends = [inputs[name] for name in fit.direct.inputs], fit.direct.appends
+        if appends and sum([arrays[past].nbytes for _, past, _ in appends]) >= caches.LEAST_BYTES:
+            return self._run_on_cache(fit, arrays)
+        return self._run(fit, arrays, [_empty(*type_) for type_ in fit.outputs])
+
+    def _run_on_cache(self, fit: Fit, inputs: list[Array]) -> list[Array]:
+        presents, pasts, axes = zip(*fit.direct.appends, strict=True)
         types = [fit.outputs[at] for at in presents]
-        cache = caches.Cache([arrays[at] for at in pasts], axes, types)
+        cache, in_place = caches.Cache([inputs[at] for at in pasts], axes, types), {}
         if cache.spare and (roomy := fit.direct.with_spare_rows(fit, cache.spare)):
             fit = roomy
             for present, past, array in zip(presents, pasts, cache.arrays, strict=True):
-                arrays[present] = arrays[past] = array
-        outputs = self._run(fit, arrays)
-        for at, y in zip(
-            presents, cache.handed_over([outputs[at] for at in presents]), strict=True
-        ):
+                in_place[present] = inputs[past] = array
+        outputs = [
+            in_place[at] if at in in_place else _empty(*type_)
+            for at, type_ in enumerate(fit.outputs)
+        ]
+        self._run(fit, inputs, outputs)
+        handed = cache.handed_over([outputs[at] for at in presents])
+        for at, y in zip(presents, handed, strict=True):
             outputs[at] = y
         return outputs
 
-    def _run(self, fit: Fit, given: Sequence[Any]) -> list[Array]:
-        """`given` is the outputs, of which most are None, and then the inputs."""
-        pairs = zip(given, fit.outputs, strict=False)
-        outputs = [_empty(*type_) if y is None else y for y, type_ in pairs]
-        if not fit.direct.program.schedule.tasks:  # They are all empty.
+    def _run(self, fit: Fit, inputs: Sequence[Array], outputs: list[Array]) -> list[Array]:
+        if not fit.direct.program.schedule.tasks:  # The outputs are all empty.
             return outputs
-        arrays = [*outputs, *map(_readable, given[len(outputs) :])]
+        arrays = [*outputs, *map(_readable, inputs)]
         if fit.direct.is_random:
             arrays.append(next_seed(self._ctx))
         try:
@@ -166,8 +167,8 @@ class DirectRunner:
             seat = _Seat(self._most)
         try:
             seat.run(fit, [*arrays, *fit.tables])
-        except MXNetError:
-            self._idle_seats.append(seat)  # After Ctrl-C, kernels may still be using it.
+        except MXNetError:  # After any other error, such as Ctrl-C, a worker may still be using it.
+            self._idle_seats.append(seat)
             raise
         self._idle_seats.append(seat)
         return outputs

@@ -154,7 +154,8 @@ class Piece:
         direct = DirectProgram(
             program,
             given,
-            *program.scope[2:],
+            program.scope.outputs,
+            program.scope.extents,
             {name: x.values for name, x in weights.items()},
             [block.values for block in prepared.buffers],
         )
