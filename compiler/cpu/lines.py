@@ -4,7 +4,7 @@ from symbind.compiler.cpu import blocks
 from symbind.compiler.cpu.kernels.records import LINE_POINT_BYTES, MAX_BLOCK_DEPTH, Lines, Matrices
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds
-from symbind.compiler.passes.lines import PAIRS, SPAN, group_size, tile_count
+from symbind.compiler.passes.lines import PAIRS, SPAN, TRANSFORM_OVERHEAD, group_size, tile_count
 from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Loop
 from symbind.graph.extents import ceil_div
@@ -17,7 +17,6 @@ _MEND = Kernel.imported("lines", "mend_line")._replace(arity=8)
 _POINT_FLOATS = LINE_POINT_BYTES // FLOAT32.itemsize
 _BLOCK_TILES = 24
 _SPREADING_COST = 0.1  # nanoseconds for a channel at a point
-_TRANSFORM_OVERHEAD = 1.2
 
 
 def line_task(loop: Loop, x: View, window: Window, filters: Matrices, machine: Machine) -> Task:
@@ -25,7 +24,7 @@ def line_task(loop: Loop, x: View, window: Window, filters: Matrices, machine: M
     (gap,), size = window.dilation, group_size(window.taps)
     step = SPAN + 1 - size
     tiles = tile_count(results, gap, step)
-    cost = nanoseconds(blocks.product_cost(loop, filters, SPAN, count * tiles), _TRANSFORM_OVERHEAD)
+    cost = nanoseconds(blocks.product_cost(loop, filters, SPAN, count * tiles), TRANSFORM_OVERHEAD)
     sharing = machine.threads, 2 * blocks.BLOCKS_PER_THREAD * machine.threads
     rows, columns = blocks.block_shape(
         count * tiles, filters, _BLOCK_TILES, _POINT_FLOATS, sharing, _SPREADING_COST

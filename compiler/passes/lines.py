@@ -17,10 +17,10 @@ from symbind.ops.primitives import Node, Primitive, Tensor, Window
 
 SPAN = 8
 PAIRS = (0.5, 1.0, 2.0)  # With 0 and infinity, the points that round least.
+TRANSFORM_OVERHEAD = 1.2  # The whole takes so many times as long as its products.
 
 _GROUPS = (3, 4, 5)  # the taps that one may have
 _LEAST_CHANNELS = 32
-_TRANSFORM_OVERHEAD = 1.2
 
 
 def group_size(taps: int) -> int:
@@ -91,5 +91,5 @@ def _is_quicker(count: int, results: int, gap: int, taps: int, lanes: int) -> bo
         return weights * math.hypot(count * rows / (2 * lanes), CYCLES_PER_WEIGHT)
 
     size = group_size(taps)
-    tiles = tile_count(results, gap, SPAN + 1 - size) * _TRANSFORM_OVERHEAD
+    tiles = tile_count(results, gap, SPAN + 1 - size) * TRANSFORM_OVERHEAD
     return cycles(tiles, SPAN * ceil_div(taps, size)) < cycles(results, taps)

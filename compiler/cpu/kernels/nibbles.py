@@ -5,6 +5,7 @@ that is widened into the cache, on the tiles of any other product.
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,7 @@ from symbind.compiler.cpu.kernels.access import load_floats, pointer_to, store_a
 from symbind.compiler.cpu.kernels.lanes import (
     WORD,
     Lanes,
+    combined,
     element_type,
     repeat,
     rolled_loop,
@@ -263,7 +265,5 @@ def _emit_scaling(panels: _Panels, row: Any, block: Any) -> tuple[Any, Lanes]:
 
 def _lanes_added(x: Lanes, count: int) -> Lanes:
     """Their sum, `count` times."""
-    while half := x.count // 2:
-        low, high = (shuffle(x.builder, x.value, x.value, range(at, at + half)) for at in (0, half))
-        x = x.like(low) + x.like(high)
-    return x.like(shuffle(x.builder, x.value, x.value, [0] * count))
+    total = combined(x, operator.add).value
+    return x.like(shuffle(x.builder, total, total, [0] * count))
