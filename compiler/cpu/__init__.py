@@ -29,6 +29,7 @@ def cpu_target(machine: Machine | None = None) -> Target:
         passes.widen_narrow_types,
         passes.split_into_phases,
         passes.winograd_pass(machine.lanes),
+        passes.form_depthwise,
         passes.form_contractions,
         passes.simplify,
         passes.fold_constants,

@@ -6,7 +6,16 @@ from math import ceil
 
 from symbind.compiler.cpu import loops
 from symbind.compiler.cpu.codegen import block_kernel
-from symbind.compiler.cpu.kernels.records import Blocks, Grid, Lines, Matrices, Product, Winograd
+from symbind.compiler.cpu.kernels.records import (
+    Blocks,
+    Depthwise,
+    Grid,
+    Lines,
+    Matrices,
+    Product,
+    Taps,
+    Winograd,
+)
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.tasks import Kernel, Task, Wording, share_out
 from symbind.compiler.schedule.buffers import CACHE_LINE
@@ -37,8 +46,8 @@ def product_task(
     wording: Wording,
     loop: Loop,
     kernel: Kernel,
-    arguments: Product | Winograd | Lines,
-    right: Matrices,
+    arguments: Product | Winograd | Lines | Depthwise,
+    right: Matrices | Taps,
     cost: int,
 ) -> Task:
     left, _, *others = loop.reads
@@ -123,7 +132,7 @@ def cut(
     loop: Loop,
     matrices: int,
     rows: int,
-    right: Matrices,
+    right: Matrices | Taps,
     shape: tuple[int, int, int],
     cost: int,
     machine: Machine,

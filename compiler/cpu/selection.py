@@ -7,6 +7,7 @@ from typing import NamedTuple
 from symbind.compiler.computation import Computation
 from symbind.compiler.cpu.attention import attention_gradient_task, attention_task
 from symbind.compiler.cpu.calls import call_task
+from symbind.compiler.cpu.depthwise import depthwise_task
 from symbind.compiler.cpu.loops import loop_tasks
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.nibbles import nibble_task
@@ -77,6 +78,8 @@ class _Selection:
                 tasks.append(call_task(step))
             elif step.contraction is None:
                 tasks += loop_tasks(step, machine)
+            elif step.contraction.is_depthwise:
+                tasks.append(depthwise_task(step, step.contraction, machine))
             else:
                 rights = self._pack(step.contraction, step.layers, scopes)
                 tasks += product_tasks(step, rights, machine)

@@ -5,6 +5,7 @@ from symbind.compiler.passes.common import merge_common_subexpressions
 from symbind.compiler.passes.composites import drop_gradient_marks, expand_composites, unroll_loops
 from symbind.compiler.passes.constants import fold_constants
 from symbind.compiler.passes.contractions import form_contractions
+from symbind.compiler.passes.depthwise import form_depthwise
 from symbind.compiler.passes.lookups import merge_lookups
 from symbind.compiler.passes.loops import leave_choices_to_host, loops_pass
 from symbind.compiler.passes.phases import split_into_phases
@@ -20,6 +21,7 @@ __all__ = [
     "expand_composites",
     "fold_constants",
     "form_contractions",
+    "form_depthwise",
     "form_row_softmax",
     "leave_choices_to_host",
     "loops_pass",

@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from symbind.base import MXNetError
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.attention import ATTENTION, ATTENTION_GRADIENT
 from symbind.compiler.passes.contractions import CONTRACT
+from symbind.compiler.passes.depthwise import DEPTHWISE
 from symbind.compiler.passes.integers import ADJACENT, WORD_CONTRACT
 from symbind.compiler.passes.lines import LINE_CONVOLUTION
 from symbind.compiler.passes.loops import REPEAT, STEP
@@ -291,13 +293,16 @@ class _Lowering:
     def _tiled(self, y: Tensor, x: Tensor, filters: Tensor, window: Window, span: int) -> Formula:
         if not same((images := self._in_memory(x)).strides[-1], 1):
             images = self._copy((images,), x)
-        return self._product(y, images, filters, 1, Tiling(window, span))
+        return self._product(y, images, filters, 1, tiling=Tiling(window, span))
+
+    def _depthwise(self, y: Tensor, seen: Tensor, filters: Tensor) -> Formula:
+        return self._product(y, self._in_memory(seen), filters, 0, is_depthwise=True)
 
     def _product(
-        self, y: Tensor, left: View, right: Tensor, batch_rank: int, tiling: Tiling | None = None
+        self, y: Tensor, left: View, right: Tensor, batch_rank: int, **kind: Any
     ) -> Formula:
         sums, view = View.temporary(y.type), self._allocate(y, range(y.ndim))
-        product = Contraction(left, self._in_memory(right), batch_rank, sums.buffer, tiling)
+        product = Contraction(left, self._in_memory(right), batch_rank, sums.buffer, **kind)
         loop = Loop((sums,), (Store(view, 0),), self._pending_layers, product)
         self._steps[self._stage].append(loop)
         return (view,)
@@ -355,6 +360,7 @@ _RULES: dict[Primitive, Callable[..., Formula]] = {
     P.FOLD: _Lowering._fold,
     CONTRACT: _Lowering._contract,
     WORD_CONTRACT: _Lowering._word_contract,
+    DEPTHWISE: _Lowering._depthwise,
     ADJACENT: _Lowering._adjacent,
     TILED_CONVOLUTION: _Lowering._tiled,
     LINE_CONVOLUTION: _Lowering._tiled,

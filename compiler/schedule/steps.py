@@ -31,7 +31,8 @@ class Tiling(NamedTuple):
 class Contraction:
     """A product of views. A loop reads it as the buffer `sums`, which never lies in memory.
 
-    With a `tiling`, it is a tiled convolution of the images `left` by the filters `right`.
+    With a `tiling`, it is a tiled convolution of the images `left` by the filters `right`. One that
+    `is_depthwise` has the columns in `left` too, as its last axis.
     """
 
     left: View
@@ -39,6 +40,7 @@ class Contraction:
     batch_rank: int
     sums: Buffer
     tiling: Tiling | None = None
+    is_depthwise: bool = False
 
     @property
     def is_of_words(self) -> bool:

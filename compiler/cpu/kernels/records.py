@@ -22,6 +22,10 @@ MAX_BLOCK_DEPTH = 256
 MAX_PANEL_ROW_BYTES = 256
 MAX_LONE_ROWS = 8  # So few are multiplied by four-bit weights that are widened in registers.
 
+# The pixels of tiles, and the taps of a run: the sums, the weights and a value fit the registers.
+DEPTHWISE_TILES, MAX_DEPTHWISE_RUN = (7, 4, 2, 1), 8
+DEPTHWISE_FLOATS = 3584  # The sums of a strip's row stay in the first cache.
+
 MAX_WINOGRAD_POINTS = 36
 # Room for one point of a block. An odd number of cache lines spreads the points over the sets.
 WINOGRAD_POINT_BYTES = 109 * 64
@@ -122,6 +126,35 @@ class Product(NamedTuple):
     right: Matrices
     slices: int
     slice_depth: int
+    blocks: Blocks
+
+
+class Taps(NamedTuple):
+    """Filters with one weight for each tap and channel. The channels are adjacent."""
+
+    start: View
+    run_axes: Axes
+    stride: int  # within a run
+    columns: int
+    item_bytes: int
+
+
+class Depthwise(NamedTuple):
+    """Windows of float32 images with adjacent channels, times `filters`.
+
+    A block is a strip of a band of rows, so that what they share stays in the cache. Its depth is
+    the runs into which a window's taps are cut.
+    """
+
+    left: View
+    pixel_axes: Axes
+    run_axes: Axes
+    rows: int
+    width: int
+    band_rows: int
+    left_stride: int
+    filters: Taps
+    multiply: Kernel
     blocks: Blocks
 
 
