@@ -48,6 +48,7 @@ _LAYERS: list[tuple[Callable[..., P.Tensor], list[Shape]]] = [
     (lambda x, w, b: P.relu(P.convolution(x, w, _WINDOW) + b + x), [_IMAGES, _FILTERS, _BIAS]),
     (lambda q, k, v: P.softmax(q @ k.transpose(0, 2, 1)) @ v, [(4, *_ROWS)] * 3),
     (P.softmax, [_ROWS]),
+    (P.softmax, [(8, 1000)]),
 ]
 
 
