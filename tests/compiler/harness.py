@@ -1,6 +1,8 @@
 """Runs primitives on a target with no engine, as unkindly as a program's contract allows."""
 
 import ctypes
+import mmap
+import os
 
 import numpy as np
 
@@ -28,9 +30,21 @@ class Memory:
         return raw[start : start + nbytes].view(dtype).reshape(shape)
 
     def copy(self, array):
-        placed = self.junk(array.shape, array.dtype)
+        """A caller's array may end where its memory does, so reading past it must fault."""
+        place = self._before_a_hole if os.name == "posix" else self.junk
+        placed = place(array.shape, array.dtype)
         placed[...] = array
         return placed
+
+    def _before_a_hole(self, shape, dtype):
+        nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        end = -(-(nbytes + GUARD) // mmap.PAGESIZE) * mmap.PAGESIZE
+        raw = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+        hole = ctypes.c_void_p(raw.ctypes.data + end), ctypes.c_size_t(mmap.PAGESIZE)
+        assert ctypes.CDLL(None).mprotect(*hole, 0) == 0
+        raw[:end] = JUNK
+        self._guards.append(raw[: end - nbytes])
+        return raw[end - nbytes : end].view(dtype).reshape(shape)
 
     def check(self):
         assert all((guard == JUNK).all() for guard in self._guards), "a kernel wrote out of bounds"
