@@ -59,7 +59,8 @@ def along_lines(node: Node, lanes: int, steady: Collection[str]) -> Tensor | Non
     count, within = math.prod(x.shape[: 1 + axis]), math.prod(x.shape[2 + axis : -1])
     (before, after), dilation = window.padding[axis], window.dilation[axis]
     results = y.shape[1 + axis] * within
-    if not _is_quicker(typical(count), typical(results), typical(dilation * within), taps, lanes):
+    lines = math.prod(x.shape[is_symbolic(x.shape[0]) : 1 + axis])  # A batch may well be of one.
+    if not _is_quicker(typical(lines), typical(results), typical(dilation * within), taps, lanes):
         return None
     if not repays_transform(filters, count * results, lanes, steady):
         return None

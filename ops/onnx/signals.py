@@ -83,8 +83,8 @@ def _above_the_cut(spectrum: _Complex, length: int) -> _Complex:
     if int(length).bit_count() == 1:
         return spectrum
     is_real = P.equal(P.fmod(2 * P.iota(spectrum.real.shape[-1]), length), 0)
-    lifted = P.relu(-spectrum.real) * _BELOW_ROUNDING
-    return spectrum._replace(imaginary=P.where(is_real, lifted, spectrum.imaginary))
+    real, imaginary = spectrum
+    return _Complex(real, P.where(is_real & (real < 0), real * -_BELOW_ROUNDING, imaginary))
 
 
 def _transform(x: Tensor, length: int, inverse: bool, onesided: bool) -> Tensor:
