@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from symbind import engine
 from symbind._served.plain import NotPlain
-from symbind._served.shelf import Shelf, require
+from symbind._served.shelf import Shelf
 from symbind.base.collection import collection_paused
 from symbind.compiler.build import FORWARD
 from symbind.compiler.cpu.machine import Machine
@@ -130,7 +130,7 @@ class SavedProgram:
 
     def _from_shelf(self) -> tuple[DirectProgram, Evaluator]:
         found, parts = self._shelf.load(f"{self._entry} body", self._family)
-        require(parts)
+        self._shelf.require_for_program(parts)
         tasks, kernels, places, appends, outputs, weights, prepared = Body(*found)
         load_by_keys(kernels)
         program = CpuProgram(Schedule({FORWARD: tasks}, places), self._machine)

@@ -18,7 +18,7 @@ from symbind._served import ServedModel
 from symbind._served.keys import key_of, model_key
 from symbind._served.plain import NotPlain
 from symbind._served.programs import Arrays, Body, SavedProgram, Terms, captured
-from symbind._served.shelf import Missing, Shelf
+from symbind._served.shelf import MODEL, Missing, Shelf
 from symbind.base import MXNetError
 from symbind.base.collection import collection_paused
 from symbind.base.settings import thread_count
@@ -43,7 +43,6 @@ Reader = Callable[[], tuple["Model", Any]]
 
 MAX_PROGRAMS = 16
 _MOST_CONSTANT_ELEMENTS = 8
-_MODEL = "model"
 
 
 @collection_paused()
@@ -134,7 +133,7 @@ class SavedModel:
         processor = key_of(machine, native.toolchain())
         self._entries = [f"{processor}.{number}" for number in range(MAX_PROGRAMS)]
         try:
-            self._shelf.open(_MODEL)
+            self._shelf.open(MODEL)
             self.inputs, self.about = self._shelf.value("about")
         except Missing:
             self._planning = self._from_file()
@@ -209,7 +208,7 @@ class SavedModel:
 
     def _from_shelf(self) -> _Planning:
         with contextlib.suppress(Missing):
-            return _Planning(ServedModel(self._shelf.value(_MODEL)[1], self._target), False)
+            return _Planning(ServedModel(self._shelf.value(MODEL)[1], self._target), False)
         if self._identify() != self._key:
             raise MXNetError("The model's file has changed, and its copy in the cache is damaged")
         return self._from_file()
@@ -252,7 +251,7 @@ class SavedModel:
                 if saved and threading.main_thread().is_alive():
                     saved.load()  # now that the memory of its original is free
             self._may_save = saved is not None
-            self._shelf.release(_MODEL)  # The weights that are read packed need no memory.
+            self._shelf.release(MODEL)  # The weights that are read packed need no memory.
 
     def _store(
         self, planning: _Planning, program: tuple[Terms, Body] | None
@@ -265,10 +264,10 @@ class SavedModel:
             model = replace(planning.served.model, weights=weights)
             documents = {
                 "about": (self.inputs, self.about),
-                _MODEL: (layers_of(model.outputs), model),
+                MODEL: (layers_of(model.outputs), model),
             }
             is_unchanged = self._identify(remember=True) == self._key
-            if not (is_unchanged and self._shelf.store(_MODEL, documents, names)):
+            if not (is_unchanged and self._shelf.store(MODEL, documents, names)):
                 return None
         entry = next((entry for entry in self._entries if entry not in self._programs), None)
         if program is None or entry is None:

@@ -15,6 +15,8 @@ from symbind.graph.extents import Family
 from symbind.graph.types import Array
 from symbind.native import cache
 
+MODEL = "model"  # the entry that has the graph and the weights
+
 
 class Missing(Exception):
     """The shelf lacks a document or one of its arrays, or they are damaged."""
@@ -50,6 +52,13 @@ class Shelf:
         value, parts = self.load(document)
         require(parts)
         return value
+
+    def require_for_program(self, parts: list[Part]) -> None:
+        """Unpacked weights leave memory again: most are tables, of which a call reads little."""
+        unpacked = set(self._archives[MODEL].parts.values())
+        require([part for part in parts if part in unpacked])
+        self.release(MODEL)
+        require(parts)
 
     def store(self, entry: str, documents: Mapping[str, object], names: Mapping[int, str]) -> bool:
         """Whether the archive is there afterwards. `names` is as for `to_plain`."""
