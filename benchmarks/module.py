@@ -108,7 +108,7 @@ def encoder(mx, length):
     return symbol, shape, (shape[0] * length,)
 
 
-def train_on_lengths(network, shortest, longest, count=UNSEEN_SIZES):
+def train_on_lengths(network, shortest, longest, is_bucketed=True, count=UNSEEN_SIZES):
     """Seconds for a step at each new length, after four others, and for those steps again."""
     mx = importlib.import_module("symbind")
     random = np.random.RandomState(1)
@@ -133,9 +133,11 @@ def train_on_lengths(network, shortest, longest, count=UNSEEN_SIZES):
 
     lengths = random.choice(range(shortest, longest), count + 3, replace=False).tolist()
     first, *_ = batches = list(map(batch_of, [longest, *lengths]))
-    module = mx.mod.BucketingModule(
-        lambda length: (network(mx, length)[0], ["data"], ["softmax_label"]), longest
-    )
+    module = mx.mod.Module(network(mx, longest)[0])
+    if is_bucketed:  # It also builds a symbol for each length.
+        module = mx.mod.BucketingModule(
+            lambda length: (network(mx, length)[0], ["data"], ["softmax_label"]), longest
+        )
     module.bind(first.provide_data, first.provide_label)
     module.init_params()
     module.init_optimizer(optimizer_params={"learning_rate": 1e-3, "momentum": 0.9})
@@ -149,8 +151,12 @@ def train_case(case):
     return train_on_lengths(*LENGTH_CASES[case])
 
 
-# The network of each case, and its range of lengths.
-LENGTH_CASES = {"lengths-lstm": (word_model, 5, 60), "lengths-transformer": (encoder, 16, 128)}
+# The network of each case, its range of lengths, and whether each is a bucket.
+LENGTH_CASES = {
+    "lengths-lstm": (word_model, 5, 60, True),
+    "lengths-transformer": (encoder, 16, 128, True),
+    "lengths-transformer-one-symbol": (encoder, 16, 128, False),
+}
 MOST_OF_REPEATED = 1.1
 
 # The function of each case, its sizes, and the most of MXNet's time that symbind may take.
