@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symbind.base import MXNetError, did_you_mean
+from symbind.base import MXNetError, did_you_mean, whole_numbers
 from symbind.base.errors import BadType, BadValue, listed
 from symbind.compiler import Computation, Program, Target
 from symbind.compiler.build import Buckets, gradient_array, output_array
@@ -15,7 +15,7 @@ from symbind.compiler.inference import Inferred, conflict_hint
 from symbind.compiler.inference.unknowns import is_known
 from symbind.engine import Engine
 from symbind.graph import PartialShape, Port, Shape, TensorType
-from symbind.graph.types import Array
+from symbind.graph.types import FLOAT32, Array
 from symbind.ops.calls import output_name
 from symbind.ops.tracing import variable_array
 from symbind.runtime.arguments import BoundArrays, as_partial_shape, within, zeros
@@ -246,7 +246,10 @@ class GraphExecutor:
     def _input(self, name: str, value: object) -> tuple[Buffer | Array, Buffer]:
         if name not in self._args.bound:
             raise BadType(f"{name!r} is not an argument.{did_you_mean(name, self._args.bound)}")
-        return _checked_copy(name, value, self._args.bound[name])
+        source, buffer = _checked_copy(name, value, self._args.bound[name])
+        if buffer.type.dtype == FLOAT32 and not name.endswith("label"):
+            _refuse_rounded_ids(name, source)
+        return source, buffer
 
     def _plan_with(self, shapes: dict[str, PartialShape]) -> Plan:
         """The plan for these shapes. Variables that they do not decide stay as they are."""
@@ -273,6 +276,17 @@ def _type_before_run(graph: Inferred, port: Port) -> TensorType:
         return graph.type_of(port)
     shape = (0,) if (found := graph.shapes[port]) is None else found
     return TensorType(tuple(extent or 0 for extent in shape), graph.dtypes[port])
+
+
+def _refuse_rounded_ids(name: str, source: Buffer | Array) -> None:
+    dtype = source.type.dtype if isinstance(source, Buffer) else source.dtype
+    if dtype.kind in "iu" and dtype.itemsize >= FLOAT32.itemsize:
+        values = source.to_numpy() if isinstance(source, Buffer) else source
+        if whole_numbers.type_for(values) != FLOAT32:
+            raise BadValue(
+                f"{name} is bound as float32, which would round its integers past 2**24. "
+                f"Bind it with type_dict={{{name!r}: '{dtype}'}}, or convert the input."
+            )
 
 
 def _checked_copy(

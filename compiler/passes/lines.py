@@ -15,8 +15,8 @@ from symbind.graph.types import FLOAT32, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor, Window
 
-SPAN = 8
 PAIRS = (0.5, 1.0, 2.0)  # With 0 and infinity, the points that round least.
+SPAN = 2 * len(PAIRS) + 2
 TRANSFORM_OVERHEAD = 1.2  # The whole takes so many times as long as its products.
 
 _GROUPS = (3, 4, 5)  # the taps that one may have

@@ -24,6 +24,17 @@ def normalized():
     return exe
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, lambda ids: nd.array(ids, dtype="int64")])
+def test_forward_refuses_ids_that_float32_would_round(wrap):
+    exe, ids = (x + 0).simple_bind(mx.cpu(), x=(2,)), np.array([3, 2**24])
+    assert_array_equal(exe.forward(x=wrap(ids))[0], ids)
+    with pytest.raises(mx.MXNetError, match="would round its integers"):
+        exe.forward(x=wrap(ids + 1))
+    assert_array_equal(exe.arg_dict["x"], ids)
+    exe = (x + 0).simple_bind(mx.cpu(), type_dict={"x": "int64"}, x=(2,))
+    assert_array_equal(exe.forward(x=wrap(ids + 1))[0], ids + 1)
+
+
 def test_forward_and_backward(any_engine, any_target):
     exe = product()
     assert exe.forward(is_train=True) is exe.outputs
