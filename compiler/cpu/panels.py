@@ -15,6 +15,7 @@ from symbind.graph.extents import ceil_div, deferred, is_symbolic, same
 
 _PACK_ALL = Kernel.imported("packing", "pack_all")
 _ELEMENT_COST = 0.3  # nanoseconds
+_STEP_OVERHEAD = 3  # cycles. With it, 14 sums take a seventh longer for each than 24, as measured.
 _ROW_MAJOR_PIECE_DEPTH = 32  # So few rows are read at once that each is still read in order.
 
 
@@ -134,7 +135,8 @@ def _best_tile(vectors: int, heights: tuple[int, ...]) -> tuple[int, int]:
     def cycles_per_row(width: int) -> float:
         # Two multiply-adds and two loads issue in a cycle, and a multiply-add takes four.
         height = heights[width - 1]
-        return max(height * width, height + width + 1, 8) / 2 / height if width else 0
+        issuing = max(height * width, height + width + 1, 8) / 2
+        return (issuing + _STEP_OVERHEAD) / height if width else 0
 
     def rank(width: int) -> tuple[float, int]:
         cycles = vectors // width * cycles_per_row(width) + cycles_per_row(vectors % width)

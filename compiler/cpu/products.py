@@ -38,6 +38,7 @@ _MOST_SLICES = 16  # Slices decide the order of a sum, so they do not depend on 
 _MOST_BLOCKS_PER_THREAD, _LEAST_BLOCK_COST = 8, 10_000
 _LEAST_GATHERING_PANELS = 6
 _READING_COST, _GATHERING_COST = 0.05, 0.35  # nanoseconds for an element of the left operand
+_FIRST_CACHE_BYTES = 32 * 1024
 _LEAST_SLICE_DEPTH = 1024
 _MOST_SLICE_DEPTH = 16384  # A longer sum in one accumulator would drift.
 
@@ -116,6 +117,11 @@ def _sharing(cost: int, threads: int, matrices: int) -> tuple[int, int]:
     return -(-threads // matrices), -(-each * threads // matrices)
 
 
+@deferred
+def _block_depth(panel_row_bytes: int) -> int:
+    return min(_FIRST_CACHE_BYTES // panel_row_bytes, MAX_BLOCK_DEPTH)
+
+
 def _multiply(
     loop: Loop, product: Contraction, right: Matrices, slices: int, machine: Machine
 ) -> Task:
@@ -135,7 +141,7 @@ def _multiply(
     slice_depth = ceil_div(depth, slices)
     shape = (
         *block_shape(rows, right, MAX_BLOCK_ROWS, most_sums, sharing, left_cost),
-        even_share(slice_depth, MAX_BLOCK_DEPTH, 8),
+        even_share(slice_depth, _block_depth(right.panel_width * right.item_bytes), 8),
     )
     arguments = Product(
         left=left,
