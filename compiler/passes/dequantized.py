@@ -9,6 +9,7 @@ import numpy as np
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import is_depthwise
 from symbind.compiler.passes.integers import BYTES
+from symbind.compiler.passes.simplify import uniform_value
 from symbind.graph.extents import is_symbolic, same
 from symbind.graph.types import FLOAT32
 from symbind.ops import primitives as P
@@ -16,6 +17,8 @@ from symbind.ops.primitives import Node, Tensor, Window
 
 _MOST_DEPTH = np.iinfo(np.int32).max // 255**2  # A longer sum might not fit.
 _MOST_VIEWS = 8
+_WIDEST_SCALE = 2.0**100
+_BEFORE_REQUANTIZING = {P.TRANSPOSE, P.RESHAPE, P.add.primitive, P.relu.primitive}
 
 
 class _Dequantized(NamedTuple):
@@ -31,7 +34,27 @@ class _Dequantized(NamedTuple):
 
 def multiply_before_dequantizing(computation: Computation) -> Computation:
     """Scale an exact sum of integers, where a sum of scaled integers is asked for."""
-    return computation.rewrite(_restate, [P.MATMUL, P.CONVOLUTION])
+    products: set[Tensor] = set()
+
+    def restate(node: Node) -> Tensor | None:
+        if node.primitive is P.divide.primitive:
+            return _times_reciprocal(*node.inputs, products)
+        if product := _restate(node):
+            products.add(product)
+        return product
+
+    return computation.rewrite(restate, [P.MATMUL, P.CONVOLUTION, P.divide.primitive])
+
+
+def _times_reciprocal(x: Tensor, scale: Tensor, products: set[Tensor]) -> Tensor | None:
+    """Requantising rounds no worse so, and a division would take as long as a short sum."""
+    if not 1 / _WIDEST_SCALE < (value := uniform_value(scale) or 0) < _WIDEST_SCALE:
+        return None
+    source = x
+    for _ in range(_MOST_VIEWS):
+        if source.node.primitive in _BEFORE_REQUANTIZING:
+            source = source.node.inputs[0]
+    return x * (1 / value) if source in products else None
 
 
 def _restate(node: Node) -> Tensor | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symbind.compiler.computation import Computation
+from symbind.compiler.passes.clamping import CLAMPS
 from symbind.graph.extents import typical
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Region, Tensor
@@ -64,6 +65,8 @@ def analyse(computation: Computation) -> Usage:
             continue
         for x in set(node.inputs):
             usage.elements_read[x] += typical(x.size)
+        if primitive in CLAMPS.values():  # Bytes are the cheapest form in which to wait.
+            usage.needed_in_memory.add(y)
         if not (primitive.elementwise or primitive in (P.REDUCE, P.ASSEMBLE, P.FOLD)):
             usage.needed_in_memory.update(node.inputs)
         if primitive is P.ASSEMBLE and nesting[y] < _MOST_NESTED_HOMES and gaps_are_borders(node):

@@ -53,6 +53,11 @@ def make_constant(name: str, value: Array) -> Port:
     return Port(make_layer("Constant", name, **constant_attributes(value)))
 
 
+def make_zeros(name: str, shape: Sequence[int], dtype: DType) -> Port:
+    extents = make_constant(f"{name}/shape", np.array(shape, INT64))
+    return Port(make_layer("ConstantOfShape", name, [extents], dtype=dtype))
+
+
 def make_variable(
     name: str, shape: Sequence[protos.Dimension] | None, dtype: DType, is_parameter: bool
 ) -> Port:

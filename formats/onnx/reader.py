@@ -15,7 +15,13 @@ from symbind.base.errors import BadValue
 from symbind.base.threads import on_all_cores
 from symbind.formats import files
 from symbind.formats.onnx import protos
-from symbind.formats.onnx.conversion import Converter, make_constant, make_layer, make_variable
+from symbind.formats.onnx.conversion import (
+    Converter,
+    make_constant,
+    make_layer,
+    make_variable,
+    make_zeros,
+)
 from symbind.formats.onnx.deciding import settled_variables
 from symbind.formats.onnx.functions import opsets_of
 from symbind.formats.onnx.half import to_half
@@ -25,7 +31,7 @@ from symbind.formats.onnx.refusals import Refusal, raise_any, refusals_in
 from symbind.formats.onnx.upgrades import OLDEST_OPSET
 from symbind.formats.onnx.widening import to_single
 from symbind.graph import DType, Layer, Port, layers_of, map_layers, rebuild
-from symbind.graph.types import FLOAT16, FLOAT32, Array
+from symbind.graph.types import FLOAT16, FLOAT32, INT8, UINT8, Array
 from symbind.ops.calls import call_of
 
 MAX_DECIDING_ELEMENTS = 2**16
@@ -72,6 +78,19 @@ class Model:
             return self
         defaults = (replace(x, dtype=FLOAT32) if x.dtype == FLOAT16 else x for x in self.defaults)
         return replace(self, outputs=converted[0], weights=converted[1], defaults=tuple(defaults))
+
+    def with_known_zeros(self) -> "Model":
+        """For speed, with constants for the zero points of weights that are quantised about 0."""
+        zeros = {
+            name: make_zeros(name, x.shape, x.dtype)
+            for name, x in self.weights.items()
+            if x.ndim == 1 and x.dtype in (INT8, UINT8) and not x.any()
+        }
+        if not zeros:
+            return self
+        weights = {name: x for name, x in self.weights.items() if name not in zeros}
+        outputs = rebuild(self.outputs, lambda variable: zeros.get(variable.name))
+        return replace(self, outputs=outputs, weights=weights)
 
     def without_defaults(self, names: Collection[str]) -> "Model":
         """The model in which these of its `defaults` are inputs like the others."""

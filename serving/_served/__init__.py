@@ -35,7 +35,7 @@ class ServedModel:
     ) -> None:
         from symbind.runtime.session import Session  # A warm start plans nothing.
 
-        ctx = usable(None)
+        ctx, model = usable(None), model.with_known_zeros()
         own = {name: _in_buffer(x, ctx) for name, x in model.weights.items()}
         self.model = replace(model, weights={})
         self.session = Session(
