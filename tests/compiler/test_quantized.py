@@ -11,7 +11,7 @@ from symbind.compiler.cpu.kernels.lanes import Lanes
 from symbind.compiler.cpu.machine import DOTS, Dot
 from symbind.graph.types import FLOAT32, INT8, INT16, INT32, UINT8
 from symbind.ops import primitives as P
-from symbind.ops.onnx.quantization import dequantize
+from symbind.ops.onnx.quantization import dequantize, quantize
 from symbind.ops.onnx.sliding import conv
 from symbind.ops.shared.arithmetic import saturate
 from tests.compiler.harness import assert_matches_ref, execute, normal, trace
@@ -95,6 +95,23 @@ def test_dequantised_bytes_are_multiplied_if_each_sum_has_one_scale(axis, is_in_
     assert_matches_ref(layer, *arrays, steady=(1, 2, 3))
     passes = dict(cpu_target().run_passes(trace(layer, arrays)[0]))
     assert ("word_contract" in str(passes["use_quantized_products"])) == is_in_integers
+
+
+@pytest.mark.parametrize("follows_product", [True, False])
+def test_only_a_product_of_bytes_is_requantised_without_a_division(follows_product):
+    def layer(x, weight):
+        y = dequantize(x, P.constant(0.02, FLOAT32), P.constant(9, UINT8))
+        if follows_product:
+            y = conv(y, dequantize(weight, P.constant(0.003, FLOAT32)))
+        return quantize(P.relu(y), P.constant(0.04, FLOAT32), P.constant(3, UINT8))
+
+    computation, named = trace(layer, (whole(UINT8, 1, 8, 9, 9), whole(INT8, 8, 8, 2, 2)))
+    found, expected = (execute(computation, named, t)["y0"].astype(int) for t in ("cpu", "ref"))
+    # A sum that rounds otherwise may fall on the other side of a half. Alone, half are ties.
+    assert np.abs(found - expected).max() <= follows_product
+    assert (found != expected).mean() < 0.01 < expected.std()
+    restated = dict(cpu_target().run_passes(computation))["use_quantized_products"]
+    assert ("divide" in str(restated)) != follows_product
 
 
 @pytest.mark.parametrize("dtype", [INT8, UINT8])

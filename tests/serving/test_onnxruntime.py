@@ -88,6 +88,19 @@ def test_defaults_can_be_fed_for_one_run():
         assert_close(session.run(["y"], {"x": X, **extra})[0], expected * X @ W)
 
 
+def test_zero_points_that_default_to_zero_can_be_fed():
+    text = """(float[2,3] x, int8[40] zeros) => (float[2,40] y) {
+        w = DequantizeLinear(codes, scales, zeros)
+        y = MatMul(x, w)
+    }"""
+    codes, zeros = (30 * W).astype(np.int8), np.zeros(40, np.int8)
+    proto = model(text, codes=codes, scales=np.full(40, 0.5, np.float32), zeros=zeros)
+    session = ort.InferenceSession(proto.SerializeToString())
+    for extra in ({}, {"zeros": zeros + 3}, {}):
+        weight = (codes.astype(np.float32) - extra.get("zeros", zeros)) / 2
+        assert_close(session.run(None, {"x": X, **extra})[0], X @ weight)
+
+
 def test_float16_is_computed_in_float32_but_for_what_the_model_casts():
     text = """(float16[2,3] x, bool on, float16 gain) => (float16[2,40] y, float cast) {
         h = MatMul(x, w)
