@@ -13,7 +13,7 @@ from symbind.base.settings import thread_count
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-ROOMY_BYTES = 1536 << 10  # Kernels take up to 600 KB, on top of their callers' frames.
+ROOMY_BYTES = 1536 << 10  # Kernels take up to 1 MB, on top of their callers' frames.
 _OWN_STACK_BYTES = 8 << 20
 _MOST_THREADS = 8  # for work that goes through memory, which gives no more
 _FIRST_PROCESS = os.getpid()  # A forked child's first thread has the stack of the one that forked.

@@ -11,9 +11,7 @@ from symbind.ops import primitives as P
 from symbind.ops.primitives import Tensor
 
 CYCLES_PER_WEIGHT = 0.9  # to bring one from memory, or to transform it
-# Filters up to this size stay in the cache once transformed, so the most points suit any image.
-# They are then packed alike for every input size.
-MOST_SMALL_FILTERS = 128 * 128
+_MOST_SMALL_FILTERS = 128 * 128  # Transforming these for each run costs little.
 # Large filters that change between runs repay their transform from so many pixels for each lane.
 _LEAST_PIXELS_PER_LANE = 96
 
@@ -27,7 +25,7 @@ def evaluation(pairs: tuple[float, ...], taps: int) -> Array:
 
 
 def repays_transform(filters: Tensor, pixels: int, lanes: int, steady: Collection[str]) -> bool:
-    if math.prod(filters.shape[-2:]) <= MOST_SMALL_FILTERS:
+    if math.prod(filters.shape[-2:]) <= _MOST_SMALL_FILTERS:
         return True
     arrays = {x.attrs["name"] for x in P.nodes_of([filters]) if x.primitive is P.PLACEHOLDER}
     return arrays <= {*steady} or pixels >= _LEAST_PIXELS_PER_LANE * lanes

@@ -13,12 +13,7 @@ import numpy as np
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import narrow_source
 from symbind.compiler.passes.lines import along_lines
-from symbind.compiler.passes.points import (
-    CYCLES_PER_WEIGHT,
-    MOST_SMALL_FILTERS,
-    evaluation,
-    repays_transform,
-)
+from symbind.compiler.passes.points import CYCLES_PER_WEIGHT, evaluation, repays_transform
 from symbind.graph import Shape, TensorType
 from symbind.graph.extents import maximum, minimum, typical
 from symbind.graph.types import FLOAT32, Array
@@ -30,6 +25,7 @@ from symbind.ops.primitives import Node, Primitive, Tensor, Window
 POINT_PAIRS = {4: (1.0,), 6: (0.625, 1.5)}
 
 _LEAST_CHANNELS = 16  # Also the most lanes: the transforms take whole vectors of channels.
+_MOST_CACHED_FILTERS = 48 * 48  # At any points they stay in the cache, so the most suit any image.
 _TRANSFORM_OVERHEAD = 1.3
 _MOST_SHARES = 8
 _SKEW = 16  # A cache line more in each row, or the points of a gradient would share a few sets.
@@ -84,7 +80,7 @@ def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
     taps, weights = window.kernel[0], math.prod(filters.shape[2:])
     span = max(POINT_PAIRS)
     usual = tuple(map(typical, results.shape))
-    if weights > MOST_SMALL_FILTERS or filters is y or math.prod(usual[1:3]) <= 2:
+    if weights > _MOST_CACHED_FILTERS or filters is y or math.prod(usual[1:3]) <= 2:
         _, span = min(_costs(usual, taps, lanes))
     if span == taps:
         return None

@@ -28,7 +28,7 @@ DEPTHWISE_FLOATS = 3584  # The sums of a strip's row stay in the first cache.
 
 MAX_WINOGRAD_POINTS = 36
 # Room for one point of a block. An odd number of cache lines spreads the points over the sets.
-WINOGRAD_POINT_BYTES = 109 * 64
+WINOGRAD_POINT_BYTES = 193 * 64
 LINE_POINTS, LINE_POINT_BYTES = 8, 409 * 64  # The same for tiles along one axis.
 GROUP_CHANNELS = 4  # A gradient is checked so many channels at a time. Any block has whole groups.
 LOST = 1 << 32  # Among doubts about results: something was not finite.
