@@ -125,38 +125,46 @@ def _is_better(scores: Array, a: int, b: int) -> bool:
     return bool(scores[a] > scores[b] or (scores[a] == scores[b] and a < b))
 
 
-def _overlaps(a: Array, b: Array, threshold: float) -> bool:
-    height, width = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
-    if height <= 0 or width <= 0:
-        return False
-    shared = height * width
-    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
-    return bool(union > 0 and shared / union > threshold)
+def _overlaps_any(box: Array, others: Array, count: int, threshold: float) -> bool:
+    """`others` has a row for each coordinate. With no branch, the loop is vectorised."""
+    top, left, bottom, right = box[0], box[1], box[2], box[3]
+    area, found = (bottom - top) * (right - left), False
+    for at in range(count):
+        height = min(bottom, others[2, at]) - max(top, others[0, at])
+        width = min(right, others[3, at]) - max(left, others[1, at])
+        shared = height * width
+        union = area + (others[2, at] - others[0, at]) * (others[3, at] - others[1, at]) - shared
+        found |= (height > 0) & (width > 0) & (union > 0) & (shared / union > threshold)
+    return found
 
 
 def _suppress(
-    boxes: Array, scores: Array, limits: Array, kept: Array, counts: Array, heaps: Array
+    boxes: Array,
+    scores: Array,
+    limits: Array,
+    kept: Array,
+    counts: Array,
+    heaps: Array,
+    kept_corners: Array,
 ) -> None:
     """Only boxes that pass the threshold enter a heap, and only those needed leave it in order."""
     for image in range(scores.shape[0]):
-        corners, heap = boxes[image], heaps[image]
-        overlap, least, has_least = limits[image, 0], limits[image, 1], limits[image, 2] != 0
+        corners, heap, others = boxes[image], heaps[image], kept_corners[image]
+        overlap, least, takes_all = limits[image, 0], limits[image, 1], limits[image, 2] == 0
         for label in range(scores.shape[1]):
             own, survivors, size, count = scores[image, label], kept[image, label], 0, 0
             for box in range(own.shape[0]):
-                if own[box] > least or not has_least:
-                    heap[size] = box
-                    size += 1
+                heap[size] = box
+                size += (own[box] > least) | takes_all
             for at in range(size // 2 - 1, -1, -1):
                 _sink(heap, size, at, own)
             while size > 0 and count < survivors.shape[0]:
                 best, size = heap[0], size - 1
                 heap[0] = heap[size]
                 _sink(heap, size, 0, own)
-                at = 0
-                while at < count and not _overlaps(corners[best], corners[survivors[at]], overlap):
-                    at += 1
-                if at == count:
+                if not _overlaps_any(corners[best], others, count, overlap):
+                    for side in range(4):
+                        others[side, count] = corners[best, side]
                     survivors[count] = best
                     count += 1
             counts[image, label] = count
@@ -194,10 +202,10 @@ def non_max_suppression(
     )
     room = 0 if most is None else minimum(maximum(most, 0), size)
     shapes = (images, labels, room), (images, labels), (images, size)
-    kept, counts, _ = P.routine(
+    kept, counts, *_ = P.routine(
         _suppress,
         [P.concatenate(corners, 2), scores.astype(FLOAT32), P.broadcast_to(limits, (images, 3))],
-        [TensorType(shape, INT64) for shape in shapes],
+        [*(TensorType(shape, INT64) for shape in shapes), TensorType((images, 4, room), FLOAT32)],
         batched=True,
     )
 
