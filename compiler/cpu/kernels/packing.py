@@ -46,16 +46,16 @@ def panel_packer(stored: str, dtype: str, lanes: int) -> Callable[..., int]:
         offsets = stack(np.int64, MAX_BLOCK_DEPTH)
         fill_offsets(offsets, right.depth_axes, first, depth)
         depth_axes = read(Axes, right.depth_axes)
-        is_transposed = (
-            depth_axes.rank == 1 and pointer(depth_axes.strides, np.int64)[0] == stored_size
-        )
+        is_adjacent = pointer(depth_axes.strides, np.int64)[0] == stored_size
+        is_transposed = is_adjacent and depth_axes.rank == 1 and depth >= lanes
         across, down = right.column_stride, right.panel_width * size
         source = right.start + offset_of(right.batch_axes, batch) + column * across
         stop = min(column + right.panel_width, right.columns)
         while column < stop:
             k = 0
-            while is_transposed and k + lanes <= depth and column + lanes <= stop:
-                transpose_square(panel + k * down, down, source + offsets[k], across)
+            while is_transposed and k < depth:
+                k = min(k, depth - lanes)  # The last square may overlap the one before.
+                transpose_square(panel + k * down, down, source + offsets[k], across, stop - column)
                 k += lanes
             while k < depth:
                 if across == stored_size:  # Too many rows at once for the processor to foresee.
@@ -98,21 +98,23 @@ def lane_copier(stored: DType, dtype: DType, lanes: int) -> Callable[..., Any]:
 
 
 def _square_transposer(stored: DType, dtype: DType, lanes: int) -> Callable[..., Any]:
-    """`transpose_square(target, target_stride, source, source_stride)`, for `lanes` vectors."""
+    """`transpose_square(target, target_stride, source, source_stride, count)` fills `lanes`
+    vectors. Past `count`, their lanes repeat the last."""
     vector = ir.VectorType(element_type(stored), lanes)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        target, down, source, across = values
-
-        def row(start: Any, stride: Any, index: int) -> Any:
-            return builder.add(start, builder.mul(stride, WORD(index)))
-
-        rows = [access.load_adjacent(builder, vector, row(source, across, i)) for i in range(lanes)]
-        for index, x in enumerate(transposed([Lanes(builder, value, stored) for value in rows])):
-            _put(builder, x.value, stored, dtype, row(target, down, index))
+        target, down, source, across, count = values
+        rows = [access.load_adjacent(builder, vector, source)]
+        for index in map(WORD, range(1, lanes)):
+            exists = builder.icmp_signed("<", index, count)
+            source = builder.add(source, builder.select(exists, across, WORD(0)))
+            rows.append(access.load_adjacent(builder, vector, source))
+        for x in transposed([Lanes(builder, value, stored) for value in rows]):
+            _put(builder, x.value, stored, dtype, target)
+            target = builder.add(target, down)
 
     @intrinsic
-    def transpose_square(_: Any, target: Any, down: Any, source: Any, across: Any) -> Any:
-        return types.none(*[types.int64] * 4), generate
+    def transpose_square(_: Any, target: Any, down: Any, source: Any, across: Any, n: Any) -> Any:
+        return types.none(*[types.int64] * 5), generate
 
     return transpose_square
