@@ -69,6 +69,12 @@ class _Newest(NamedTuple):
 
 _newest: dict[int, _Newest] = {}  # by the address of the first, while that memory lives
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_with_gaps: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+
+
+def part_at(address: int, shape: Shape, dtype: DType) -> Array | None:
+    """The output that a caller means who knows no strides, if it is one that has spare rows."""
+    return _with_gaps.get((address, shape, dtype))
 
 
 class Cache:
@@ -103,7 +109,9 @@ class Cache:
             except OSError:
                 pairs = zip(filled, self._presents, strict=True)
                 return [_corner(x, shape).copy() for x, (shape, _) in pairs]
-            newest = _Newest(self._streak, self._file, _places(filled))
+            newest = _Newest(self._streak, self._file, places := _places(filled))
+            for (address, shape, _, dtype), x in zip(places, filled, strict=True):
+                _with_gaps[address, shape, dtype] = x
         _newest[address := filled[0].ctypes.data] = newest
         weakref.finalize(owner, _newest.pop, address, None)
         return filled
@@ -141,7 +149,7 @@ def _corner(x: Array, shape: Sequence[int]) -> Array:
     return x[tuple(map(slice, shape))]
 
 
-def _places(arrays: Sequence[Array]) -> Hashable:
+def _places(arrays: Sequence[Array]) -> tuple[tuple[int, Shape, Shape, DType], ...]:
     return tuple([(x.ctypes.data, x.shape, x.strides, x.dtype) for x in arrays])
 
 

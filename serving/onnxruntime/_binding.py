@@ -10,13 +10,14 @@ from numpy.typing import DTypeLike
 from symbind.graph.types import Array
 from symbind.onnxruntime._values import OrtValue, as_element_type, require_cpu
 from symbind.onnxruntime.capi import onnxruntime_pybind11_state as errors
+from symbind.runtime import caches
 
 
 class IOBinding:
     """What `run_with_iobinding` reads and writes. Bound memory is read at each run."""
 
     def __init__(self, session: object) -> None:
-        self._inputs: dict[str, Array] = {}
+        self._inputs: dict[str, Array | OrtValue] = {}
         self._outputs: dict[str, OrtValue | None] = {}  # None, where each run allocates
         self._results: list[OrtValue] = []
 
@@ -24,7 +25,7 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._inputs[name] = ortvalue.numpy()
+        self._inputs[name] = ortvalue
 
     def bind_input(
         self,
@@ -79,7 +80,8 @@ class IOBinding:
     def _run(self, run: Callable[[Sequence[str], Mapping[str, Array]], list[Array]]) -> None:
         if not self._outputs:
             raise errors.InvalidArgument("No output is bound")
-        results = run(list(self._outputs), self._inputs)
+        feed = {n: x.numpy() if isinstance(x, OrtValue) else x for n, x in self._inputs.items()}
+        results = run(list(self._outputs), feed)
         self._results = list(map(_delivered, self._outputs, self._outputs.values(), results))
 
 
@@ -101,5 +103,7 @@ def _at_address(address: int, element_type: DTypeLike | int, shape: Sequence[int
         return np.empty(shape, dtype)
     if not address:
         raise errors.InvalidArgument("The buffer_ptr is null")
+    if (part := caches.part_at(address, tuple(shape), dtype)) is not None:
+        return part
     memory = (ctypes.c_byte * nbytes).from_address(address)
     return np.frombuffer(memoryview(memory), dtype).reshape(shape)

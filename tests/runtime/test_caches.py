@@ -191,6 +191,26 @@ def test_the_address_of_a_value_is_that_of_adjacent_elements(session):
     assert_array_equal(binding._inputs["keys"], keys)
 
 
+def test_a_cache_can_be_fed_back_by_its_address(session):
+    binding = session.io_binding()
+    for name, x in zip(("keys", "values"), history(session)[-1], strict=True):
+        binding.bind_input(name, "cpu", 0, x.dtype, list(x.shape), x.ctypes.data)
+        assert_array_equal(binding._inputs[name], x)
+
+
+def test_a_value_stays_bound_when_its_address_is_taken(session):
+    keys, values = history(session)[-1]
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("keys", value := ort.OrtValue(keys))
+    for name, x in {"values": values, "x": np.zeros((2, 2, 1, 3), "f4"), "index": 0}.items():
+        binding.bind_cpu_input(name, np.asarray(x))
+    binding.bind_output("more_keys")
+    value.data_ptr()
+    value.update_inplace(np.zeros(keys.shape, "f4"))
+    session.run_with_iobinding(binding)
+    assert not binding.copy_outputs_to_cpu()[0].any()
+
+
 @pytest.mark.parametrize("pieces", ["x, past", "past, x, past"])
 def test_only_a_past_that_comes_first_and_once_is_appended_to(files, pieces):
     text = f"(float[2,n] past, float[2,1] x) => (float[2,?] y) {{ y = Concat<axis=1>({pieces}) }}"
