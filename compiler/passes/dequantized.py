@@ -37,24 +37,27 @@ def multiply_before_dequantizing(computation: Computation) -> Computation:
     products: set[Tensor] = set()
 
     def restate(node: Node) -> Tensor | None:
-        if node.primitive is P.divide.primitive:
-            return _times_reciprocal(*node.inputs, products)
+        if node.primitive is P.rint.primitive:
+            return _requantized(node.inputs[0].node, products)
         if product := _restate(node):
             products.add(product)
         return product
 
-    return computation.rewrite(restate, [P.MATMUL, P.CONVOLUTION, P.divide.primitive])
+    return computation.rewrite(restate, [P.MATMUL, P.CONVOLUTION, P.rint.primitive])
 
 
-def _times_reciprocal(x: Tensor, scale: Tensor, products: set[Tensor]) -> Tensor | None:
-    """Requantising rounds no worse so, and a division would take as long as a short sum."""
+def _requantized(steps: Node, products: set[Tensor]) -> Tensor | None:
+    """By a reciprocal, which rounds no worse. A division would take as long as a short sum."""
+    if steps.primitive is not P.divide.primitive:
+        return None
+    x, scale = steps.inputs
     if not 1 / _WIDEST_SCALE < (value := uniform_value(scale) or 0) < _WIDEST_SCALE:
         return None
     source = x
     for _ in range(_MOST_VIEWS):
         if source.node.primitive in _BEFORE_REQUANTIZING:
             source = source.node.inputs[0]
-    return x * (1 / value) if source in products else None
+    return P.rint(x * (1 / value)) if source in products else None
 
 
 def _restate(node: Node) -> Tensor | None:

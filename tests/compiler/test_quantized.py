@@ -114,6 +114,15 @@ def test_only_a_product_of_bytes_is_requantised_without_a_division(follows_produ
     assert ("divide" in str(restated)) != follows_product
 
 
+def test_any_other_division_of_a_product_of_bytes_is_exact():
+    def layer(*operands):
+        a, b = (dequantize(x, P.constant(1, FLOAT32)) for x in operands)
+        return P.floor(a @ b / 41)
+
+    computation, named = trace(layer, (np.uint8([[41], [82]]), np.int8([[1, 2]])))
+    assert execute(computation, named, "cpu")["y0"].tolist() == [[1, 2], [2, 4]]
+
+
 @pytest.mark.parametrize("dtype", [INT8, UINT8])
 def test_what_a_byte_cannot_hold_becomes_its_limit(dtype):
     x = np.float32([np.nan, np.inf, -np.inf, 3e9, -3e9, *np.arange(-300, 300, 0.75)])
