@@ -64,6 +64,7 @@ def multiply(address: int, begin: int, end: int) -> int:
     row_offsets, depth_offsets = stack(np.int64, MAX_BLOCK_ROWS), stack(np.int64, MAX_BLOCK_DEPTH)
     panel_stride = right.panel_width * right.item_bytes
     next_panel, panel_vectors = right.depth * panel_stride, right.panel_width // right.lanes
+    listed_from = -1  # All blocks of a shallow product have the same offsets in depth.
 
     for block in range(begin * blocks.per_item, min(end * blocks.per_item, blocks.total)):
         rest, across = divmod(block, blocks.across)
@@ -82,7 +83,9 @@ def multiply(address: int, begin: int, end: int) -> int:
         stop = min(start + product.slice_depth, right.depth)
         while k < stop:
             depth = min(blocks.depth, stop - k)
-            fill_offsets(depth_offsets, product.depth_axes, k, depth)
+            if k != listed_from or product.gathers_left:
+                fill_offsets(depth_offsets, product.depth_axes, k, depth)
+                listed_from = k
             if product.gathers_left:
                 height = right.tile_height
                 _gather_tiles(
