@@ -77,11 +77,10 @@ class IOBinding:
 
     synchronize_outputs = synchronize_inputs
 
-    def _run(self, run: Callable[[Sequence[str], Mapping[str, Array]], list[Array]]) -> None:
+    def _run(self, run: Callable[[Sequence[str], Mapping[str, object]], list[Array]]) -> None:
         if not self._outputs:
             raise errors.InvalidArgument("No output is bound")
-        feed = {n: x.numpy() if isinstance(x, OrtValue) else x for n, x in self._inputs.items()}
-        results = run(list(self._outputs), feed)
+        results = run(list(self._outputs), self._inputs)
         self._results = list(map(_delivered, self._outputs, self._outputs.values(), results))
 
 
