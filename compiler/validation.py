@@ -11,11 +11,13 @@ from symbind.compiler.passes import (
     clamping,
     contractions,
     depthwise,
+    integer_tiles,
     integers,
     lines,
     loops,
     nibbles,
     softmax,
+    tilings,
     winograd,
 )
 from symbind.graph import TensorType
@@ -146,9 +148,23 @@ def _nibble_product(a: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor) -> 
 
 
 def _tiled_convolution(x: Tensor, filters: Tensor, window: P.Window, span: int) -> Tensor:
-    if filters.shape[0] != span * span + window.taps:
-        raise ValueError(f"the filters must have {span * span} points and {window.taps} taps")
-    (taps,) = _of_types([TensorType((*window.kernel, *filters.shape[1:]), filters.dtype)])
+    tiling = tilings.Tiling(window, span)
+    wanted = span * span + tiling.taps() ** 2, len(tiling.phases) * x.shape[-1]
+    return _convolution_in_tiles(x, filters, window, wanted)
+
+
+def _word_tiles(x: Tensor, filters: Tensor, window: P.Window, span: int) -> Tensor:
+    wanted = span * span, x.shape[-1] // 2
+    return _convolution_in_tiles(x.astype(filters.dtype), filters, window, wanted)
+
+
+def _convolution_in_tiles(
+    x: Tensor, filters: Tensor, window: P.Window, wanted: tuple[int, int]
+) -> Tensor:
+    if filters.shape[:2] != wanted:
+        raise ValueError(f"the filters' shape must begin with {wanted}")
+    shape = (*window.kernel, x.shape[-1], filters.shape[-1])
+    (taps,) = _of_types([TensorType(shape, filters.dtype)])
     return P.convolution(x, taps, window)
 
 
@@ -228,6 +244,7 @@ BUILDERS: dict[Primitive, Builder | None] = {
     attention.ATTENTION_GRADIENT: attention.attention_gradient,
     contractions.CONTRACT: _contract,
     depthwise.DEPTHWISE: depthwise.depthwise,
+    integer_tiles.WORD_TILES: _word_tiles,
     integers.ADJACENT: integers.adjacent,
     integers.WORD_CONTRACT: _word_contract,
     lines.LINE_CONVOLUTION: _line_convolution,

@@ -20,7 +20,7 @@ def cpu_target(machine: Machine | None = None) -> Target:
         native.anticipate(usual_kernels(machine := Machine.host()))
     pipeline: list[Pass] = [
         passes.drop_gradient_marks,
-        passes.quantization_pass(machine.dot.left, panel_width(machine)),
+        passes.quantization_pass(machine.dot.left, machine.lanes, panel_width(machine)),
         passes.loops_pass(lambda body: through_passes(pipeline, body)),
         passes.merge_lookups,
         passes.attention_pass(machine.lanes),

@@ -1,6 +1,8 @@
 """Tasks for tiled convolutions and for the gradients of their filters."""
 
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 
 from symbind.compiler.cpu import blocks
 from symbind.compiler.cpu.blocks import even_share
@@ -15,11 +17,13 @@ from symbind.compiler.cpu.kernels.records import (
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import tile_kernel
 from symbind.compiler.cpu.tasks import Kernel, Task, Wording, nanoseconds
+from symbind.compiler.passes.integer_tiles import POINTS
+from symbind.compiler.passes.tilings import Tiling
 from symbind.compiler.passes.winograd import POINT_PAIRS
 from symbind.compiler.schedule.buffers import View
-from symbind.compiler.schedule.steps import Call, Loop, Tiling
+from symbind.compiler.schedule.steps import Call, Loop
 from symbind.graph.extents import ceil_div, deferred, minimum
-from symbind.graph.types import FLOAT32
+from symbind.graph.types import FLOAT32, DType
 
 _CONVOLVE = Kernel.imported("winograd", "convolve")
 _CORRELATE = Kernel.imported("winograd", "correlate")
@@ -35,9 +39,11 @@ _TRANSFORM_OVERHEAD = 1.5
 def convolution_task(
     loop: Loop, images: View, tiling: Tiling, filters: Matrices, machine: Machine
 ) -> Task:
-    tiles = _tiles(images, tiling, machine, of_results=False)
-    points = tiling.span**2
-    cost = nanoseconds(blocks.product_cost(loop, filters, points, tiles.total), _TRANSFORM_OVERHEAD)
+    spread, collect, mend = _kernels(images.dtype, tiling, machine.lanes)
+    phases = tuple(_phase(images, tiling, corner, spread) for corner in tiling.phases)
+    tiles, channels = phases[0], filters.depth // len(phases)
+    each = _TRANSFORM_OVERHEAD / len(phases)
+    cost = nanoseconds(blocks.product_cost(loop, filters, tiling.products, tiles.total), each)
     sharing = machine.threads, blocks.BLOCKS_PER_THREAD * machine.threads
     rows, columns = blocks.block_shape(
         tiles.total, filters, _BLOCK_TILES, _POINT_FLOATS, sharing, _SPREADING_COST
@@ -45,24 +51,54 @@ def convolution_task(
     room = minimum(_POINT_FLOATS // rows - machine.lanes, MAX_BLOCK_DEPTH)
     depth = even_share(filters.depth, room, machine.lanes)
     height, width = tiling.window.positions(images.shape)
-    pairs = POINT_PAIRS[tiling.span]
     arguments = Winograd(
-        tiles=tiles,
-        points=points,
+        phases=phases,
+        channels=channels,
+        points=tiling.span**2,
+        reaches=[phase * channels for phase in _reaches(phases)],
         height=height,
         width=width,
         filters=filters,
         blocks=blocks.cut(
             loop, 1, tiles.total, filters, (rows, columns, depth), cost, machine, skew=0
         ),
-        collect=Kernel.specialised(
-            "transforms", "tile_collector", machine.lanes, pairs, tiles.step, arity=8
-        ),
-        mend=_MEND_TILE,
+        collect=collect,
+        mend=mend,
     )
     pixels = images.shape[0] * height * width
-    wording = _wording(tiles.step, pixels, tiling.window.taps, filters.depth, filters.columns)
+    wording = _wording(tiles.step, pixels, tiling.window.taps, channels, filters.columns)
     return blocks.product_task(wording, loop, _CONVOLVE, arguments, filters, cost)
+
+
+def _kernels(dtype: DType, tiling: Tiling, lanes: int) -> tuple[Kernel, Kernel, Kernel | None]:
+    """Those that spread, collect and mend."""
+    if dtype != FLOAT32:
+        points = POINTS[: tiling.span]
+        return (
+            Kernel.specialised("integer_transforms", "word_spreader", lanes, points, arity=7),
+            Kernel.specialised("integer_transforms", "sum_collector", lanes, points, arity=8),
+            None,
+        )
+    shape = lanes, POINT_PAIRS[tiling.span], tiling.step
+    collect = Kernel.specialised("transforms", "tile_collector", *shape, arity=8)
+    return _spreader(tiling, tiling.span, lanes), collect, _MEND_TILE
+
+
+def _spreader(tiling: Tiling, side: int, lanes: int) -> Kernel:
+    pairs = POINT_PAIRS[tiling.span]
+    return Kernel.specialised("transforms", "tile_spreader", lanes, pairs, side, arity=7)
+
+
+def _reaches(phases: Sequence[Tiles]) -> Iterator[int]:
+    """For each point, the first phase that is not zero there, and the one after the last."""
+    span, step = phases[0].side, phases[0].step
+    for i, j in itertools.product(range(span), repeat=2):
+        reached = [
+            at
+            for at, tiles in enumerate(phases)
+            if i < tiles.tap_rows + step - 1 and j < tiles.tap_columns + step - 1
+        ]
+        yield from (reached[0], reached[-1] + 1)
 
 
 def _wording(step: int, rows: int, taps: int, depth: int, columns: int) -> Wording:
@@ -72,7 +108,8 @@ def _wording(step: int, rows: int, taps: int, depth: int, columns: int) -> Wordi
 def correlation_task(call: Call, machine: Machine) -> Task:
     tiling = Tiling(call.node.attrs["window"], call.node.attrs["span"])
     (images, gradients), (sums,), lanes = call.inputs, call.outputs, machine.lanes
-    inputs = _tiles(images, tiling, machine, of_results=False)
+    inputs = _phase(images, tiling, (0, 0), _spreader(tiling, tiling.span, lanes))
+    results = _tiles(gradients, gradients.shape[1:3], tiling, _spreader(tiling, tiling.step, lanes))
     shares, channels, points, padded_filters = sums.shape
     filters = gradients.shape[-1]
     rows, columns, items, most_tiles, vectors = _correlation_blocks(
@@ -82,7 +119,7 @@ def correlation_task(call: Call, machine: Machine) -> Task:
     pairs, kernel = POINT_PAIRS[tiling.span], tiling.window.kernel[0]
     arguments = Correlation(
         inputs=inputs,
-        gradients=_tiles(gradients, tiling, machine, of_results=True),
+        gradients=results,
         points=points,
         channels=channels,
         filters=filters,
@@ -120,17 +157,29 @@ def _correlation_blocks(
     return rows, columns, items, most_tiles, 3 if columns == 3 * lanes else 2
 
 
-def _tiles(images: View, tiling: Tiling, machine: Machine, of_results: bool) -> Tiles:
-    window, span = tiling
-    step = span - window.kernel[0] + 1
-    count, height, width, _ = images.shape
-    results = (height, width) if of_results else window.positions(images.shape)
-    down, across = (ceil_div(extent, step) for extent in results)
-    top, left = (0, 0) if of_results else (before for before, _ in window.padding)
-    side = step if of_results else span
-    spread = Kernel.specialised(
-        "transforms", "tile_spreader", machine.lanes, POINT_PAIRS[span], side, arity=7
+def _phase(images: View, tiling: Tiling, corner: tuple[int, int], spread: Kernel) -> Tiles:
+    """The tiles of the pixels that meet the tap at `corner`."""
+    window, stride = tiling.window, tiling.stride
+    axes, paddings, shift = images.axes, [], 0
+    for axis, (first, (before, _)) in enumerate(zip(corner, window.padding, strict=True), 1):
+        (extent, pitch), skipped = axes[axis], (first - before) % stride
+        axes[axis] = ceil_div(extent - skipped, stride), pitch * stride
+        paddings.append(ceil_div(before - first, stride))
+        shift += skipped * pitch
+    tiles = _tiles(images.restrided(axes, shift), window.positions(images.shape), tiling, spread)
+    return tiles._replace(
+        top_padding=paddings[0],
+        left_padding=paddings[1],
+        side=tiling.span,
+        tap_rows=tiling.taps(corner[0]),
+        tap_columns=tiling.taps(corner[1]),
     )
+
+
+def _tiles(images: View, results: Sequence[int], tiling: Tiling, spread: Kernel) -> Tiles:
+    """One for each tile of `results`, and as large."""
+    count, height, width, _ = images.shape
+    down, across = (ceil_div(extent, tiling.step) for extent in results)
     image_stride, row_stride, pixel_stride, _ = images.byte_strides
     return Tiles(
         start=images,
@@ -139,12 +188,14 @@ def _tiles(images: View, tiling: Tiling, machine: Machine, of_results: bool) -> 
         pixel_stride=pixel_stride,
         height=height,
         width=width,
-        top_padding=top,
-        left_padding=left,
-        side=side,
-        step=step,
+        top_padding=0,
+        left_padding=0,
+        side=tiling.step,
+        step=tiling.step,
         down=down,
         across=across,
         total=count * down * across,
+        tap_rows=1,
+        tap_columns=1,
         spread=spread,
     )

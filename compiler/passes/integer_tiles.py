@@ -1,70 +1,67 @@
-"""Winograd's F(2x2, 3x3) in integers: 16 products for a tile of four results, in place of 36.
+"""Chooses the convolutions of int16 that take Winograd's way. In integers, it is exact.
 
-It is exact. At the points, differences of bytes still fit int16. The filters are doubled along each
-axis to keep them whole, so the sums come out four times too large.
+At the points, the differences of bytes still fit int16. Sums may wrap around there, as
+`cpu/kernels/integer_transforms.py` explains, but four times each result must fit int32.
 """
 
-import math
-from collections.abc import Callable, Sequence
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from symbind.graph import Shape
-from symbind.graph.extents import ceil_div, is_symbolic, same, span, typical
+from symbind.compiler.passes.tilings import Tiling, can_tile, quickest_tiling
+from symbind.graph import Shape, TensorType
+from symbind.graph.extents import is_symbolic
+from symbind.graph.types import INT32, Array
 from symbind.ops import primitives as P
-from symbind.ops.primitives import Tensor, Window
+from symbind.ops.primitives import Primitive, Tensor, Window
 
-_LEAST_CHANNELS = 64  # The points pass through memory, which only long sums make up for.
-_MOST_CHANNELS = np.iinfo(np.int32).max // (4 * 9 * 255**2)
-_LEAST_PIXELS = 49  # With fewer, the time goes on reading the filters, which grow.
+# Fractions, the first of them 0, 1 and infinity. No three are alike modulo 2, so interpolation
+# divides by 2 only once. With 2 in place of -2, pixels would outgrow int16.
+POINTS = ((0, 1), (1, 1), (1, 0), (-1, 1), (-2, 1), (1, 2))
+
+_TAPS = 3
+_LEAST_CHANNELS = 32  # The most that a vector holds.
+_MOST_CHANNELS = np.iinfo(np.int32).max // (4 * _TAPS**2 * 255**2)
 
 
-def suits_tiles(images: Shape, filters: Shape, window: Window) -> bool:
+def _reference(x: Array, words: Array, window: Window, span: int) -> Any:
+    numbers = np.stack([words << 16 >> 16, words >> 16], 2).reshape(span, span, x.shape[-1], -1)
+    to_taps = np.array([[1, 0, 0], [-1, 1, -1], [0, 0, 1]], INT32)
+    taps = np.einsum("ai,bj,ijck->abck", to_taps, to_taps, numbers[:_TAPS, :_TAPS])
+    return P.CONVOLUTION.reference(x.astype(INT32), taps, window, 1)
+
+
+# A convolution of int16 by filters of shape (points, words of two channels, outputs).
+WORD_TILES = Primitive("word_tiles", _reference)
+
+
+def word_tiles(x: Tensor, words: Tensor, tiling: Tiling) -> Tensor:
+    shape = (x.shape[0], *tiling.window.positions(x.shape), words.shape[-1])
+    return WORD_TILES((x, words), TensorType(shape, INT32), **tiling._asdict())
+
+
+def integer_tiling(images: Shape, filters: Shape, window: Window, lanes: int) -> Tiling | None:
     channels, outputs = filters[-2:]
-    return (
-        same((window.kernel, window.stride, window.dilation), ((3, 3), (1, 1), (1, 1)))
-        and not is_symbolic(filters)
-        and min(channels, outputs) >= _LEAST_CHANNELS
-        and channels <= _MOST_CHANNELS
-        and math.prod(map(typical, window.positions(images))) >= _LEAST_PIXELS
-    )
+    if not can_tile(window) or (window.kernel[0], window.stride[0]) != (_TAPS, 1):
+        return None
+    if is_symbolic(filters) or min(channels, outputs) < _LEAST_CHANNELS:
+        return None
+    results = (images[0], *window.positions(images))
+    return quickest_tiling(window, results, lanes) if channels <= _MOST_CHANNELS else None
 
 
-def convolve_in_tiles(
-    x: Tensor, filters: Tensor, window: Window, multiply: Callable[[Tensor, Tensor], Tensor]
-) -> Tensor:
-    """For int16 operands. `multiply` takes the (4, 4) points of both as a batch of matrices."""
-    height, width = window.positions(x.shape)
-    down, across = ceil_div(height, 2), ceil_div(width, 2)
-    (top, bottom), (left, right) = window.padding
-    padding = (top, bottom + 2 * down - height), (left, right + 2 * across - width)
-    x = P.pad(x, [(0, 0), *padding, (0, 0)])
-    for tiles, axis in ((down, 1), (across, 3)):
-        x = _spread([_every_other(x, axis, at, tiles) for at in range(4)])
-    for axis in (0, 1):
-        first, middle, last = P.unstack(filters, axis)
-        filters = P.stack(
-            [first + first, first + last + middle, first + last - middle, last + last]
-        )
+def at_points(filters: Tensor, span: int) -> Tensor:
+    """Of shape (points, channels, outputs)."""
+    for _ in range(2):
+        taps = P.unstack(filters, 1)
+        filters = P.stack([_evaluated(taps, *point) for point in POINTS[:span]])
+    return filters.reshape(span * span, *filters.shape[2:])
 
-    points = multiply(x, filters)
-    rows = P.stack(_collected(P.unstack(points, 1)), 3)  # (4, batch, down, 2, across, outputs)
-    pixels = P.stack(_collected(P.unstack(rows, 0)), 4)
-    batch, *_, outputs = pixels.shape
-    images = pixels.reshape(batch, 2 * down, 2 * across, outputs)
-    total: Tensor = P.take_region(images, P.whole((batch, height, width, outputs))) >> 2
+
+def _evaluated(taps: Sequence[Tensor], numerator: int, denominator: int) -> Tensor:
+    terms = (x * (numerator**at * denominator ** (_TAPS - 1 - at)) for at, x in enumerate(taps))
+    total: Tensor = functools.reduce(operator.add, terms)
     return total
-
-
-def _every_other(x: Tensor, axis: int, start: int, count: int) -> Tensor:
-    return P.take_region(x, P.along(x.shape, axis, span(start, count, 2)))
-
-
-def _spread(pixels: Sequence[Tensor]) -> Tensor:
-    a, b, c, d = pixels
-    return P.stack([a - c, b + c, c - b, b - d])
-
-
-def _collected(points: Sequence[Tensor]) -> list[Tensor]:
-    a, b, c, d = points
-    return [a + b + c, b - c - d]

@@ -6,7 +6,6 @@ products to a sum. To blocks, panels and epilogues, a word is an element like an
 
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes import contractions
 from symbind.compiler.passes.contractions import group_first, group_last
-from symbind.compiler.passes.integer_tiles import convolve_in_tiles, suits_tiles
+from symbind.compiler.passes.integer_tiles import at_points, integer_tiling, word_tiles
 from symbind.graph import DType, TensorType
 from symbind.graph.extents import ceil_div, same
 from symbind.graph.types import INT8, INT16, INT32, UINT8, Array
@@ -66,7 +65,7 @@ class _Operand(NamedTuple):
         return _Operand(*((x.astype(UINT8) ^ 128).astype(dtype) for x in self))
 
 
-def form_word_contractions(computation: Computation, left_type: DType) -> Computation:
+def form_word_contractions(computation: Computation, left_type: DType, lanes: int) -> Computation:
     """For an instruction that multiplies `left_type` by signed numbers of the same size."""
 
     def restate(node: Node) -> Tensor | None:
@@ -78,9 +77,11 @@ def form_word_contractions(computation: Computation, left_type: DType) -> Comput
             _Operand(x, P.expand_dims(zero, range(x.ndim - zero.ndim)))
             for x, zero in ((a, a_zero), (b, b_zero))
         )
-        return _RESTATEMENTS[node.primitive](left, right, left_type, **node.attrs)
+        if node.primitive is P.INTEGER_MATMUL:
+            return _matmul(left, right, left_type)
+        return _convolution(left, right, left_type, lanes, **node.attrs)
 
-    return computation.rewrite(restate, _RESTATEMENTS)
+    return computation.rewrite(restate, [P.INTEGER_MATMUL, P.INTEGER_CONVOLUTION])
 
 
 def _matmul(a: _Operand, b: _Operand, left_type: DType) -> Tensor | None:
@@ -100,7 +101,7 @@ def _matmul(a: _Operand, b: _Operand, left_type: DType) -> Tensor | None:
 
 
 def _convolution(
-    x: _Operand, filters: _Operand, left_type: DType, window: Window, groups: int
+    x: _Operand, filters: _Operand, left_type: DType, lanes: int, window: Window, groups: int
 ) -> Tensor | None:
     if x.zero.size != 1 or math.prod(filters.zero.shape[:-1]) != 1:
         return None
@@ -109,12 +110,10 @@ def _convolution(
         return contractions.convolution(x.centred(INT32), filters.centred(INT32), window, groups)
 
     x, filters = x.held_as(left_type), filters.held_as(_signed(left_type))
-    if (
-        left_type == INT16
-        and groups == 1
-        and suits_tiles(x.numbers.shape, filters.numbers.shape, window)
-    ):
-        return convolve_in_tiles(x.numbers, filters.numbers, window, _multiply_points)
+    shapes = x.numbers.shape, filters.numbers.shape
+    if left_type == INT16 and groups == 1 and (tiling := integer_tiling(*shapes, window, lanes)):
+        points = as_words(at_points(filters.numbers, tiling.span))
+        return word_tiles(_in_whole_words(x.numbers, -1), points, tiling)
     images, inner = _padded(x, window, groups), window.without_padding()
     seen, words = P.windows(adjacent(images), inner), as_words(filters.numbers)
     if groups == 1:
@@ -129,16 +128,6 @@ def _convolution(
         spread = P.broadcast_to(sums, (*sums.shape[:-1], outputs // groups))
         total -= filters.zero.astype(INT32) * spread.reshape(*total.shape)
     return total
-
-
-def _multiply_points(images: Tensor, filters: Tensor) -> Tensor:
-    return word_contract(_in_whole_words(images, -1), as_words(filters), 2)
-
-
-_RESTATEMENTS: dict[Primitive, Callable[..., Tensor | None]] = {
-    P.INTEGER_MATMUL: _matmul,
-    P.INTEGER_CONVOLUTION: _convolution,
-}
 
 
 def _signed(dtype: DType) -> DType:

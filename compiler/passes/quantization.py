@@ -21,7 +21,9 @@ _HARMLESS = {
 }
 
 
-def quantization_pass(left_type: DType, panel_width: int) -> Callable[[Computation], Computation]:
+def quantization_pass(
+    left_type: DType, lanes: int, panel_width: int
+) -> Callable[[Computation], Computation]:
     """The dot product takes numbers of `left_type`, and four-bit weights lie in such panels."""
 
     def use_quantized_products(computation: Computation) -> Computation:
@@ -35,7 +37,8 @@ def quantization_pass(left_type: DType, panel_width: int) -> Callable[[Computati
         if P.NIBBLE_MATMUL in kinds:
             steady = _derived(computation.nodes(), computation.steady_arrays())
             computation = join_nibble_products(computation, steady)
-        computation = form_word_contractions(multiply_before_dequantizing(computation), left_type)
+        computation = multiply_before_dequantizing(computation)
+        computation = form_word_contractions(computation, left_type, lanes)
         return form_clamps(form_nibble_products(computation, panel_width))
 
     return use_quantized_products

@@ -18,11 +18,13 @@ from symbind.compiler.computation import Computation
 from symbind.compiler.passes.attention import ATTENTION, ATTENTION_GRADIENT
 from symbind.compiler.passes.contractions import CONTRACT
 from symbind.compiler.passes.depthwise import DEPTHWISE
+from symbind.compiler.passes.integer_tiles import WORD_TILES
 from symbind.compiler.passes.integers import ADJACENT, WORD_CONTRACT
 from symbind.compiler.passes.lines import LINE_CONVOLUTION
 from symbind.compiler.passes.loops import REPEAT, STEP
 from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
 from symbind.compiler.passes.softmax import ROW_SOFTMAX
+from symbind.compiler.passes.tilings import Tiling
 from symbind.compiler.passes.winograd import TILED_CONVOLUTION, TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule import formulas
@@ -30,7 +32,7 @@ from symbind.compiler.schedule.appends import find_appends, in_room, rows_to_cop
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, loads, with_views
 from symbind.compiler.schedule.recomputing import recompute
-from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step, Store, Tiling
+from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step, Store
 from symbind.compiler.schedule.usage import analyse, gaps_are_borders
 from symbind.graph import Shape
 from symbind.graph.extents import indicator, same, span, typical
@@ -291,8 +293,7 @@ class _Lowering:
         return self._product(y, words, right, batch_rank)
 
     def _tiled(self, y: Tensor, x: Tensor, filters: Tensor, window: Window, span: int) -> Formula:
-        if not same((images := self._in_memory(x)).strides[-1], 1):
-            images = self._copy((images,), x)
+        (images,) = self._adjacent(x, x)
         return self._product(y, images, filters, 1, tiling=Tiling(window, span))
 
     def _depthwise(self, y: Tensor, seen: Tensor, filters: Tensor) -> Formula:
@@ -364,6 +365,7 @@ _RULES: dict[Primitive, Callable[..., Formula]] = {
     ADJACENT: _Lowering._adjacent,
     TILED_CONVOLUTION: _Lowering._tiled,
     LINE_CONVOLUTION: _Lowering._tiled,
+    WORD_TILES: _Lowering._tiled,
 }
 
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol, TypeAlias
 
+from symbind.compiler.passes.tilings import Tiling
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, FormulaBuilder, loads, with_views
 from symbind.graph import Shape
 from symbind.graph.extents import same
-from symbind.ops.primitives import Course, Node, Window
+from symbind.ops.primitives import Course, Node
 
 
 class Store(NamedTuple):
@@ -20,11 +21,6 @@ class Store(NamedTuple):
     view: View
     term: int
     combine: str | None = None
-
-
-class Tiling(NamedTuple):
-    window: Window
-    span: int  # Winograd's points along each axis
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,12 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip
 from symbind.compiler.cpu.kernels.transforms import locate_pixels, place_of
-from symbind.native.intrinsics import address_of, helper, intrinsic, pointer, read, stack
+from symbind.native.intrinsics import address_of, advance, helper, intrinsic, pointer, read, stack
 
 _PIXELS = MAX_WINOGRAD_POINTS  # No tile has more pixels, results or taps.
 _GROUP_ROWS = _PIXELS * GROUP_CHANNELS
 _MOST_LANES = 16
+_PHASE_PIXELS = 4 * _PIXELS
 _RESULT_BYTES = _PIXELS * MAX_PANEL_ROW_BYTES
 _PIXEL_FLOATS, _GROUP_FLOATS = _PIXELS * _MOST_LANES, _GROUP_ROWS * _MOST_LANES
 
@@ -59,11 +60,11 @@ def _is_zero(pixel: int, channels: int) -> bool:
 @helper
 def _blank_windows(tiles: Any, pixels: Any, channels: int) -> int:
     """A bit for each result of a tile, which is set if its window holds only zeros."""
-    kernel, occupied, window, blank = tiles.side - tiles.step + 1, 0, 0, 0
+    occupied = window = blank = 0
     for index in range(tiles.side * tiles.side):
         occupied |= int(not _is_zero(pixels[index], channels)) << index
-    for i in range(kernel):
-        window |= ((1 << kernel) - 1) << (i * tiles.side)
+    for i in range(tiles.tap_rows):
+        window |= ((1 << tiles.tap_columns) - 1) << (i * tiles.side)
     for i in range(tiles.step):
         for j in range(tiles.step):
             blank |= int(not occupied >> (i * tiles.side + j) & window) << (i * tiles.step + j)
@@ -74,39 +75,44 @@ def _blank_windows(tiles: Any, pixels: Any, channels: int) -> int:
 def _sum_windows(
     task: Any, pixels: Any, corners: Any, count: int, column: int, places: Any, depth_offsets: int
 ) -> None:
-    """One panel of results, for `count` windows that begin at these `corners` among `pixels`."""
-    tiles, filters = read(Tiles, task.tiles), read(Matrices, task.filters)
-    block_depth, kernel = read(Blocks, task.blocks).depth, tiles.side - tiles.step + 1
+    """One panel of results, for `count` windows that begin at these `corners` in each phase."""
+    filters, block_depth = read(Matrices, task.filters), read(Blocks, task.blocks).depth
     starts, zeros = stack(np.int64, _PIXELS), address_of(stack(np.float32, MAX_BLOCK_DEPTH))
     copy_floats(zeros, 0, block_depth)
     sums = address_of(stack(np.int8, _RESULT_BYTES))
     width = min(filters.panel_width, filters.columns - column)
     panel_stride = filters.panel_width * 4
     padded_columns = -(-filters.columns // filters.panel_width) * filters.panel_width
-    for tap in range(kernel * kernel):
-        panel = filters.start + ((task.points + tap) * padded_columns + column) * filters.depth * 4
-        shift, k = tap // kernel * tiles.side + tap % kernel, 0
-        while k < filters.depth:
+    k = resumes = 0
+    while k < filters.depth:
+        phase, channel = divmod(k, task.channels)
+        tiles = read(Tiles, pointer(task.phases, np.int64)[phase])
+        depth = min(block_depth, task.channels - channel)
+        for tap in range(tiles.tap_rows * tiles.tap_columns):
+            i, j = divmod(tap, tiles.tap_columns)
+            matrix = task.points + i * (tiles.side - tiles.step + 1) + j
+            panel = filters.start + (matrix * padded_columns + column) * filters.depth * 4
             for row in range(count):
-                pixel = pixels[corners[row] + shift]
-                starts[row] = pixel + k * 4 if pixel else zeros
+                pixel = pixels[phase * _PIXELS + corners[row] + i * tiles.side + j]
+                starts[row] = pixel + channel * 4 if pixel else zeros
             strip = Strip(
                 count,
                 -(-width // filters.lanes),
                 0,
                 address_of(starts),
                 depth_offsets,
-                min(block_depth, filters.depth - k),
+                depth,
                 panel + k * panel_stride,
                 panel_stride,
                 sums,
                 MAX_PANEL_ROW_BYTES,
-                tap + k,
+                resumes,
                 0,
                 0,
             )
             multiply_strip(filters.multiply, strip)
-            k += block_depth
+            resumes = 1
+        k += depth
     for row in range(count):
         copy_floats(places[row], sums + row * MAX_PANEL_ROW_BYTES, width)
 
@@ -123,12 +129,14 @@ def mend_tile(
 ) -> int:
     """Replace the results that `collect` has `doubts` about, in a block's columns of one tile."""
     task = read(Winograd, address)
-    tiles, filters = read(Tiles, task.tiles), read(Matrices, task.filters)
-    across = read(Blocks, task.blocks).sums_stride
-    pixels = stack(np.int64, _PIXELS)
+    phases, filters = pointer(task.phases, np.int64), read(Matrices, task.filters)
+    tiles, across = read(Tiles, phases[0]), read(Blocks, task.blocks).sums_stride
+    pixels, blank = stack(np.int64, _PHASE_PIXELS), -1
     corners, places = stack(np.int64, _PIXELS), stack(np.int64, _PIXELS)
-    locate_pixels(pixels, task.tiles, place_of(task.tiles, tile), tiles.side, 0, 0)
-    blank = _blank_windows(tiles, pixels, filters.depth)
+    for phase in range(filters.depth // task.channels):
+        own = advance(pixels, phase * _PIXELS)
+        locate_pixels(own, phases[phase], place_of(phases[phase], tile), tiles.side, 0, 0)
+        blank &= _blank_windows(read(Tiles, phases[phase]), own, task.channels)
     for panel in range(-(-columns // filters.panel_width)):
         doubt, column, count = pointer(doubts, np.int64)[panel], panel * filters.panel_width, 0
         if not doubt:

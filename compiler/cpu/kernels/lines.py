@@ -27,7 +27,7 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip
 from symbind.compiler.cpu.kernels.transforms import from_inputs, to_results
-from symbind.compiler.cpu.kernels.winograd import evenly_spaced, multiply_points
+from symbind.compiler.cpu.kernels.winograd import evenly_spaced, multiply_point
 from symbind.native.intrinsics import address_of, call, helper, intrinsic, pointer, read, stack
 
 _BLOCK_FLOATS = LINE_POINTS * LINE_POINT_BYTES // 4
@@ -72,8 +72,10 @@ def convolve_lines(address: int, begin: int, end: int) -> int:
             if blocks.depth < task.channels:
                 depth = min(depth, task.channels - k % task.channels)
             call(task.spread, address, spread, first, count, k, depth)
-            rows, part = (spread, row_offsets, depth_offsets), (k, depth, side, columns)
-            multiply_points(filters, LINE_POINTS, LINE_POINT_BYTES, count, rows, part, sums, stride)
+            for point in range(LINE_POINTS):
+                rows = spread + point * LINE_POINT_BYTES, row_offsets, depth_offsets
+                totals = sums + point * LINE_POINT_BYTES, stride, k
+                multiply_point(filters, point, count, rows, (k, depth, side, columns), totals)
             k += depth
 
         done = 0

@@ -180,7 +180,7 @@ class Nibbles(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """Float32 images with adjacent channels, cut into squares of `side`, `step` pixels apart."""
+    """Images with adjacent channels of four bytes, in squares of `side`, `step` pixels apart."""
 
     start: View
     image_stride: int
@@ -195,20 +195,24 @@ class Tiles(NamedTuple):
     down: int
     across: int
     total: int
+    tap_rows: int  # of the filters that meet these images
+    tap_columns: int
     spread: Kernel  # takes tiles to Winograd's points
 
 
 class Winograd(NamedTuple):
     """A convolution with results of `height` x `width`. A block's rows are tiles."""
 
-    tiles: Tiles
+    phases: tuple[Tiles, ...]  # Their channels follow one another in the depth.
+    channels: int
     points: int
+    reaches: list[int]  # for each point, the start and the end of the depth that is not zero
     height: int
     width: int
     filters: Matrices  # packed: one for each point, and then one for each tap
     blocks: Blocks
     collect: Kernel  # takes the points to a tile of results, and says which are in doubt
-    mend: Kernel  # computes those directly
+    mend: Kernel | None  # computes those directly
 
 
 class Lines(NamedTuple):

@@ -11,12 +11,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numpy.polynomial.polynomial import polyfromroots
 
-from symbind.compiler.cpu.kernels.access import first_lanes, load_floats, pointer_to, store_adjacent
-from symbind.compiler.cpu.kernels.lanes import INDEX, WORD, Lanes, repeat
+from symbind.compiler.cpu.kernels.access import (
+    first_lanes,
+    load_adjacent,
+    load_floats,
+    pointer_to,
+    store_adjacent,
+)
+from symbind.compiler.cpu.kernels.lanes import INDEX, WORD, Lanes, element_type, repeat
 from symbind.compiler.cpu.kernels.outliers import (
     CHANCE_LOSS,
     FAINT,
@@ -37,10 +44,10 @@ from symbind.compiler.cpu.kernels.records import (
     WINOGRAD_POINT_BYTES,
     Tiles,
 )
-from symbind.graph.types import BOOL
+from symbind.graph.types import BOOL, FLOAT32, DType
 from symbind.native.intrinsics import address_of, helper, intrinsic, read, stack
 
-_Line = Callable[[Sequence[Lanes]], list[Lanes]]
+Line = Callable[[Sequence[Lanes]], list[Lanes]]
 
 
 def _weighted_sum(weights: Sequence[float], values: Sequence[Lanes]) -> Lanes:
@@ -99,7 +106,7 @@ def _to_taps(line: Sequence[Lanes], pairs: Sequence[float], kernel: int) -> list
     return to_results([*scaled, line[-1]], pairs, kernel)
 
 
-def _both_ways(transform: _Line, side: int, load: Callable[[int], Lanes]) -> list[list[Lanes]]:
+def both_ways(transform: Line, side: int, load: Callable[[int], Lanes]) -> list[list[Lanes]]:
     """`load` takes a row-major index into the square."""
     columns = [transform([load(i * side + j) for i in range(side)]) for j in range(side)]
     return [transform(row) for row in zip(*columns, strict=True)]
@@ -138,12 +145,18 @@ def locate_pixels(
 
 
 def tile_spreader(lanes: int, pairs: Sequence[float], side: int) -> Callable[..., int]:
-    """The `spread` function of `Tiles`, for squares of inputs, or for the smaller ones of results.
+    """For squares of float32 inputs, or for the smaller ones of results."""
+    line = from_inputs if side == 2 * len(pairs) + 2 else _from_results
+    return spreader(lanes, FLOAT32, functools.partial(line, pairs=pairs), side)
+
+
+def spreader(lanes: int, dtype: DType, line: Line, side: int) -> Callable[..., int]:
+    """The `spread` function of `Tiles`, whose words hold numbers of `dtype`.
 
     It puts `depth` channels of each tile, from channel k on, in one row at each point. The last
     vector may begin before channel k, so each row needs a vector of room before it.
     """
-    line = from_inputs if side == 2 * len(pairs) + 2 else _from_results
+    vector = ir.VectorType(element_type(dtype), lanes * 4 // dtype.itemsize)
     zero_count, pixel_count = MAX_BLOCK_DEPTH + lanes, side * side
 
     @intrinsic
@@ -153,9 +166,11 @@ def tile_spreader(lanes: int, pairs: Sequence[float], side: int) -> Callable[...
 
             def pixel(index: int) -> Lanes:
                 start = builder.load(builder.gep(pixels, [WORD(index)]))
-                return load_floats(builder, lanes, start, offset)
+                return Lanes(
+                    builder, load_adjacent(builder, vector, builder.add(start, offset)), dtype
+                )
 
-            square = _both_ways(lambda x: line(x, pairs), side, pixel)
+            square = both_ways(line, side, pixel)
             for index, x in enumerate(x for row in square for x in row):
                 place = pointer_to(builder, WORD, target, WORD(index * WINOGRAD_POINT_BYTES))
                 store_adjacent(builder, x.value, place)
@@ -186,7 +201,7 @@ def tile_spreader(lanes: int, pairs: Sequence[float], side: int) -> Callable[...
 
 
 def _collected(
-    builder: Any, lanes: int, span: int, line: _Line, source: Any, stride: Any, watched: range
+    builder: Any, lanes: int, span: int, line: Line, source: Any, stride: Any, watched: range
 ) -> tuple[Square, Lanes]:
     """The square that comes of the points, which lie `stride` apart, and the peak of what it mixes.
 

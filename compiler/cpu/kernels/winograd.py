@@ -24,7 +24,7 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.kernels.tiles import Strip, fetch_stride, multiply_strip
 from symbind.compiler.cpu.kernels.transforms import place_of
-from symbind.native.intrinsics import address_of, call, helper, read, stack
+from symbind.native.intrinsics import address_of, call, helper, pointer, read, stack
 
 _BLOCK_FLOATS = MAX_WINOGRAD_POINTS * WINOGRAD_POINT_BYTES // 4
 _MOST_PANELS = WINOGRAD_POINT_BYTES // 16
@@ -48,57 +48,62 @@ def _corner_bits(side: int, rows: int, columns: int) -> int:
 
 
 @helper
-def multiply_points(
+def multiply_point(
     filters: Any,
-    points: int,
-    point_bytes: int,
+    point: int,
     count: int,
     rows: tuple[int, int, int],
     part: tuple[int, int, int, int],
-    sums: int,
-    sums_stride: int,
+    sums: tuple[int, int, int],
 ) -> None:
-    """At each point, add to the sums `count` rows times a part of the filters.
+    """Add to the sums `count` rows times a part of the filters at a point.
 
     `rows` is their start and both tables of offsets. `part` is the first step of the depth and the
-    steps, and then the first column and the columns.
+    steps, and then the first column and the columns. `sums` is their start, their stride, and
+    whether they have begun.
     """
     (left, row_offsets, depth_offsets), (k, depth, side, columns) = rows, part
     panel_stride = filters.panel_width * 4
     next_panel = filters.depth * panel_stride
     next_point = -(-filters.columns // filters.panel_width) * next_panel
-    ahead_stride = fetch_stride(panel_stride, count, filters.tile_height)
-    panels = filters.start + side * filters.depth * 4 + k * panel_stride
-    for point in range(points):
-        column, panel = 0, panels
-        panels += next_point
-        while column < columns:
-            strip = Strip(
-                count,
-                -(-min(filters.panel_width, columns - column) // filters.lanes),
-                left + point * point_bytes,
-                row_offsets,
-                depth_offsets,
-                depth,
-                panel,
-                panel_stride,
-                sums + point * point_bytes + column * 4,
-                sums_stride,
-                k,
-                panel + next_panel if column + filters.panel_width < columns else panels,
-                ahead_stride,
-            )
-            multiply_strip(filters.multiply, strip)
-            column, panel = column + filters.panel_width, panel + next_panel
+    first = filters.start + point * next_point + side * filters.depth * 4 + k * panel_stride
+    column, panel = 0, first
+    while column < columns:
+        strip = Strip(
+            count,
+            -(-min(filters.panel_width, columns - column) // filters.lanes),
+            left,
+            row_offsets,
+            depth_offsets,
+            depth,
+            panel,
+            panel_stride,
+            sums[0] + column * 4,
+            sums[1],
+            sums[2],
+            panel + next_panel if column + filters.panel_width < columns else first + next_point,
+            fetch_stride(panel_stride, count, filters.tile_height),
+        )
+        multiply_strip(filters.multiply, strip)
+        column, panel = column + filters.panel_width, panel + next_panel
+
+
+@helper
+def _spread_phases(
+    task: Any, target: int, stride: int, first: int, count: int, k: int, stop: int
+) -> None:
+    while k < stop:
+        phase, channel = divmod(k, task.channels)
+        tiles, depth = pointer(task.phases, np.int64)[phase], min(task.channels - channel, stop - k)
+        call(read(Tiles, tiles).spread, tiles, target, stride, first, count, channel, depth)
+        target, k = target + depth * 4, k + depth
 
 
 def convolve(address: int, begin: int, end: int) -> int:
     task = read(Winograd, address)
-    tiles, filters, blocks = (
-        read(Tiles, task.tiles),
-        read(Matrices, task.filters),
-        read(Blocks, task.blocks),
-    )
+    filters, blocks = read(Matrices, task.filters), read(Blocks, task.blocks)
+    first_phase, reaches = pointer(task.phases, np.int64)[0], pointer(task.reaches, np.int64)
+    tiles = read(Tiles, first_phase)
     scratch = address_of(stack(np.float32, _BLOCK_FLOATS))
     sums = address_of(stack(np.float32, _BLOCK_FLOATS))
     spread, spread_stride = scratch + filters.lanes * 4, (blocks.depth + filters.lanes) * 4
@@ -113,17 +118,21 @@ def convolve(address: int, begin: int, end: int) -> int:
         columns = min(blocks.columns, filters.columns - side)
         k = 0
         while k < filters.depth:
-            depth = min(blocks.depth, filters.depth - k)
-            call(tiles.spread, task.tiles, spread, spread_stride, first, count, k, depth)
-            rows, part = (spread, row_offsets, depth_offsets), (k, depth, side, columns)
-            multiply_points(
-                filters, task.points, WINOGRAD_POINT_BYTES, count, rows, part, sums, stride
-            )
-            k += depth
+            end_k = min(k + blocks.depth, filters.depth)
+            _spread_phases(task, spread, spread_stride, first, count, k, end_k)
+            for point in range(task.points):
+                start, stop = max(reaches[2 * point], k), min(reaches[2 * point + 1], end_k)
+                if start < stop:
+                    offset = point * WINOGRAD_POINT_BYTES
+                    rows = spread + offset + (start - k) * 4, row_offsets, depth_offsets
+                    totals = sums + offset, stride, start - reaches[2 * point]
+                    part = start, stop - start, side, columns
+                    multiply_point(filters, point, count, rows, part, totals)
+            k = end_k
 
         done = 0
         while done < count:  # The epilogue takes as many neighbours in a row as there are.
-            image, top, left = place_of(task.tiles, first + done)
+            image, top, left = place_of(first_phase, first + done)
             width = min(task.width - left, (count - done) * tiles.step)
             run = -(-width // tiles.step)
             height, row_stride = min(tiles.step, task.height - top), run * tiles.step * stride
