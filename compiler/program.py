@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 from symbind.compiler.families import Request
 from symbind.graph import DType, Shape
@@ -18,13 +18,10 @@ ALIGNMENT = 64
 # whenever an array that it reads has changed.
 PREPARE = "prepare"
 
-Sizes = TypeVar("Sizes", int, Array)
 
-
-def with_headroom(nbytes: Sizes) -> Sizes:
+def with_headroom(nbytes: int) -> int:
     """The size for memory that has had to grow. Pages that nothing touches cost nothing."""
-    roomy: Sizes = nbytes + nbytes // 2
-    return roomy
+    return nbytes + nbytes // 2
 
 
 @dataclass(frozen=True, eq=False)

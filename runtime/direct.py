@@ -84,18 +84,17 @@ class DirectProgram:
         return schedule.stages.keys() <= {FORWARD} and all(task.kernel for task in schedule.tasks)
 
     def fit(self, values: Sequence[int], sizes: Sizes) -> Fit:
-        extents = np.array(values, np.int64)
         types = [
             (tuple([values[n] if is_place else n for n, is_place in shape]), dtype)
             for shape, dtype in self._types
         ]
         outputs = list(map(types.__getitem__, self._type_of))
-        return Fit(self, sizes, extents, outputs, self.program.tables_at(extents))
+        return Fit(self, sizes, values, outputs, self.program.tables_at(values))
 
     def with_spare_rows(self, fit: Fit, rows: int) -> Fit | None:
         """For a cache that grows in place."""
         values = self._evaluate({**fit.sizes, ROOM: rows + 1})
-        return fit._replace(extents=np.array(values, np.int64)) if type(values) is list else None
+        return fit._replace(extents=values) if type(values) is list else None
 
     @functools.cached_property
     def _evaluate(self) -> Evaluator:
@@ -107,7 +106,7 @@ class Fit(NamedTuple):
 
     direct: DirectProgram
     sizes: Sizes
-    extents: Array
+    extents: Sequence[int]
     outputs: Sequence[tuple[Sequence[int], DType]]
     tables: Sequence[Array]
 

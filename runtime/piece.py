@@ -83,6 +83,17 @@ class Piece:
         """The outputs of inference, as NumPy arrays that the caller owns."""
         if fit := self._fit(inputs, declared):
             return self._direct.run(fit, inputs)
+        return self._run_on_engine(inputs, declared)
+
+    def run_declared(
+        self, inputs: Inputs, declared: Declarations
+    ) -> tuple[list[Array], list[Declared]]:
+        """Both `run` and `declare_outputs`."""
+        if fit := self._fit(inputs, declared):
+            return self._direct.run(fit, inputs), fit.direct.declared
+        return self._run_on_engine(inputs, declared), self.declare_outputs(inputs, declared)
+
+    def _run_on_engine(self, inputs: Inputs, declared: Declarations) -> list[Array]:
         seat = self._take_seat()
         try:
             return [y.to_numpy() for y in self._forward(seat, inputs, declared, False, ()).outputs]
@@ -102,8 +113,6 @@ class Piece:
         self, inputs: Inputs, declared: Declarations, differentiated: Collection[str] = ()
     ) -> list[Declared]:
         """Which extents of the outputs are fixed and which are equal, at shapes like these."""
-        if not differentiated and (fit := self._fit(inputs, declared)):
-            return fit.direct.declared
         planner = self._planner(self._signature(inputs, tuple(differentiated)))
         return planner.declare_outputs({name: x.shape for name, x in inputs.items()}, declared)
 

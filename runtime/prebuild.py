@@ -12,6 +12,7 @@ from symbind.base.settings import thread_count
 from symbind.compiler import Computation
 from symbind.compiler.autodiff import gradients
 from symbind.compiler.cpu import Machine, cpu_target
+from symbind.compiler.cpu.relinking import PATCH
 from symbind.compiler.cpu.selection import select_tasks
 from symbind.compiler.cpu.tasks import Kernel
 from symbind.compiler.schedule.fusion import fuse
@@ -63,7 +64,7 @@ def _fixed_functions() -> list[Function]:
         each for name, each in sys.modules.items() if name.startswith("symbind.compiler.cpu")
     ]
     kernels = {each for m in modules for each in vars(m).values() if isinstance(each, Kernel)}
-    return [*map(crew.function, crew.ENTRIES), *sorted(kernels)]
+    return [*map(crew.function, crew.ENTRIES), *sorted({PATCH, *kernels})]
 
 
 def sampled_kernels(machine: Machine) -> Iterator[Kernel]:

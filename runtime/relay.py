@@ -194,10 +194,12 @@ class _PieceLeg:
 
     def run(self, values: _Values, declared: dict[str, Declared], is_last: bool) -> None:
         piece, given = self.ready(values)
-        values.update(zip(self.step.results, piece.run(given, declared), strict=True))
-        if not is_last:
-            found = piece.declare_outputs(given, declared)
+        if is_last:
+            results = piece.run(given, declared)
+        else:
+            results, found = piece.run_declared(given, declared)
             declared.update(zip(self.step.results, found, strict=True))
+        values.update(zip(self.step.results, results, strict=True))
 
     def types(self, values: _Values) -> dict[str, TensorType]:
         piece, given = self.ready(values)

@@ -105,26 +105,27 @@ class CpuProgram(Program):
             return owner.value
         return self._table(owner, self._values)
 
-    def tables_at(self, values: Array) -> list[Array]:
+    def tables_at(self, values: Sequence[int]) -> list[Array]:
         return [self._table(buffer, values) for buffer in self.schedule.tables]
 
     def describe(self) -> str:
         return report(self.stages, self.plan, self.machine.lanes, self.prepared_bytes)
 
     def _resize(self, values: Sequence[int]) -> None:
-        self._values = np.array(values, np.int64)
+        self._values = values
         self._layout = self.schedule.layout(self._values)
         self.arena_bytes = self._layout.plan.nbytes
 
-    def _table(self, buffer: Buffer, values: Array) -> Array:
+    def _table(self, buffer: Buffer, values: Sequence[int]) -> Array:
         attrs = self.schedule.tables[buffer].attrs
         arguments = substituted(attrs["arguments"], self.schedule.reader(values))
-        return P.convert(np.ravel(attrs["function"](*arguments)), buffer.dtype)
+        table = np.asarray(attrs["function"](*arguments)).ravel()
+        return table if table.dtype == buffer.dtype else P.convert(table, buffer.dtype)
 
     def _linked(self, run: NativeRun, memory_of: Callable[[Owner], Array]) -> Kernels:
         owners = list(map(memory_of, run.owners))
         addresses = run.addresses(owners) + self._layout.offsets[run]
-        words, work = run.table.link(self._values, addresses)
+        words, work = run.table.link(np.array(self._values, np.int64), addresses)
         return Kernels(self._layout.orders[run], work, (words, owners), self.machine.threads)
 
     def _on_host(self, call: Call, memory_of: Callable[[Owner], Array]) -> Segment:

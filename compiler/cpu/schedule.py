@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -58,7 +59,7 @@ class Layout(NamedTuple):
     """A memory plan, for any shape at which no temporary outgrows its `room`."""
 
     plan: MemoryPlan
-    room: Array
+    room: Sequence[int]
     offsets: Mapping[NativeRun, Array]  # of each run's buffers, in their owners
     orders: Mapping[NativeRun, TaskOrder]
 
@@ -75,7 +76,7 @@ class Schedule:
         touched = dict.fromkeys(b for task in self.tasks for b in (*task.writes, *task.reads))
         self._temporaries = [buffer for buffer in touched if self.owner_of(buffer) is None]
         sizes = dict.fromkeys(extents_in(tuple(buffer.nbytes for buffer in self._temporaries)))
-        self._varying_sizes = np.array(list(map(self.number_of, sizes)), np.intp)
+        self._varying_sizes = list(map(self.number_of, sizes))
         # The constants that differ between shapes, each with the node that computes it.
         self.tables = {b: b.value for b in touched if isinstance(b.value, Node)}
         for table in self.tables.values():
@@ -105,12 +106,11 @@ class Schedule:
             return plan.placements[buffer].offset
         return self.places[buffer][1] if buffer in self.places else 0
 
-    def reader(self, values: Array) -> Callable[[int], int]:
+    def reader(self, values: Sequence[int]) -> Callable[[int], int]:
         """Gives a number's value, where `extents` have these."""
-        numbers = values.tolist()
-        return lambda x: numbers[self.extents[x]] if type(x) is Extent else x
+        return lambda x: values[self.extents[x]] if type(x) is Extent else x
 
-    def tasks_at(self, values: Array) -> list[Task]:
+    def tasks_at(self, values: Sequence[int]) -> list[Task]:
         value_of = self.reader(values)
         return [
             task._replace(
@@ -121,16 +121,16 @@ class Schedule:
             for task in self.tasks
         ]
 
-    def layout(self, values: Array) -> Layout:
+    def layout(self, values: Sequence[int]) -> Layout:
         """The first one fits its shape exactly, and any later one leaves room to grow.
 
         Addresses never affect a result, so this may follow the shapes that have been seen.
         """
-        needed, layout = values[self._varying_sizes], self._layout
+        needed, layout = list(map(values.__getitem__, self._varying_sizes)), self._layout
         if layout is None:
             layout = self._layout = self._laid_out(values, needed)
-        elif (needed > layout.room).any():
-            room = np.maximum(layout.room, with_headroom(needed))
+        elif any(map(operator.gt, needed, layout.room)):
+            room = list(map(max, layout.room, map(with_headroom, needed)))
             layout = self._layout = self._laid_out(values, room)
         return layout
 
@@ -143,12 +143,11 @@ class Schedule:
 
         return tuple((*run.functions, run.table.fingerprint(describe)) for run in self._runs())
 
-    def _laid_out(self, values: Array, room: Array) -> Layout:
+    def _laid_out(self, values: Sequence[int], room: Sequence[int]) -> Layout:
         tasks, value_of = self.tasks_at(values), self.reader(values)
         pools = assign_pools(tasks, {b: value_of(b.nbytes) for b in self._temporaries})
-        roomy = values.copy()
-        roomy[self._varying_sizes] = room
-        size_of = self.reader(roomy)
+        roomy = dict(enumerate(values)) | dict(zip(self._varying_sizes, room, strict=True))
+        size_of = self.reader(list(roomy.values()))
         plan = plan_memory(tasks, {b: size_of(b.nbytes) for b in self._temporaries}, pools)
         offsets, orders = {}, {}
         for run in self._runs():

@@ -13,11 +13,20 @@ from tests.compiler.test_products import convolve, on_each_width
 
 pytestmark = pytest.mark.usefixtures("tiles_on_few_pixels")
 
-# Images, height, width, channels, filters and kernel; then the side of a tile of results.
+# Images, height, width, channels, filters, kernel and stride; then the side of a tile of results.
 LAYERS = {
-    "3x3": ((3, 14, 13, 19, 41, 3), 4),
-    "5x5": ((3, 12, 11, 20, 50, 5), 2),
-    "deep": ((1, 7, 7, 135, 130, 3), 2),
+    "3x3": ((3, 14, 13, 19, 41, 3, 1), 4),
+    "5x5": ((3, 12, 11, 20, 50, 5, 1), 2),
+    "deep": ((1, 7, 7, 135, 130, 3, 1), 2),
+}
+# Of these, only the forward pass is sure to be tiled.
+OTHER_WINDOWS = {
+    "3x3 by 2": ((3, 23, 22, 16, 41, 3, 2), 3),
+    "deep 3x3 by 2": ((3, 23, 22, 136, 20, 3, 2), 3),
+    "4x4 by 2": ((3, 23, 22, 24, 17, 4, 2), 3),
+    "5x5 by 2": ((3, 23, 22, 24, 17, 5, 2), 2),
+    "2x2": ((3, 14, 13, 19, 41, 2, 1), 5),
+    "4x4": ((3, 14, 13, 19, 41, 4, 1), 3),
 }
 AVX2 = Machine(8, 16)
 OUTLIERS = [1e4, -1e6, 1e9, 3e38, np.inf, np.nan]
@@ -27,8 +36,9 @@ class Layer:
     """Its data `x0` and gradient `dy0` are half zeros, as around a ReLU."""
 
     def __init__(self, name):
-        (images, height, width, channels, filters, kernel), self.tile = LAYERS[name]
-        window = P.Window((kernel, kernel), (1, 1), (1, 1), ((kernel // 2,) * 2,) * 2)
+        sizes, self.tile = (LAYERS | OTHER_WINDOWS)[name]
+        images, height, width, channels, filters, kernel, stride = sizes
+        window = P.Window((kernel, kernel), (stride, stride), (1, 1), ((kernel // 2,) * 2,) * 2)
         x = np.maximum(normal(images, channels, height, width), 0)
         w = normal(filters, channels, kernel, kernel) / np.float32(kernel * channels**0.5)
         function = convolve(window, 1)
@@ -64,6 +74,19 @@ def test_these_layers_are_tiled(name):
     assert report.count(f"winograd {layer.tile}x{layer.tile}") == 3
 
 
+@pytest.mark.parametrize("name", OTHER_WINDOWS)
+def test_each_pixel_of_a_tile_with_other_windows(name):
+    layer = Layer(name)
+    report = cpu_target(AVX2).compile(layer.computation).describe()
+    assert f"winograd {layer.tile}x{layer.tile}" in report
+    ordinary = layer.arrays["x0"]
+    for at, value in enumerate(OUTLIERS):
+        layer.arrays["x0"] = x = ordinary.copy()
+        for image in range(3):
+            x[image, -1, at + image, 2 * at] = value
+        layer.check(names=["y0"])
+
+
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("operand", ["x0", "dy0"])
 @pytest.mark.parametrize("channels", [-1, slice(None)], ids=["one channel", "all channels"])
@@ -93,7 +116,7 @@ def test_outliers_of_many_sizes_at_once(machine):
     layer.check(machine)
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [*LAYERS, *OTHER_WINDOWS])
 @pytest.mark.parametrize("value", [np.inf, np.nan])
 def test_a_weight_that_is_not_finite(name, value):
     layer = Layer(name)
@@ -123,7 +146,7 @@ def test_zeros_beside_a_large_region_stay_zeros(name):
         assert result[..., :3].all() and not result[..., 4:].any()
 
 
-@pytest.mark.parametrize("name", ["3x3", "deep"])
+@pytest.mark.parametrize("name", ["3x3", "deep", "3x3 by 2", "deep 3x3 by 2"])
 def test_mended_results_do_not_depend_on_the_number_of_threads(name):
     layer, rng = Layer(name), np.random.default_rng(0)
     for array in (layer.arrays["x0"], layer.arrays["dy0"]):

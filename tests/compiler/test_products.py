@@ -126,6 +126,31 @@ def test_winograd_tiles(machine, images, height, width, channels, filters, kerne
         assert target.compile(computation).describe().count(f"winograd {tile}x{tile}") == 3
 
 
+@on_each_width
+@pytest.mark.parametrize(
+    "height, width, channels, filters, kernel, stride, padding, tile",
+    [
+        (31, 40, 16, 19, 3, 2, (1, 1), 3),
+        (36, 29, 144, 33, 3, 2, (0, 1), 3),
+        (1, 151, 32, 16, 3, 2, (3, 3), 3),
+        (30, 33, 48, 16, 4, 2, (-1, 2), 3),
+        (27, 28, 16, 40, 5, 2, (2, 2), 2),
+        (21, 23, 19, 17, 2, 1, (1, 0), 5),
+        (21, 23, 17, 19, 4, 1, (2, 1), 3),
+    ],
+)
+def test_tiles_of_other_windows(
+    machine, height, width, channels, filters, kernel, stride, padding, tile
+):
+    window = P.Window((kernel, kernel), (stride, stride), (1, 1), (padding, padding[::-1]))
+    arrays = normal(2, channels, height, width), normal(filters, channels, kernel, kernel)
+    target = cpu_target(machine)
+    assert_matches_ref(convolve(window, 1), *arrays, target=target, backward=True)
+    if machine.lanes == 8:
+        computation, _ = trace(convolve(window, 1), arrays)
+        assert f"winograd {tile}x{tile}" in target.compile(computation).describe()
+
+
 @pytest.mark.parametrize(
     "images, steady, is_tiled", [(4, (), False), (4, (1,), True), (16, (), True)]
 )

@@ -1,5 +1,7 @@
 """Products of integers and of four-bit weights on `cpu`, against their decompositions."""
 
+import itertools
+
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
@@ -70,19 +72,48 @@ def test_convolutions_are_padded_with_their_zero_point(name, channels, groups, o
     assert_matches_ref(convolve, *arrays, target=cpu_target(MACHINES[name]), steady=(1, 3))
 
 
-@pytest.mark.parametrize("channels, is_extreme", [(65, False), (916, True), (920, True)])
-def test_winograds_tiles_are_exact(channels, is_extreme):
-    def convolve(*inputs):
-        window = P.Window((3, 3), (1, 1), (1, 1), ((1, 1), (0, 2)))
-        return P.integer_convolution(*inputs, window, 1)
+def convolve_bytes(*inputs):
+    window = P.Window((3, 3), (1, 1), (1, 1), ((1, 1), (0, 2)))
+    return P.integer_convolution(*inputs, window, 1)
 
-    x, filters = whole(UINT8, 1, 11, 10, channels), whole(INT8, 3, 3, channels, 64)
-    if is_extreme:
-        x[...], filters[...] = 255, -128
+
+def tile_of(arrays, target):
+    tasks = target.compile(trace(convolve_bytes, arrays)[0]).tasks
+    return next((int(t.summary[9]) for t in tasks if t.summary.startswith("winograd ")), 1)
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("shape, tile", [((3, 19, 22, 33), 4), ((1, 8, 9, 65), 2)])
+def test_winograds_tiles_are_exact(shape, tile, lanes):
+    x, filters = whole(UINT8, *shape), whole(INT8, 3, 3, shape[-1], 37)
+    arrays, target = (x, filters, np.uint8(91), whole(INT8, 37)), cpu_target(Machine(lanes, 16))
+    assert_matches_ref(convolve_bytes, *arrays, target=target, steady=(1, 3))
+    assert lanes != 8 or tile_of(arrays, target) == tile
+
+
+@pytest.mark.parametrize("channels, tile", [(916, 4), (920, 1)])
+def test_the_largest_sums_fit_winograds_tiles(channels, tile):
+    x, filters = (
+        np.full((1, 16, 16, channels), 255, UINT8),
+        np.full((3, 3, channels, 32), -128, INT8),
+    )
     arrays, target = (x, filters, np.uint8(0), np.int8(127)), cpu_target(MACHINES["int16"])
-    assert_matches_ref(convolve, *arrays, target=target, steady=(1, 3))
-    tasks = target.compile(trace(convolve, arrays)[0]).tasks
-    assert any(task.summary.startswith("product [16, ") for task in tasks) == (channels < 920)
+    assert_matches_ref(convolve_bytes, *arrays, target=target, steady=(1, 3))
+    assert tile_of(arrays, target) == tile
+
+
+def test_no_bytes_outgrow_int16_at_winograds_points():
+    """Each of the first tiles of images has its own pattern of signs, and so has each filter."""
+    signs = np.array(list(itertools.product((1, -1), repeat=6)))
+    x = np.zeros((64, 12, 12, 32), UINT8)
+    x[:, 3:9, 4:10] = (signs[:, :, None] * signs[:, None] > 0)[..., None] * 255
+    taps = signs[:8, 3:]
+    filters = np.where(taps[:, :, None] * taps[:, None] > 0, 127, -128).astype(INT8)
+    filters = np.tile(filters.transpose(1, 2, 0)[:, :, None], (32, 4))
+    target = cpu_target(MACHINES["int16"])
+    for zeros in ((np.uint8(0), np.int8(-128)), (np.uint8(255), np.int8(127))):
+        assert_matches_ref(convolve_bytes, x, filters, *zeros, target=target, steady=(1, 3))
+    assert tile_of((x, filters, *zeros), target) == 4
 
 
 @pytest.mark.parametrize("axis, is_in_integers", [(0, True), (1, False)])

@@ -83,36 +83,34 @@ def _sum_windows(
     width = min(filters.panel_width, filters.columns - column)
     panel_stride = filters.panel_width * 4
     padded_columns = -(-filters.columns // filters.panel_width) * filters.panel_width
-    k = resumes = 0
-    while k < filters.depth:
-        phase, channel = divmod(k, task.channels)
+    for phase in range(filters.depth // task.channels):
         tiles = read(Tiles, pointer(task.phases, np.int64)[phase])
-        depth = min(block_depth, task.channels - channel)
         for tap in range(tiles.tap_rows * tiles.tap_columns):
             i, j = divmod(tap, tiles.tap_columns)
             matrix = task.points + i * (tiles.side - tiles.step + 1) + j
             panel = filters.start + (matrix * padded_columns + column) * filters.depth * 4
-            for row in range(count):
-                pixel = pixels[phase * _PIXELS + corners[row] + i * tiles.side + j]
-                starts[row] = pixel + channel * 4 if pixel else zeros
-            strip = Strip(
-                count,
-                -(-width // filters.lanes),
-                0,
-                address_of(starts),
-                depth_offsets,
-                depth,
-                panel + k * panel_stride,
-                panel_stride,
-                sums,
-                MAX_PANEL_ROW_BYTES,
-                resumes,
-                0,
-                0,
-            )
-            multiply_strip(filters.multiply, strip)
-            resumes = 1
-        k += depth
+            shift, k = phase * _PIXELS + i * tiles.side + j, 0
+            while k < task.channels:
+                for row in range(count):
+                    pixel = pixels[corners[row] + shift]
+                    starts[row] = pixel + k * 4 if pixel else zeros
+                strip = Strip(
+                    count,
+                    -(-width // filters.lanes),
+                    0,
+                    address_of(starts),
+                    depth_offsets,
+                    min(block_depth, task.channels - k),
+                    panel + (phase * task.channels + k) * panel_stride,
+                    panel_stride,
+                    sums,
+                    MAX_PANEL_ROW_BYTES,
+                    phase + tap + k,
+                    0,
+                    0,
+                )
+                multiply_strip(filters.multiply, strip)
+                k += block_depth
     for row in range(count):
         copy_floats(places[row], sums + row * MAX_PANEL_ROW_BYTES, width)
 

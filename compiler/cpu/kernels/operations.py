@@ -9,7 +9,7 @@ from numba.core import cgutils
 from symbind.compiler.cpu.kernels import transcendental
 from symbind.compiler.cpu.kernels.conversions import cast, clamp
 from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, call_function, rolled_loop
-from symbind.graph.types import DTYPES, FLOAT32, INT8, UINT8
+from symbind.graph.types import DTYPES, FLOAT32, INT8, INT32, INT64, UINT8
 
 Operation = Callable[..., Lanes]
 
@@ -58,7 +58,11 @@ def _power(a: Lanes, b: Lanes) -> Lanes:
 
 def _extreme(a: Lanes, b: Lanes, relation: str) -> Lanes:
     chosen = b.compare(relation, a).choose(b, a)  # This keeps a NaN in `a`.
-    return b.compare("!=", b).choose(b, chosen) if a.is_float else chosen
+    if not a.is_float:
+        return chosen
+    bits = INT32 if a.dtype == FLOAT32 else INT64
+    # All ones are a NaN. Unlike a choice, this leaves one instruction where `b` is a bound.
+    return (chosen.bits_as(bits) | b.compare("!=", b).convert("sext", bits)).bits_as(a.dtype)
 
 
 def _fits(shift: Lanes) -> Lanes:
