@@ -47,10 +47,10 @@ def integer_tiling(images: Shape, filters: Shape, window: Window, lanes: int) ->
     channels, outputs = filters[-2:]
     if not can_tile(window) or (window.kernel[0], window.stride[0]) != (_TAPS, 1):
         return None
-    if is_symbolic(filters) or min(channels, outputs) < _LEAST_CHANNELS:
+    if is_symbolic(filters) or min(filters[-2:]) < _LEAST_CHANNELS or channels > _MOST_CHANNELS:
         return None
-    results = (images[0], *window.positions(images))
-    return quickest_tiling(window, results, lanes) if channels <= _MOST_CHANNELS else None
+    results = (images[0], *window.positions(images), outputs)
+    return quickest_tiling(window, channels // 2, results, lanes)
 
 
 def at_points(filters: Tensor, span: int) -> Tensor:

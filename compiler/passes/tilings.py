@@ -14,7 +14,8 @@ from symbind.graph.extents import typical
 from symbind.ops.primitives import Window
 
 SPANS = 4, 6
-_TRANSFORM_OVERHEAD = 1.3
+# As measured, in multiply-adds: a product at a point, and a channel that goes there or comes back.
+_PRODUCT_COST, _SPREADING_COST, _COLLECTING_COST = 1.05, 7, 14
 # The first row and column of each phase. Those that reach any one point are neighbours here.
 _PHASES = {1: ((0, 0),), 2: ((1, 0), (0, 0), (0, 1), (1, 1))}
 
@@ -56,14 +57,19 @@ def can_tile(window: Window) -> bool:
     return height == width and down == across and down in _PHASES and down < height <= 5
 
 
-def quickest_tiling(window: Window, results: Shape, lanes: int) -> Tiling | None:
+def quickest_tiling(window: Window, channels: int, results: Shape, lanes: int) -> Tiling | None:
     """None, if the direct way is quicker."""
     usual = tuple(map(typical, results))
 
     def cycles(tiling: Tiling) -> float:
-        overhead = 1 if tiling.step == 1 else _TRANSFORM_OVERHEAD
-        arithmetic = overhead * tiling.count(usual) / (2 * lanes)
-        return tiling.products * math.hypot(arithmetic, CYCLES_PER_WEIGHT)
+        """For a pair of channels."""
+        work: float = tiling.products
+        if tiling.step > 1:
+            spreading = _SPREADING_COST * len(tiling.phases) / usual[-1]
+            work *= _PRODUCT_COST
+            work += tiling.span**2 * (spreading + _COLLECTING_COST / typical(channels))
+        arithmetic = work * tiling.count(usual) / (2 * lanes)
+        return math.hypot(arithmetic, tiling.products * CYCLES_PER_WEIGHT)
 
     direct = Tiling(window, Tiling(window, 0).taps())
     # With phases, the larger span would no longer fit in the cache.

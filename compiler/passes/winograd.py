@@ -83,7 +83,7 @@ def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
     tiling: Tiling | None = Tiling(window, max(SPANS))
     is_large = math.prod(filters.shape[2:]) > _MOST_CACHED_FILTERS
     if is_large or window.stride != (1, 1) or typical(math.prod(y.shape[1:3])) <= 2:
-        tiling = quickest_tiling(window, y.shape, lanes)
+        tiling = quickest_tiling(window, x.shape[-1], y.shape, lanes)
     if not (tiling and repays_transform(filters, math.prod(y.shape[:3]), lanes, steady)):
         return None
     both = _at_points_and_taps(filters, tiling)
@@ -103,7 +103,7 @@ def _at_points_and_taps(filters: Tensor, tiling: Tiling) -> Tensor:
 def _correlation(x: Tensor, grad: Tensor, window: Window, lanes: int) -> Tensor | None:
     if window.stride != (1, 1) or window.kernel[0] % 2 == 0:
         return None
-    if not (tiling := quickest_tiling(window, grad.shape, lanes)):
+    if not (tiling := quickest_tiling(window, x.shape[-1], grad.shape, lanes)):
         return None
     channels, outputs, span = x.shape[-1], grad.shape[-1], tiling.span
     tiles = tiling.count(grad.shape)

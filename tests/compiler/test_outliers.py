@@ -21,7 +21,7 @@ LAYERS = {
 }
 # Of these, only the forward pass is sure to be tiled.
 OTHER_WINDOWS = {
-    "3x3 by 2": ((3, 23, 22, 16, 41, 3, 2), 3),
+    "3x3 by 2": ((3, 23, 24, 16, 73, 3, 2), 3),
     "deep 3x3 by 2": ((3, 23, 22, 136, 20, 3, 2), 3),
     "4x4 by 2": ((3, 23, 22, 24, 17, 4, 2), 3),
     "5x5 by 2": ((3, 23, 22, 24, 17, 5, 2), 2),

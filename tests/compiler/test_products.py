@@ -130,9 +130,9 @@ def test_winograd_tiles(machine, images, height, width, channels, filters, kerne
 @pytest.mark.parametrize(
     "height, width, channels, filters, kernel, stride, padding, tile",
     [
-        (31, 40, 16, 19, 3, 2, (1, 1), 3),
+        (35, 41, 16, 67, 3, 2, (1, 1), 3),
         (36, 29, 144, 33, 3, 2, (0, 1), 3),
-        (1, 151, 32, 16, 3, 2, (3, 3), 3),
+        (1, 151, 48, 40, 3, 2, (3, 3), 3),
         (30, 33, 48, 16, 4, 2, (-1, 2), 3),
         (27, 28, 16, 40, 5, 2, (2, 2), 2),
         (21, 23, 19, 17, 2, 1, (1, 0), 5),

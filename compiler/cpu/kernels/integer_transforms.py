@@ -35,10 +35,16 @@ def _others(points: Points, at: int) -> Points:
     return [*points[:at], *points[at + 1 :]]
 
 
+def _vanishing(points: Points) -> Iterable[int]:
+    polynomial = np.ones(1, int)
+    for numerator, denominator in points:
+        polynomial = np.convolve(polynomial, [-numerator, denominator])
+    return polynomial
+
+
 def _from_inputs(line: Sequence[Lanes], points: Points) -> list[Lanes]:
     """Each point weighs by the polynomial that vanishes at all others."""
-    factors = ([[-a, b] for a, b in _others(points, at)] for at in range(len(points)))
-    return [_combined(functools.reduce(np.convolve, each), line) for each in factors]
+    return [_combined(_vanishing(_others(points, at)), line) for at in range(len(points))]
 
 
 def _twice_the_inverse(points: Points, at: int) -> int:

@@ -7,7 +7,7 @@ a square and then to its rows, on a vector of channels at a time.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,10 +106,13 @@ def _to_taps(line: Sequence[Lanes], pairs: Sequence[float], kernel: int) -> list
     return to_results([*scaled, line[-1]], pairs, kernel)
 
 
-def both_ways(transform: Line, side: int, load: Callable[[int], Lanes]) -> list[list[Lanes]]:
-    """`load` takes a row-major index into the square."""
+def both_ways(transform: Line, side: int, load: Callable[[int], Lanes]) -> Iterator[list[Lanes]]:
+    """`load` takes a row-major index into the square.
+
+    Store each row before asking for the next, or all would wait for their stores on the stack.
+    """
     columns = [transform([load(i * side + j) for i in range(side)]) for j in range(side)]
-    return [transform(row) for row in zip(*columns, strict=True)]
+    return map(transform, zip(*columns, strict=True))
 
 
 @helper
