@@ -64,6 +64,17 @@ def address_of(_: Any, start: Any) -> Any:
 
 
 @intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """C's `memcpy`, between addresses."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        target, source = (builder.inttoptr(x, cgutils.voidptr_t) for x in arguments[:2])
+        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
+
+    return types.none(*[types.int64] * 3), generate
+
+
+@intrinsic
 def stack(_: Any, dtype: Any, count: Any) -> Any:
     """`stack(np.int64, 16)` points to uninitialised memory that lasts until the caller returns."""
     if not isinstance(count, types.IntegerLiteral):

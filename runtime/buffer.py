@@ -19,6 +19,7 @@ from symbind.graph.types import INT32, UINT8, UINT64, Array
 from symbind.ops.primitives import convert
 from symbind.runtime import gpus
 from symbind.runtime.context import Context, gpu_device
+from symbind.runtime.copying import copied
 
 Result = TypeVar("Result")
 
@@ -120,7 +121,7 @@ class Buffer:
         engine.wait_for_var(self.storage.variable, writes_only=True)
 
     def to_numpy(self) -> Array:
-        return self.read(np.ndarray.copy)
+        return self.read(copied)
 
     def expose(self) -> Array:
         """The memory itself, for others to use freely. What is derived from it is never reused."""

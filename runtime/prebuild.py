@@ -28,6 +28,7 @@ from symbind.native.sources import Function
 from symbind.ops import primitives as P
 from symbind.ops.onnx.indexing import checked
 from symbind.ops.shared.activations import gelu
+from symbind.runtime.copying import COPY
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 MACHINES = (Machine(8, 16), Machine(16, 32)) if _IS_X86 else (Machine(4, 32),)
@@ -64,7 +65,7 @@ def _fixed_functions() -> list[Function]:
         each for name, each in sys.modules.items() if name.startswith("symbind.compiler.cpu")
     ]
     kernels = {each for m in modules for each in vars(m).values() if isinstance(each, Kernel)}
-    return [*map(crew.function, crew.ENTRIES), *sorted({PATCH, *kernels})]
+    return [*map(crew.function, crew.ENTRIES), *sorted({COPY, PATCH, *kernels})]
 
 
 def sampled_kernels(machine: Machine) -> Iterator[Kernel]:

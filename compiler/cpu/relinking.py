@@ -15,7 +15,7 @@ from symbind.compiler.cpu.tasks import Kernel
 from symbind.compiler.program import Kernels
 from symbind.graph.types import Array
 
-PATCH = Kernel.imported("patching", "patch")
+PATCH = Kernel.imported("moving", "patch")
 native.expect(lambda: [PATCH])
 
 

@@ -15,7 +15,7 @@ _LONGEST_KEPT_COUNT = 2**14
 
 
 def use_routines(computation: Computation) -> Computation:
-    """Replace gather, scatter, cumsum, argsort and long counts."""
+    """Replace scatter, cumsum, argsort and long counts."""
 
     def restate(node: Node) -> Sequence[Tensor] | None:
         return _RESTATEMENTS[node.primitive](node.outputs[0], *node.inputs, **node.attrs)
@@ -26,14 +26,6 @@ def use_routines(computation: Computation) -> Computation:
 def count_up(result: Array) -> None:
     for i in range(result.shape[0]):
         result[i] = i
-
-
-def gather_rows(x: Array, indices: Array, result: Array) -> None:
-    for b in range(indices.shape[0]):
-        for i in range(indices.shape[1]):
-            row = min(max(indices[b, i], 0), x.shape[1] - 1)
-            for j in range(x.shape[2]):
-                result[b, i, j] = x[b, row, j]
 
 
 def scatter_rows(x: Array, indices: Array, updates: Array, result: Array, combine: int) -> None:
@@ -161,10 +153,6 @@ def _iota(y: Tensor, count: int, dtype: DType) -> Sequence[Tensor] | None:
     return [P.routine(count_up, [], [TensorType(y.shape, INT64)])[0].astype(dtype)]
 
 
-def _gather(y: Tensor, x: Tensor, indices: Tensor) -> Sequence[Tensor]:
-    return P.routine(gather_rows, [x, indices], [y.type], batched=True, only_moves=True)
-
-
 def _scatter(y: Tensor, *inputs: Tensor, combine: str) -> Sequence[Tensor]:
     if combine != "add" or y.dtype != FLOAT32:
         return P.routine(scatter_rows, inputs, [y.type], [COMBINES.index(combine)], batched=True)
@@ -188,7 +176,6 @@ def _argsort(y: Tensor, x: Tensor, count: int | None) -> Sequence[Tensor]:
 
 _RESTATEMENTS: dict[Primitive, Callable[..., Sequence[Tensor] | None]] = {
     P.IOTA: _iota,
-    P.GATHER: _gather,
     P.SCATTER: _scatter,
     P.CUMSUM: _cumsum,
     P.ARGSORT: _argsort,

@@ -8,6 +8,7 @@ from symbind.compiler.computation import Computation
 from symbind.compiler.cpu.attention import attention_gradient_task, attention_task
 from symbind.compiler.cpu.calls import call_task
 from symbind.compiler.cpu.depthwise import depthwise_task
+from symbind.compiler.cpu.gather import gather_task
 from symbind.compiler.cpu.loops import loop_tasks
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.nibbles import nibble_task
@@ -26,10 +27,12 @@ from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step
 from symbind.graph.extents import is_symbolic, same
 from symbind.graph.types import FLOAT16
+from symbind.ops import primitives as P
 
 _OWN_KERNELS = {
     ATTENTION: attention_task,
     ATTENTION_GRADIENT: attention_gradient_task,
+    P.GATHER: gather_task,
     NIBBLE_PRODUCT: nibble_task,
     ROW_SOFTMAX: softmax_task,
     TILED_CORRELATION: correlation_task,

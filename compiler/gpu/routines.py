@@ -11,7 +11,7 @@ from symbind.compiler.gpu.loops import copy_loop, loop_launches
 from symbind.compiler.schedule.buffers import View
 from symbind.compiler.schedule.steps import Call
 from symbind.graph import DType, TensorType
-from symbind.graph.types import FLOAT32, FLOAT64
+from symbind.graph.types import FLOAT32, FLOAT64, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Tensor
 
@@ -66,14 +66,24 @@ order[row + min(own, other) + place - own + low - other] = index
 """
 
 
+def gather_rows(x: Array, indices: Array, result: Array) -> None:
+    for b in range(indices.shape[0]):
+        for i in range(indices.shape[1]):
+            row = min(max(indices[b, i], 0), x.shape[1] - 1)
+            for j in range(x.shape[2]):
+                result[b, i, j] = x[b, row, j]
+
+
 def use_routines(computation: Computation) -> Computation:
     """As for `cpu`, but without the routines that save work by being sequential."""
-    parallel = computation.rewrite(_in_parallel, only=(P.ARGSORT, P.CUMSUM, P.SCATTER))
+    parallel = computation.rewrite(_in_parallel, only=(P.ARGSORT, P.CUMSUM, P.GATHER, P.SCATTER))
     return routines.use_routines(parallel)
 
 
 def _in_parallel(node: Node) -> Tensor | None:
     (y,) = node.outputs
+    if node.primitive is P.GATHER:
+        return P.routine(gather_rows, node.inputs, [y.type], batched=True, only_moves=True)[0]
     if node.primitive is P.ARGSORT:
         return P.argsort(node.inputs[0])[..., : node.attrs["count"]]
     if y.dtype != FLOAT32 or node.attrs.get("combine", "add") != "add":
@@ -157,7 +167,7 @@ def _argsort(call: Call, geometry: Geometry) -> list[Launch]:
 
 
 _ON_DEVICE: dict[object, Callable[[Call, Geometry], list[Launch]]] = {
-    routines.gather_rows: _gather,
+    gather_rows: _gather,
     routines.scatter_rows: _scatter,
     routines.running_sum: _cumsum,
     routines.merge_sort: _argsort,

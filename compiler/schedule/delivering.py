@@ -16,13 +16,47 @@ from symbind.ops import primitives as P
 
 
 def deliver(stages: Mapping[str, Sequence[Step]]) -> dict[str, list[Step]]:
-    """Without such copies into bound arrays, and into the rows that a loop's body gives."""
+    """Without such copies into bound arrays, and into the rows that a loop's body gives.
+
+    A gather also writes straight to its part of a temporary.
+    """
     uses = _uses([step for steps in stages.values() for step in steps])
-    return {stage: _delivered(steps, uses) for stage, steps in stages.items()}
+    return {s: _delivered(_gathered_in_place(steps, uses), uses) for s, steps in stages.items()}
 
 
 def _uses(steps: Sequence[Step]) -> Counter[Buffer]:
     return Counter(buffer for step in steps for buffer in {*step.reads, *step.writes})
+
+
+def _gathered_in_place(steps: Sequence[Step], uses: Mapping[Buffer, int]) -> list[Step]:
+    """Each such gather takes the turn of its copy, if its operands are then still the same."""
+    placed: list[Step | None] = list(steps)
+    gathers: dict[Buffer, tuple[int, Call]] = {}
+    written_at: dict[Buffer, int] = {}
+    for at, step in enumerate(steps):
+        match step:
+            case Call(outputs=[result]) if step.node.primitive is P.GATHER:
+                gathers[result.buffer] = at, step
+            case Loop(formula=[View() as source], stores=[Store(view=target, combine=None)]) if (
+                source.buffer in gathers and uses[source.buffer] == 2 and target.buffer.is_temporary
+            ):
+                since, call = gathers[source.buffer]
+                is_fresh = all(written_at.get(buffer, 0) <= since for buffer in call.reads)
+                is_apart = target.buffer not in call.reads
+                if (
+                    is_fresh
+                    and is_apart
+                    and (place := _in_shape_of(call.outputs[0], source, target))
+                ):
+                    placed[since], placed[at] = None, replace(call, outputs=(place,))
+        written_at |= dict.fromkeys(step.writes, at)
+    return [step for step in placed if step]
+
+
+def _in_shape_of(whole: View, source: View, target: View) -> View | None:
+    """Where `whole` ends up, if the `source` that is copied to `target` is just it, reshaped."""
+    is_all = whole.is_row_major and source.is_row_major and same(source.size, whole.size)
+    return target.reshaped(whole.shape) if is_all else None
 
 
 def _delivered(steps: Sequence[Step], uses: Mapping[Buffer, int]) -> list[Step]:

@@ -202,6 +202,13 @@ class _Lowering:
         kept = (View.temporary(y.type) for y in node.outputs[count:])
         self._add_call(node, inputs, (*map(laid_out, node.outputs[:count], inputs), *kept))
 
+    def _gather(self, y: Tensor, x: Tensor, indices: Tensor) -> Formula:
+        table = self._in_memory(x)
+        _, down, across = (abs(typical(stride)) for stride in table.strides)
+        result = View.temporary(y.type, (0, 2, 1) if 0 < down < across else None)
+        self._add_call(y.node, (table, self._in_memory(indices)), (result,))
+        return (result,)
+
     def _add_call(self, node: Node, inputs: tuple[View, ...], outputs: tuple[View, ...]) -> None:
         self._steps[self._stage].append(Call(node, inputs, outputs))
         self._values.update((y, (view,)) for y, view in zip(node.outputs, outputs, strict=True))
@@ -359,6 +366,7 @@ _RULES: dict[Primitive, Callable[..., Formula]] = {
     P.REDUCE: _Lowering._reduce,
     P.ASSEMBLE: _Lowering._assemble,
     P.FOLD: _Lowering._fold,
+    P.GATHER: _Lowering._gather,
     CONTRACT: _Lowering._contract,
     WORD_CONTRACT: _Lowering._word_contract,
     DEPTHWISE: _Lowering._depthwise,

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # Kernels see only words, so their code does not depend on th
 
 MAX_OPERANDS = 32
 MAX_AXES = 40
+COPY_PIECE_BYTES = 64 * 1024
 
 # Limits on one block of a product, which lives on the stack of the thread that computes it.
 SUMS_BYTES = 160 * 1024
@@ -321,6 +322,29 @@ class AttentionGradient(NamedTuple):
     of_keys: Rows  # [share][matrix][key], in whole vectors
     of_values: Rows  # likewise
     shares: int
+
+
+class Walk(NamedTuple):
+    """An array, with its strides along three nested loops."""
+
+    start: View
+    outer: int
+    middle: int
+    inner: int
+
+
+class Gather(NamedTuple):
+    """Each of the `lines` is a run of the inner loop: along a row, or along the indices."""
+
+    table: Walk  # at its first row
+    indices: Walk
+    result: Walk
+    rows: int
+    row_stride: int
+    middle: int  # that loop's extent
+    lines: int
+    length: int
+    per_item: int
 
 
 class Softmax(NamedTuple):
