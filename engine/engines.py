@@ -31,6 +31,11 @@ def new_variable() -> Variable:
     return Variable()
 
 
+def latest_version() -> int:
+    """Whatever is written by later pushes gets a higher `Variable.version`."""
+    return scheduler.pushes
+
+
 def delete_variable(variable: Variable, on_deleted: Callable[[], object] | None = None) -> None:
     """Refuse further uses, and call `on_deleted` after the pending ones. Safe in a finalizer."""
     claim: Claim[Job] = Claim(writes=(variable,), retired=True)

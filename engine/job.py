@@ -21,6 +21,8 @@ DONE: Final = 5
 
 # Up to this many estimated nanoseconds, waking a worker costs more than it gains.
 SMALL_COST: Final = 250_000
+# Up to this many, kernels take no longer than the bookkeeping that would let others run meanwhile.
+INSTANT_COST: Final = 25_000
 
 Body = Callable[..., Any]
 
@@ -28,7 +30,16 @@ Body = Callable[..., Any]
 class Traits:
     """How an operation wants to be run."""
 
-    __slots__ = ("asynchronous", "atomic_updates", "immune", "name", "native", "portable", "small")
+    __slots__ = (
+        "asynchronous",
+        "atomic_updates",
+        "immune",
+        "instant",
+        "name",
+        "native",
+        "portable",
+        "small",
+    )
 
     def __init__(
         self,
@@ -47,6 +58,7 @@ class Traits:
         self.immune = immune  # neither stopped by poison nor spreading it
         self.small = cost is not None and cost <= SMALL_COST  # the pushing thread may run it
         self.portable = self.small  # a waiting thread may run it
+        self.instant = False  # it may run under the scheduler's lock
 
 
 class Job:

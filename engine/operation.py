@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Literal, get_args
 
 from symbind.base import MXNetError
-from symbind.engine.job import Body, Job, Traits, this_thread
+from symbind.engine.job import INSTANT_COST, Body, Job, Traits, this_thread
 from symbind.engine.ordering import Claim, Variable
 from symbind.engine.scheduler import scheduler
 from symbind.engine.shield import shielded
@@ -116,6 +116,7 @@ def describe(
             raise MXNetError("a TaskGraph cannot be the body of an asynchronous operation")
         traits = Traits(name or "a graph", body.cost, native=True, atomic_updates=atomic_updates)
         traits.portable = body.is_interruptible
+        traits.instant = body.cost <= INSTANT_COST and not body.has_jumps
         return body._run, traits
     if not callable(body):
         raise MXNetError(f"an operation's body must be a function or a TaskGraph, not {body!r}")

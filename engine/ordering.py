@@ -33,7 +33,7 @@ class Variable:
 
     @property
     def version(self) -> int:
-        """Changes whenever a write or an update is pushed. It can be read without the lock."""
+        """Grows whenever a write or an update is pushed. It can be read without the lock."""
         writer = self._writer
         return self._written if writer is None else writer.serial
 

@@ -1,8 +1,8 @@
 """The one ordering core behind every engine: it links jobs, runs them and completes them.
 
-One lock guards all of it, and no body runs under that lock. Threads come here only through
-`shield.shielded`. What a finalizer asks for meanwhile is put in `chores`, as is whatever else must
-not happen under the lock, and is done by the next thread to pass.
+One lock guards all of it, and no body runs under that lock but the briefest kernels. Threads come
+here only through `shield.shielded`. What a finalizer asks for meanwhile is put in `chores`, as is
+whatever else must not happen under the lock, and is done by the next thread to pass.
 """
 
 from __future__ import annotations
@@ -94,6 +94,33 @@ class Scheduler:
         job.predecessors = claim.link(job)
         for predecessor in job.predecessors:
             predecessor.successors.append(job)
+
+    def run_at_once(self, job: Job, caller: Caller) -> bool:
+        """Locked. Run an instant job while nothing is pending, and so nothing needs to wait for it.
+
+        Returns whether it is over. If it outlasts its estimate, it is left to the workers.
+        """
+        claim, body = job.claim, job.body
+        if claim.deleted or claim.uses_deleted_variable() or self.ledger.inherited(claim):
+            return False
+        assert body is not None
+        steps = body(1)
+        try:
+            is_over = next(steps, _END) is _END
+        except Exception as error:
+            self.link(job, caller)
+            self.finish(job, Failure.of(job.traits.name, error))
+            return True
+        if not is_over:
+            job.steps = steps
+            self.leave_to_workers(job)
+            return False
+        claim.serial = self.pushes = self.pushes + 1
+        claim.link(None)
+        self.ledger.cure(claim)
+        if claim.retired:
+            claim.unlink()
+        return True
 
     def leave_to_workers(self, job: Job) -> None:
         """Locked. A push that never waits, whatever the engine."""

@@ -72,6 +72,7 @@ class TaskGraph:
         if threads < 1:
             raise MXNetError(f"a TaskGraph needs at least one thread, not {threads}")
         self._labels, self._failures = tuple(labels), tuple(failures)
+        self.has_jumps = bool(jumps)
         self._threads = min(threads, MAX_THREADS)
         tasks, self._links = plan(functions, sizes, needs, costs, jumps)
         self._adopt(tasks, keep_alive)

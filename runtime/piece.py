@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from symbind import engine as engines
 from symbind.base.collection import collect_if_due
 from symbind.base.errors import BadValue, listed
@@ -96,7 +98,8 @@ class Piece:
     def _run_on_engine(self, inputs: Inputs, declared: Declarations) -> list[Array]:
         seat = self._take_seat()
         try:
-            return [y.to_numpy() for y in self._forward(seat, inputs, declared, False, ()).outputs]
+            outputs = self._forward(seat, inputs, declared, False, ()).outputs
+            return [y.read(np.ndarray.copy) for y in outputs]  # It may be kept to one core.
         finally:
             self._idle_seats.append(seat)
 

@@ -1,5 +1,6 @@
 """A graph of known shapes, and the programs that are compiled for it as they are needed."""
 
+import functools
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +24,9 @@ _PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "parameters", "_mean", 
 class Mode(NamedTuple):
     is_train: bool
     with_gradients: bool
+
+
+mode_of = functools.cache(Mode)  # A tiny step would notice the making of one.
 
 
 class Plan:
@@ -59,7 +63,7 @@ class Plan:
         return Plan(self.graph, self.grad_req, self.target, self._parameters, buckets)
 
     def forward_mode(self, is_train: bool) -> Mode:
-        return Mode(is_train, is_train and bool(self.grad_req))
+        return mode_of(is_train, is_train and bool(self.grad_req))
 
     def computation(self, mode: Mode) -> Computation:
         """What the target is given to compile. It is large, so it is built anew, not kept."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Mapping
 
@@ -18,6 +19,7 @@ from symbind.compiler.build import (
 )
 from symbind.compiler.program import Program
 from symbind.engine import Engine, Operation, Variable
+from symbind.engine.engines import latest_version
 from symbind.graph.types import Array
 from symbind.ops.calls import output_name
 from symbind.ops.primitives import SEED_TYPE
@@ -26,7 +28,7 @@ from symbind.runtime import finite
 from symbind.runtime.buffer import Buffer
 from symbind.runtime.context import Context
 from symbind.runtime.locks import new_lock
-from symbind.runtime.plan import Mode, Plan
+from symbind.runtime.plan import Mode, Plan, mode_of
 from symbind.runtime.prepared import Prepared
 from symbind.runtime.seeds import next_seed
 from symbind.runtime.steps import Linked, arrays_read, block, reusable
@@ -76,14 +78,11 @@ class Instance:
     def push(self, stage: str, engine: Engine) -> None:
         if stage == FORWARD and self._prepared:
             self._prepared.refresh(engine)
-        for operation in self._operations(stage):
-            engine.push_operator(operation)
-
-    def _operations(self, stage: str) -> list[Operation]:
         if stage not in self._stages:
             steps = self._linked.steps(stage) if stage in self._linked.stages else []
             self._stages[stage] = reusable(steps, stage, self._ctx)
-        return self._stages[stage]
+        for operation in self._stages[stage]:
+            engine.push_operator(operation)
 
 
 class Runner:
@@ -109,7 +108,7 @@ class Runner:
         self.instances: dict[tuple[Mode, bool], Instance] = {}
         self._last_is_train: bool | None = None
         self._watched: list[Variable] | None = None
-        self._versions: list[int] = []  # of those, at the last forward pass
+        self._forward_version = math.inf  # Any higher one was written since the last forward pass.
         self._programs: dict[Mode, Program] = {}
         self._heads: dict[Mode, list[int]] = {}  # the outputs whose gradients each program reads
         with workspace.lock:
@@ -126,7 +125,7 @@ class Runner:
     def rebind(self, name: str, buffer: Buffer) -> None:
         with self.workspace.lock:
             self.arrays[name] = buffer
-            self._watched, self._versions = None, []
+            self._watched, self._forward_version = None, math.inf
             self.instances.clear()
 
     def set_buckets(self, buckets: Buckets) -> None:
@@ -145,9 +144,7 @@ class Runner:
             instance = self._instance(self.plan.forward_mode(is_train), False)
             if instance.is_random:
                 self.arrays[SEED].assign(next_seed(self.ctx))
-            self._last_is_train = is_train
-            if self.plan.grad_req:
-                self._versions = self._argument_versions()
+            self._last_is_train, self._forward_version = is_train, latest_version()
             self._push_forward(instance, engine)
             if inspect is not None:
                 inspect(self, is_train)
@@ -174,12 +171,13 @@ class Runner:
         with self.workspace.lock:
             if self._last_is_train is None:
                 raise MXNetError("backward needs a forward pass before it")
-            mode = Mode(self._last_is_train if is_train is None else bool(is_train), True)
-            self._push_backward(mode, head_gradients)
+            is_train = self._last_is_train if is_train is None else bool(is_train)
+            self._push_backward(mode_of(is_train, True), head_gradients)
 
     def _push_backward(self, mode: Mode, head_gradients: Mapping[int, Buffer | Array]) -> None:
         engine, workspace = self.engine or engines.get(), self.workspace
-        self._load_heads(mode, head_gradients)
+        if self._heads.get(mode, True):  # Losses need none.
+            self._load_heads(mode, head_gradients)
         instance = self.instances.get((mode, False))
         is_replay = instance is None or workspace.holder is not instance
         self._require_same_arguments(mode, is_replay)
@@ -192,20 +190,18 @@ class Runner:
         if finite.switch.stops_at:
             finite.require_finite(self.plan, mode, self.arrays, self.ctx, engine)
 
-    def _argument_versions(self) -> list[int]:
+    def _written_arguments(self) -> set[Variable]:
         """Of a variable that is part of an array, a write may have missed it."""
         if self._watched is None:
             names = map(variable_array, self.plan.graph.variables)
             whole = (x for x in map(self.arrays.get, names) if x and x.is_whole)
             self._watched = [x.storage.variable for x in whole]
-        return [variable.version for variable in self._watched]
+        return {x for x in self._watched if x.version > self._forward_version}
 
     def _require_same_arguments(self, mode: Mode, is_replay: bool) -> None:
         """Once a value that forward used is overwritten, its gradient can no longer be had."""
-        if self._watched is None or (versions := self._argument_versions()) == self._versions:
+        if not (written := self._written_arguments()):
             return
-        history = zip(self._watched, self._versions, versions, strict=True)
-        written = {variable for variable, then, now in history if then != now}
         program = self.program(mode)
         used = program.reads.get(FORWARD, frozenset()).union(program.steady_reads)
         if not is_replay:
