@@ -22,7 +22,7 @@ from symbind.compiler.cpu.kernels.lanes import (
 from symbind.graph import DType
 from symbind.native.intrinsics import call, helper, intrinsic
 
-_MOST_FETCHING_TILES = 6
+_MOST_FETCHING_TILES, _EVENED_TILES = 6, 3
 _WIDEST_PANEL, _SPANNING_SUMS = 4, 12  # vectors
 
 Step = Callable[[Lanes, Lanes, Lanes], Lanes]  # from a value, weights and sums to the next sums
@@ -133,7 +133,7 @@ def _emit_tiles(
     tallest: int,
     done: Any,
 ) -> None:
-    """The tallest tiles that fit, and then one for the rows that are left."""
+    """The tallest tiles, but the last few share their rows evenly: a low one waits for its sums."""
     entry, choice = builder.block, builder.append_basic_block("choice")
     unwanted = builder.select(cgutils.is_true(builder, strip.ahead), WORD(0), strip.panel_stride)
     builder.branch(choice)
@@ -144,19 +144,26 @@ def _emit_tiles(
     fetches = builder.icmp_signed("<", fetched, strip.panel_stride)
     ahead = builder.add(strip.ahead, builder.mul(fetched, strip.depth))
     strip = strip._replace(ahead=builder.select(fetches, ahead, strip.panel))
-    by_height = builder.switch(builder.sub(strip.rows, row), tall := builder.append_basic_block())
-    by_height.add_case(WORD(0), done)
-    for height in range(1, tallest):
+    by_height = builder.switch(_next_height(builder, builder.sub(strip.rows, row), tallest), done)
+    for height in range(1, tallest + 1):
         by_height.add_case(WORD(height), block := builder.append_basic_block(f"height{height}"))
         builder.position_at_end(block)
-        # It has time to spare, so with nothing ahead it fetches its own panel.
-        emit_tile([builder.add(row, WORD(r)) for r in range(height)], columns, strip, True)
-        builder.branch(done)
-    builder.position_at_end(tall)
-    emit_tile([builder.add(row, WORD(r)) for r in range(tallest)], columns, strip, fetches)
-    row.add_incoming(builder.add(row, WORD(tallest)), builder.block)
-    fetched.add_incoming(builder.add(fetched, strip.ahead_stride), builder.block)
-    builder.branch(choice)
+        # A lower one has time to spare, so with nothing ahead it fetches its own panel.
+        rows = [builder.add(row, WORD(r)) for r in range(height)]
+        emit_tile(rows, columns, strip, height < tallest or fetches)
+        row.add_incoming(builder.add(row, WORD(height)), builder.block)
+        fetched.add_incoming(builder.add(fetched, strip.ahead_stride), builder.block)
+        builder.branch(choice)
+
+
+def _next_height(builder: Any, rows: Any, tallest: int) -> Any:
+    height = WORD(tallest)
+    for tiles in range(_EVENED_TILES, 0, -1):
+        share = builder.udiv(builder.add(rows, WORD(tiles - 1)), WORD(tiles))
+        height = builder.select(
+            builder.icmp_signed("<=", rows, WORD(tiles * tallest)), share, height
+        )
+    return height
 
 
 def _spanned(builder: Any, strip: Strip, count: int, vector_bytes: int) -> list[tuple[Any, Any]]:
