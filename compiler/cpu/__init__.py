@@ -25,6 +25,7 @@ def cpu_target(machine: Machine | None = None) -> Target:
         passes.merge_lookups,
         passes.attention_pass(machine.lanes),
         passes.form_row_softmax,
+        passes.pool_before_mixing,
         passes.expand_composites,
         passes.widen_narrow_types,
         passes.split_into_phases,

@@ -9,6 +9,7 @@ from symbind.compiler.passes.depthwise import form_depthwise
 from symbind.compiler.passes.lookups import merge_lookups
 from symbind.compiler.passes.loops import leave_choices_to_host, loops_pass
 from symbind.compiler.passes.phases import split_into_phases
+from symbind.compiler.passes.pooling import pool_before_mixing
 from symbind.compiler.passes.quantization import quantization_pass
 from symbind.compiler.passes.simplify import simplify
 from symbind.compiler.passes.softmax import form_row_softmax
@@ -27,6 +28,7 @@ __all__ = [
     "loops_pass",
     "merge_common_subexpressions",
     "merge_lookups",
+    "pool_before_mixing",
     "quantization_pass",
     "simplify",
     "split_into_phases",
