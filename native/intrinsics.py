@@ -75,6 +75,16 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
+def clear_bytes(_: Any, target: Any, count: Any) -> Any:
+    """C's `memset`, with zeros."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        cgutils.memset(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t), arguments[1], 0)
+
+    return types.none(types.int64, types.int64), generate
+
+
+@intrinsic
 def stack(_: Any, dtype: Any, count: Any) -> Any:
     """`stack(np.int64, 16)` points to uninitialised memory that lasts until the caller returns."""
     if not isinstance(count, types.IntegerLiteral):

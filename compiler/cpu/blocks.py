@@ -141,7 +141,7 @@ def cut(
     down, across = ceil_div(rows, shape[0]), ceil_div(right.columns, shape[1])
     total = matrices * down * across
     stride = _skewed(shape[1] * right.item_bytes, skew)
-    epilogue = _epilogue(loop, right.columns, stride, machine)
+    epilogue = epilogue_of(loop, right.columns, stride, machine)
     return Blocks(*shape, down, across, total, share_out(total, cost)[0], stride, epilogue)
 
 
@@ -151,7 +151,7 @@ def _skewed(stride: int, skew: int) -> int:
     return stride + skew if stride % (4 * CACHE_LINE) == 0 else stride
 
 
-def _epilogue(loop: Loop, columns: int, sums_stride: int, machine: Machine) -> Grid:
+def epilogue_of(loop: Loop, columns: int, sums_stride: int, machine: Machine) -> Grid:
     """The loop in the order of the sums, which become its first operand."""
     sums = loop.sums
     assert sums is not None

@@ -8,6 +8,7 @@ from symbind.compiler.computation import Computation
 from symbind.compiler.cpu.attention import attention_gradient_task, attention_task
 from symbind.compiler.cpu.calls import call_task
 from symbind.compiler.cpu.depthwise import depthwise_task
+from symbind.compiler.cpu.expansions import expansion_task, find_expansions
 from symbind.compiler.cpu.gather import gather_task
 from symbind.compiler.cpu.loops import loop_tasks
 from symbind.compiler.cpu.machine import Machine
@@ -64,8 +65,10 @@ class _Selection:
         loops = (step for steps in stages.values() for step in steps if isinstance(step, Loop))
         self._uses = Counter(loop.contraction.right for loop in loops if loop.contraction)
         self.tasks: dict[str, list[Task]] = {stage: [] for stage in stages}
-        panels = Panels(machine)
-        for stage, steps in stages.items():
+        panels, self._expansions = Panels(machine), find_expansions(stages)
+        taken = {id(step) for x in self._expansions.values() for step in (x.product, *x.border)}
+        for stage, every in stages.items():
+            steps = [step for step in every if id(step) not in taken]
             self._select(steps, [_Scope(self.tasks[stage], panels, lambda buffer: True)])
 
     def _select(self, steps: Sequence[Step], scopes: Sequence[_Scope]) -> None:
@@ -81,14 +84,23 @@ class _Selection:
                 tasks.append(call_task(step))
             elif step.contraction is None:
                 tasks += loop_tasks(step, machine)
-            elif step.contraction.is_depthwise:
+            elif step in self._expansions:
+                first = self._expansions[step].product
+                assert first.contraction
+                rights = self._pack(first.contraction, first.layers, scopes, is_reused=True)
+                tasks.append(expansion_task(first, rights.always, step, machine))
+            elif step.contraction.sliding:
                 tasks.append(depthwise_task(step, step.contraction, machine))
             else:
                 rights = self._pack(step.contraction, step.layers, scopes)
                 tasks += product_tasks(step, rights, machine)
 
     def _pack(
-        self, product: Contraction, layers: tuple[str, ...], scopes: Sequence[_Scope]
+        self,
+        product: Contraction,
+        layers: tuple[str, ...],
+        scopes: Sequence[_Scope],
+        is_reused: bool = False,
     ) -> Rights:
         """A right operand is packed as seldom as it changes."""
         right = product.right
@@ -99,7 +111,7 @@ class _Selection:
             tasks, panels, is_wanted = self.tasks[PREPARE], scopes[0].panels, 1
         else:
             tasks, panels, _ = scope = next(s for s in scopes[::-1] if s.changes(right.buffer))
-            is_reused = self._uses[right] > 1 or scope is not scopes[-1]
+            is_reused |= self._uses[right] > 1 or scope is not scopes[-1]
             is_wanted = 1 if is_reused else packs_ahead(product)
         rights, packing = panels.pack(product, layers, is_wanted)
         tasks += packing

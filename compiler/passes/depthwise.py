@@ -8,12 +8,13 @@ from symbind.compiler.passes.integers import adjacent
 from symbind.graph import TensorType
 from symbind.graph.types import FLOAT32, Array
 from symbind.ops import primitives as P
-from symbind.ops.primitives import Node, Primitive, Tensor
+from symbind.ops.primitives import Node, Primitive, Tensor, Window
 
 _LEAST_TAPS = 5  # Fewer are as quick in an elementwise loop, which fuses further.
 
 
-def _reference(seen: Array, filters: Array) -> Array:
+def _reference(padded: Array, filters: Array, window: Window) -> Array:
+    seen = P.WINDOWS.reference(padded, window.without_padding())
     total: Array = np.sum(seen * filters, tuple(range(-filters.ndim, -1)))
     return total
 
@@ -21,10 +22,11 @@ def _reference(seen: Array, filters: Array) -> Array:
 DEPTHWISE = Primitive("depthwise", _reference)
 
 
-def depthwise(seen: Tensor, filters: Tensor) -> Tensor:
-    """(*pixels, *taps, channels) times (*taps, channels), summed over the taps."""
-    shape = *seen.shape[: -filters.ndim], filters.shape[-1]
-    return DEPTHWISE((seen, filters), TensorType(shape, seen.dtype))
+def depthwise(padded: Tensor, filters: Tensor, window: Window) -> Tensor:
+    """Images that already have the window's padding, by filters of shape (*taps, channels)."""
+    pixels = window.without_padding().positions(padded.shape)
+    result = TensorType((padded.shape[0], *pixels, filters.shape[-1]), padded.dtype)
+    return DEPTHWISE((padded, filters), result, window=window)
 
 
 def form_depthwise(computation: Computation) -> Computation:
@@ -38,8 +40,8 @@ def _restate(node: Node) -> Tensor | None:
         return None
     if not (is_depthwise(x.shape[-1], channels, window, node.attrs["groups"]) and x.size):
         return None
-    seen = P.windows(adjacent(P.pad(x, window.widths)), window.without_padding())
-    return depthwise(seen, adjacent(filters.reshape(*window.kernel, channels)))
+    padded = adjacent(P.pad(x, window.widths))
+    return depthwise(padded, adjacent(filters.reshape(*window.kernel, channels)), window)
 
 
 def _is_given_by_channel(x: Tensor) -> bool:

@@ -32,7 +32,7 @@ from symbind.compiler.schedule.appends import find_appends, in_room, rows_to_cop
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, loads, with_views
 from symbind.compiler.schedule.recomputing import recompute
-from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Step, Store
+from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Sliding, Step, Store
 from symbind.compiler.schedule.usage import analyse, gaps_are_borders
 from symbind.graph import Shape
 from symbind.graph.extents import indicator, same, span, typical
@@ -303,8 +303,12 @@ class _Lowering:
         (images,) = self._adjacent(x, x)
         return self._product(y, images, filters, 1, tiling=Tiling(window, span))
 
-    def _depthwise(self, y: Tensor, seen: Tensor, filters: Tensor) -> Formula:
-        return self._product(y, self._in_memory(seen), filters, 0, is_depthwise=True)
+    def _depthwise(self, y: Tensor, x: Tensor, filters: Tensor, window: Window) -> Formula:
+        padded = self._in_memory(x)
+        axes = zip(x.shape, window.widths, strict=True)
+        images = padded.sliced(tuple(span(a, extent - a - b) for extent, (a, b) in axes))
+        seen = padded.windows(window.without_padding())
+        return self._product(y, seen, filters, 0, sliding=Sliding(images, window))
 
     def _product(
         self, y: Tensor, left: View, right: Tensor, batch_rank: int, **kind: Any

@@ -12,7 +12,7 @@ from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.formulas import Apply, Formula, FormulaBuilder, loads, with_views
 from symbind.graph import Shape
 from symbind.graph.extents import same
-from symbind.ops.primitives import Course, Node
+from symbind.ops.primitives import Course, Node, Window
 
 
 class Store(NamedTuple):
@@ -23,12 +23,17 @@ class Store(NamedTuple):
     combine: str | None = None
 
 
+class Sliding(NamedTuple):
+    images: View  # the part of the padded ones that is not padding
+    window: Window
+
+
 @dataclass(frozen=True)
 class Contraction:
     """A product of views. A loop reads it as the buffer `sums`, which never lies in memory.
 
-    With a `tiling`, it is a tiled convolution of the images `left` by the filters `right`. One that
-    `is_depthwise` has the columns in `left` too, as its last axis.
+    With a `tiling`, it is a tiled convolution of the images `left` by the filters `right`. With a
+    `sliding`, it is depthwise: `left` is the windows, with the columns as its last axis.
     """
 
     left: View
@@ -36,7 +41,7 @@ class Contraction:
     batch_rank: int
     sums: Buffer
     tiling: Tiling | None = None
-    is_depthwise: bool = False
+    sliding: Sliding | None = None
 
     @property
     def is_of_words(self) -> bool:
@@ -204,6 +209,8 @@ def on_buffers(step: Step, others: Mapping[Buffer, Buffer]) -> Step:
         return Call(step.node, tuple(map(moved, step.inputs)), tuple(map(moved, step.outputs)))
     assert isinstance(step, Loop)
     if product := step.contraction:
+        if sliding := product.sliding:
+            product = replace(product, sliding=sliding._replace(images=moved(sliding.images)))
         product = replace(product, left=moved(product.left), right=moved(product.right))
     return replace(step, contraction=product).with_views(moved) or step
 

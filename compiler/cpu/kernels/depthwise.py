@@ -26,7 +26,7 @@ from symbind.graph.types import FLOAT32
 from symbind.native.intrinsics import address_of, already_tuned, call, intrinsic, read, stack
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     """Some channels of `pixels` neighbours. Two tables have the offset of each run of taps."""
 
     pixels: Any
@@ -57,7 +57,7 @@ def convolve_channels(address: int, begin: int, end: int) -> int:
         pixels = min(blocks.rows, task.width - left)
         columns = min(blocks.columns, filters.columns - side)
         for y in range(band * task.band_rows, min((band + 1) * task.band_rows, task.rows)):
-            row = _Row(
+            row = Row(
                 pixels,
                 columns,
                 task.left + offset_of(task.pixel_axes, y * task.width + left) + 4 * side,
@@ -80,8 +80,8 @@ def channel_multiplier(lanes: int, run: int, step: int) -> Callable[..., int]:
     vector = ir.VectorType(ir.FloatType(), lanes)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        words = builder.load(pointer_to(builder, ir.ArrayType(WORD, len(_Row._fields)), values[0]))
-        row, done = _Row(*cgutils.unpack_tuple(builder, words)), WORD(0)
+        words = builder.load(pointer_to(builder, ir.ArrayType(WORD, len(Row._fields)), values[0]))
+        row, done = Row(*cgutils.unpack_tuple(builder, words)), WORD(0)
         whole, rest = (op(row.channels, WORD(lanes)) for op in (builder.udiv, builder.urem))
         for size in DEPTHWISE_TILES:
             tiles = builder.udiv(builder.sub(row.pixels, done), WORD(size))
@@ -94,7 +94,7 @@ def channel_multiplier(lanes: int, run: int, step: int) -> Callable[..., int]:
             done = builder.add(done, builder.mul(tiles, WORD(size)))
         return WORD(0)
 
-    def emit_tile(builder: Any, row: _Row, first: Any, size: int, channel: Any, count: Any) -> None:
+    def emit_tile(builder: Any, row: Row, first: Any, size: int, channel: Any, count: Any) -> None:
         def place(start: Any, index: Any, stride: Any) -> Any:
             return builder.add(start, builder.mul(index, stride))
 

@@ -6,10 +6,7 @@ Each sum runs in one fixed order, so it does not depend on the block that asks f
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 
-from symbind.compiler.cpu.kernels.lanes import WORD
 from symbind.compiler.cpu.kernels.records import (
     GROUP_CHANNELS,
     LOST,
@@ -24,7 +21,16 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip
 from symbind.compiler.cpu.kernels.transforms import locate_pixels, place_of
-from symbind.native.intrinsics import address_of, advance, helper, intrinsic, pointer, read, stack
+from symbind.native.intrinsics import (
+    address_of,
+    advance,
+    clear_bytes,
+    copy_bytes,
+    helper,
+    pointer,
+    read,
+    stack,
+)
 
 _PIXELS = MAX_WINOGRAD_POINTS  # No tile has more pixels, results or taps.
 _GROUP_ROWS = _PIXELS * GROUP_CHANNELS
@@ -34,19 +40,13 @@ _RESULT_BYTES = _PIXELS * MAX_PANEL_ROW_BYTES
 _PIXEL_FLOATS, _GROUP_FLOATS = _PIXELS * _MOST_LANES, _GROUP_ROWS * _MOST_LANES
 
 
-@intrinsic
-def copy_floats(_: Any, target: Any, source: Any, count: Any) -> Any:
-    """So many floats; from the address 0, zeros. Loops would take far longer to compile."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        target, source = (builder.inttoptr(x, cgutils.voidptr_t) for x in values[:2])
-        with builder.if_else(cgutils.is_null(builder, source)) as (absent, present):
-            with absent:
-                cgutils.memset(builder, target, builder.mul(values[2], WORD(4)), 0)
-            with present:
-                cgutils.raw_memcpy(builder, target, source, values[2], 4)
-
-    return types.none(*[types.int64] * 3), generate
+@helper
+def copy_floats(target: int, source: int, count: int) -> None:
+    """From the address 0, zeros. Loops would take far longer to compile."""
+    if source:
+        copy_bytes(target, source, 4 * count)
+    else:
+        clear_bytes(target, 4 * count)
 
 
 @helper

@@ -66,13 +66,24 @@ def run_grid(address: int, begin: int, end: int) -> int:
 
 @helper
 def finish(epilogue: int, sums: int, first_row: int, rows: int, column: int, columns: int) -> None:
-    """Hand a block of sums to the loop that stores them, a run of evenly spaced rows at a time."""
+    """Hand a block of sums to the loop that stores them."""
+    finish_into(epilogue, sums, 0, first_row, rows, column, columns)
+
+
+@helper
+def finish_into(
+    epilogue: int, sums: int, target: int, first_row: int, rows: int, column: int, columns: int
+) -> None:
+    """It takes a run of evenly spaced rows at a time. A `target` replaces its last operand."""
     grid = read(Grid, epilogue)
     position, starts = stack(np.int64, MAX_AXES), stack(np.int64, MAX_OPERANDS)
     done = 0
     while done < rows:
         seek(epilogue, (first_row + done) * grid.columns + column, position, starts)
-        starts[0] = sums + done * pointer(grid.steps, np.int64)[0]
+        offset = done * pointer(grid.steps, np.int64)[0]
+        starts[0] = sums + offset
+        if target:
+            starts[grid.operands - 1] = target + offset
         run = min(rows - done, grid.rows - position[grid.rank - 2])
         call(grid.block, address_of(starts), grid.steps, run, columns)
         done += run

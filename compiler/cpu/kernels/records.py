@@ -26,6 +26,7 @@ MAX_LONE_ROWS = 8  # So few are multiplied by four-bit weights that are widened 
 # The pixels of tiles, and the taps of a run: the sums, the weights and a value fit the registers.
 DEPTHWISE_TILES, MAX_DEPTHWISE_RUN = (7, 4, 2, 1), 8
 DEPTHWISE_FLOATS = 3584  # The sums of a strip's row stay in the first cache.
+RING_BYTES = 4 * (MAX_DEPTHWISE_RUN + 1) * MAX_BLOCK_ROWS * 64  # The widest panel always fits.
 
 MAX_WINOGRAD_POINTS = 36
 # Room for one point of a block. An odd number of cache lines spreads the points over the sets.
@@ -157,6 +158,41 @@ class Depthwise(NamedTuple):
     filters: Taps
     multiply: Kernel
     blocks: Blocks
+
+
+class Sweep(NamedTuple):
+    """Windows along one axis of `extent` pixels, in `parts` of `part` results."""
+
+    extent: int
+    padding: int
+    taps: int
+    stride: int
+    results: int
+    part: int
+    parts: int
+
+
+class Expansion(NamedTuple):
+    """A product with a row for each pixel, then the loop `between`, then a `Depthwise`.
+
+    A block has a part of each axis, and some `columns`, which are channels.
+    """
+
+    left: View
+    row_axes: Axes
+    depth_axes: Axes
+    right: Matrices  # packed
+    between: Grid
+    down: Sweep
+    across: Sweep
+    columns: int
+    pixel_stride: int  # in the sums and in the ring
+    ring_rows: int
+    filters: Taps
+    multiply: Kernel
+    epilogue: Grid
+    total: int
+    per_item: int
 
 
 class Nibbles(NamedTuple):
