@@ -88,6 +88,10 @@ def _shared_call(operator: Operator, attrs: Mapping[str, str], input_count: int)
 FAULTS = (MXNetError, ArithmeticError, IndexError, MemoryError, ValueError)
 
 
+class NeedsRun(MXNetError):
+    """A layer cannot be planned as one program, but a session can run it between pieces."""
+
+
 class blamed_on:
     """Reports a failure in this block as this layer's. `details` are read only then."""
 
@@ -106,7 +110,8 @@ class blamed_on:
             if layer.origin:
                 lines.append(f"made at {layer.origin}")
             cause = None if isinstance(error, MXNetError) else error
-            raise MXNetError("\n  ".join(lines)) from cause
+            blamed = NeedsRun if isinstance(error, NeedsRun) else MXNetError
+            raise blamed("\n  ".join(lines)) from cause
 
 
 def require_known_operators(layers: Iterable[Layer]) -> None:

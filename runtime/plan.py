@@ -106,7 +106,7 @@ def plan_for(
     """A plan for a graph with just these variables."""
 
     def make() -> Plan:
-        graph, trace = infer_and_trace(outputs, shapes, dtypes)
+        graph, trace = infer_and_trace(outputs, shapes, dtypes, may_host=not grad_req)
         return Plan(graph, grad_req, target, trace=trace)
 
     return recent(outputs, (Plan, outputs, target), (shapes, dtypes, grad_req), make)

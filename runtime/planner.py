@@ -49,6 +49,7 @@ class Planner:
     fixed: the shapes of the variables that are no inputs, as far as they are known.
     parameters: as for `Plan`.
     most: how many programs are kept for each mode.
+    may_host: as for `infer_and_trace`.
     """
 
     def __init__(
@@ -60,10 +61,11 @@ class Planner:
         target: Target,
         parameters: frozenset[str] | None = None,
         most: int = 16,
+        may_host: bool = False,
     ) -> None:
         self.grad_req, self.target, self.parameters = grad_req, target, parameters
         self._outputs, self._fixed, self._dtypes = outputs, fixed, dtypes
-        self._most = most
+        self._most, self._may_host = most, may_host
         self._refusal = "" if target.takes_extents else f"the target {target.name!r}"
         self._graphs: Families[Inferred] = Families(most)
         self._programs: dict[tuple[Mode, Buckets], Families[_Compiled]] = {}
@@ -128,7 +130,8 @@ class Planner:
 
     def _sketch(self, request: Request, pin: str) -> _Sketch:
         def infer(shapes: Shapes) -> tuple[Inferred, Trace | None]:
-            graph, trace = infer_and_trace(self._outputs, {**self._fixed, **shapes}, self._dtypes)
+            given = {**self._fixed, **shapes}
+            graph, trace = infer_and_trace(self._outputs, given, self._dtypes, self._may_host)
             if follow := graph.variables.keys() - self._fixed.keys() - shapes.keys():
                 for name in sorted(follow & evident_parameters(graph)):
                     pinned(graph.shapes[graph.variables[name]])  # Weights fit just one size.
@@ -174,7 +177,7 @@ def planner_for(
         outputs,
         (Planner, _text_of(outputs), target),
         (fixed, dtypes, grad_req),
-        lambda: Planner(outputs, fixed, dtypes, grad_req, target),
+        lambda: Planner(outputs, fixed, dtypes, grad_req, target, may_host=not grad_req),
     )
 
 

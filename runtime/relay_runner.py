@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+import numpy as np
+
 from symbind.base import MXNetError
 from symbind.compiler.build import gradient_array
 from symbind.graph.types import Array
@@ -44,11 +46,19 @@ class RelayRunner(Runner):
                 )
             inputs = {n: x for n, x in arrays.items() if n not in self._session.weights}
             self._call = self._last_is_train = None  # so that its memory serves the next
+            if not self.plan.grad_req and not is_train:
+                self.outputs = list(map(self._adopted, self._session.run(inputs)))
+                return
             self._call = self._session.call(inputs, is_train, self.plan.grad_req)
             self._last_is_train = is_train
             self.outputs = list(map(Buffer.like, self._call.outputs))
             for pair in zip(self._call.outputs, self.outputs, strict=True):
                 copy(*pair)
+
+    def _adopted(self, output: object) -> Buffer:
+        if not isinstance(output, np.ndarray):
+            raise MXNetError("An executor's outputs are arrays. For sequences, use mx.Predictor.")
+        return Buffer.copy_of(output, output.dtype, self.ctx)
 
     def _push_backward(self, mode: Mode, head_gradients: Mapping[int, Buffer | Array]) -> None:
         assert self._call is not None

@@ -55,11 +55,17 @@ def infer(
 
 
 def infer_and_trace(
-    outputs: Sequence[Port], shapes: Mapping[str, PartialShape], dtypes: Mapping[str, DType]
+    outputs: Sequence[Port],
+    shapes: Mapping[str, PartialShape],
+    dtypes: Mapping[str, DType],
+    may_host: bool = False,
 ) -> tuple[Inferred, Trace | None]:
-    """`infer` runs the operators' bodies in inference mode, which often leaves a whole trace."""
+    """`infer` runs the operators' bodies in inference mode, which often leaves a whole trace.
+
+    With `may_host`, control flow that is no single program cuts the graph, and its shapes are open.
+    """
     try:
-        return _infer(outputs, shapes, dtypes)
+        return _infer(outputs, shapes, dtypes, may_host)
     except MXNetError as error:
         if hint := conflict_hint(outputs, shapes, dtypes):
             raise MXNetError(f"{error}{hint}") from None
@@ -79,10 +85,13 @@ def conflict_hint(
 
 @collection_paused()
 def _infer(
-    outputs: Sequence[Port], shapes: Mapping[str, PartialShape], dtypes: Mapping[str, DType]
+    outputs: Sequence[Port],
+    shapes: Mapping[str, PartialShape],
+    dtypes: Mapping[str, DType],
+    may_host: bool = False,
 ) -> tuple[Inferred, Trace | None]:
     layers = layers_of(outputs)
-    solver = ShapeSolver(layers, shapes, infer_dtypes(outputs, dtypes, complete=True))
+    solver = ShapeSolver(layers, shapes, infer_dtypes(outputs, dtypes, complete=True), may_host)
     solver.solve(outputs)
     variables = {layer.name: Port(layer) for layer in layers if layer.is_variable}
     inferred = Inferred(

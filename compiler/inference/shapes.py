@@ -10,7 +10,7 @@ from symbind.compiler.inference.unknowns import Dimension, OpenShape
 from symbind.graph import DType, Layer, PartialShape, Port, Shape, TensorType, layers_of
 from symbind.ops import primitives as P
 from symbind.ops.attributes import parser_for
-from symbind.ops.calls import Call, blamed_on, bodies_of
+from symbind.ops.calls import Call, NeedsRun, blamed_on, bodies_of
 from symbind.ops.counted import open_shapes
 from symbind.ops.declaration import Rule
 from symbind.ops.definition import Feed
@@ -29,6 +29,7 @@ class ShapeSolver:
         layers: Sequence[Layer],
         given: Mapping[str, PartialShape],
         dtypes: Mapping[Port, DType],
+        may_host: bool = False,
     ) -> None:
         self.dtypes = dict(dtypes)
         self.is_cut = False
@@ -37,7 +38,7 @@ class ShapeSolver:
         self._tensors: dict[Hashable, Tensor] = {}  # Constants among them may decide a shape.
         self._last_seen: dict[Layer, list[OpenShape | None]] = {}
         self._output_shapes: dict[Port, Shape] = {}
-        self._tracer = Tracer(shapes=self._output_shapes)
+        self._tracer = Tracer(shapes=self._output_shapes, may_host=may_host)
         self._learnt = 0
         self._is_in_order = True  # So far, every layer has been finished at its first visit.
         for layer in layers:
@@ -171,7 +172,13 @@ class ShapeSolver:
         if roles_of(layer).is_counted and not all(x.node.is_constant for x in inputs):
             self.is_cut, self._is_in_order = True, False
             return dict(zip(ports_of(layer), open_shapes(layer, inputs), strict=True))
-        outputs = dict(zip(ports_of(layer), self._tracer.layer(layer, inputs), strict=True))
+        try:
+            outputs = dict(zip(ports_of(layer), self._tracer.layer(layer, inputs), strict=True))
+        except NeedsRun:
+            if not (self._tracer.may_host and layer.subgraphs):
+                raise
+            self.is_cut, self._is_in_order = True, False
+            return {}
         self.dtypes.update({port: y.dtype for port, y in outputs.items()})
         if keep:
             self._tensors.update(outputs.items())

@@ -13,6 +13,7 @@ from symbind.graph.extents import maximum, typical
 from symbind.graph.types import INT64
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
+from symbind.ops.calls import NeedsRun
 from symbind.ops.definition import AnyType
 from symbind.ops.onnx.definition import Known, KnownInt, known_value, onnx_operator
 from symbind.ops.primitives import Tensor
@@ -41,8 +42,8 @@ def _types(output_dtypes: Sequence[DType]) -> dict[str, DType]:
 
 
 def _unrolled(body: Body, count: int) -> Body:
-    if count > MAX_ITERATIONS:
-        raise MXNetError(f"each step needs its own plan, so there may be at most {MAX_ITERATIONS}")
+    if count > (most := FEW_ITERATIONS if body.may_host else MAX_ITERATIONS):
+        raise NeedsRun(f"each step needs its own plan, so there may be at most {most}")
     return body.repeated(max(count, 1))
 
 

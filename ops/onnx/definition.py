@@ -13,6 +13,7 @@ from symbind.base import MXNetError
 from symbind.graph.types import Array, DType
 from symbind.ops import primitives as P
 from symbind.ops.attributes import Ints
+from symbind.ops.calls import NeedsRun
 from symbind.ops.definition import AnyType, Function, operator
 from symbind.ops.primitives import Tensor
 from symbind.ops.roles import ROLES, Roles
@@ -47,7 +48,7 @@ def _known(x: Tensor, name: str) -> Tensor:
     if x.size > MAX_KNOWN_ELEMENTS:
         raise MXNetError(f"its input {name} decides a shape, but has more than 2**24 elements")
     if not x.node.is_constant:
-        raise MXNetError(
+        raise NeedsRun(
             f"the value of its input {name} must be known at bind, "
             "but does not follow from constants and the shapes that were given"
         )

@@ -216,6 +216,46 @@ def test_a_loop_stops_when_its_data_says_and_its_states_may_grow():
     assert agreeing(built(GROWING, w=normal(3, 3)), feeds, "cpu").program_count == 1
 
 
+def bound(proto, **inputs):
+    symbol, weights, _ = mx.onnx.import_model(proto)
+    arrays = {name: mx.nd.array(x, dtype=x.dtype) for name, x in inputs.items()}
+    return symbol.bind(mx.cpu(), weights | arrays, grad_req="null", target="cpu")
+
+
+def test_an_executor_runs_loops_and_branches_that_the_data_steers():
+    limits = [{"x": normal(9, 3), "limit": np.array(limit, "f")} for limit in (60, 0, 90)]
+    signs = [{"x": sign * np.ones((2, 3), "f")} for sign in (1, -1)]
+    growing, branches = built(GROWING, w=normal(3, 3)), built(BRANCHES, w=normal(3, 5), six=[6])
+    for proto, feeds in ((growing, limits), (branches, signs)):
+        executor, prepared = bound(proto, **feeds[0]), agreeing(proto, feeds)
+        for feed in feeds:
+            assert_same([y.asnumpy() for y in executor.forward(**feed)], list(prepared.run(feed)))
+
+
+LENGTHENING = """(float[1] x) => (float[?] y) {
+    y = Loop(steps, "", x) <body = step (int64 i, bool on, float[?] a)
+        => (bool on, float[?] b) { b = Concat<axis=0>(a, x) }>
+}"""
+
+
+@pytest.mark.parametrize("steps", [100, 10_001])
+def test_an_executor_plans_once_for_all_the_steps_of_a_growing_loop(steps):
+    executor = bound(built(LENGTHENING, steps=steps), x=np.full(1, 3, "f"))
+    assert_same(executor.forward()[0].asnumpy(), np.full(steps + 1, 3, "f"))
+    assert executor._runner._session.plan_count <= 2
+
+
+def test_a_module_predicts_through_a_branch():
+    proto = built(BRANCHES, w=normal(3, 5), six=[6])
+    symbol, weights, _ = mx.onnx.import_model(proto)
+    module = mx.mod.Module(symbol, ["x"], None)
+    module.bind([("x", (2, 3))], for_training=False)
+    module.set_params(weights, {})
+    for x in (np.ones((2, 3), "f"), -np.ones((2, 3), "f"), np.ones((7, 3), "f")):
+        module.forward(mx.io.DataBatch([mx.nd.array(x)]))
+        assert_same(module.get_outputs()[0].asnumpy(), agreeing(proto, []).run(x)[0])
+
+
 COUNTING = """(int64 count, float[N,3] x) => (float[N,3] y, int64[?] steps) {
     y, steps = Loop(count, "", x) <body = step (int64 i, bool on, float[N,3] a)
         => (bool on, float[N,3] b, int64 j) { b = Add(a, unit) j = Identity(i) }>
