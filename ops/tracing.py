@@ -95,10 +95,6 @@ class Body:
         _, stacks = self.scan(lambda given, _: ((), self(given)), 1, inputs, count=is_taken)
         return [stack[0] for stack in stacks]
 
-    @property
-    def may_host(self) -> bool:
-        return self._tracer.may_host
-
     def repeated(self, steps: int) -> "Body":
         """The body for a loop that is unrolled to so many steps."""
         if (runs := self._runs * steps) > MAX_NESTED_STEPS:
@@ -118,14 +114,12 @@ class Tracer:
     """Decomposes layers for one mode, and collects the new values of the states that they change.
 
     `shapes` holds inferred output shapes, which a few operators cannot work out alone.
-    `may_host` says that control flow which raises `NeedsRun` will then run between pieces.
     """
 
     is_train: bool = False
     shapes: Mapping[Port, Shape] = field(default_factory=dict)
     random: P.Random = field(default_factory=_seeded)
     updates: dict[Tensor, Tensor] = field(default_factory=dict)
-    may_host: bool = False
     _runs: int = field(default=1, init=False)  # of the body that is being traced
 
     def graph(self, outputs: Sequence[Port], variables: Mapping[str, Tensor]) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""An executor's runner for a graph whose data decides a size."""
+"""An executor's runner for a graph that is several programs."""
 
 from collections.abc import Callable, Mapping
 from typing import NoReturn
@@ -24,7 +24,7 @@ class RelayRunner(Runner):
     _call: Call | RelayCall | None = None
 
     def program(self, mode: Mode) -> NoReturn:
-        raise MXNetError("The graph is several programs, as its data decides a size")
+        raise MXNetError("The graph is several programs, as a run decides a size or a branch")
 
     def rebind(self, name: str, buffer: Buffer) -> None:
         with self.workspace.lock:
@@ -35,7 +35,7 @@ class RelayRunner(Runner):
         self, is_train: bool, inspect: Callable[[Runner, bool], None] | None = None
     ) -> None:
         if inspect is not None:
-            raise MXNetError("A monitor cannot watch a graph whose data decides a size")
+            raise MXNetError("A monitor cannot watch a graph that is several programs")
         with self.workspace.lock:
             graph = self.plan.graph
             arrays = {name: self.arrays[variable_array(name)] for name in graph.variables}

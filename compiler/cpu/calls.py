@@ -55,7 +55,7 @@ def call_task(call: Call) -> Task:
         return Task((f"{call.name}, on host",), call.layers, None, call, call.reads, call.writes)
 
     batch = call.outputs[0].shape[0] if attrs["batched"] else 1
-    cost = nanoseconds(sum(view.size for view in call.outputs), _ELEMENT_COST) + 50
+    cost = nanoseconds(sum(view.size for view in (*call.inputs, *call.outputs)), _ELEMENT_COST) + 50
     per_item, items = share_out(batch, cost)
     words: list[Field] = [per_item, batch]
     operands = [_array(view, attrs["batched"], words) for view in (*call.inputs, *call.outputs)]

@@ -38,7 +38,10 @@ _LEAST_COLUMNS, _MOST_COLUMNS = 32, SUMS_BYTES // (4 * MAX_BLOCK_ROWS)
 
 
 class Expanding(NamedTuple):
-    """The `product` that a depthwise convolution takes over, and the fills of its `border`."""
+    """The `product` that a depthwise convolution takes over, and the fills of its `border`.
+
+    Those are the zeros of the window's padding, since the product stores all else.
+    """
 
     product: Loop
     border: Sequence[Step]
@@ -171,8 +174,8 @@ def _epilogue_into_ring(loop: Loop, columns: int, stride: int, machine: Machine)
     assert loop.sums
     like_sums = replace(loop, stores=(loop.stores[0]._replace(view=loop.sums),))
     grid = blocks.epilogue_of(like_sums, columns, stride, machine)
-    steps = [*grid.steps[:-2], *grid.steps[:2]]
-    return grid._replace(starts=(*grid.starts[:-1], None), steps=steps)
+    # The sums are the first operand and the results the last. Each has two steps.
+    return grid._replace(starts=(*grid.starts[:-1], None), steps=[*grid.steps[:-2], stride, 4])
 
 
 @deferred

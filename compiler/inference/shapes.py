@@ -38,7 +38,9 @@ class ShapeSolver:
         self._tensors: dict[Hashable, Tensor] = {}  # Constants among them may decide a shape.
         self._last_seen: dict[Layer, list[OpenShape | None]] = {}
         self._output_shapes: dict[Port, Shape] = {}
-        self._tracer = Tracer(shapes=self._output_shapes, may_host=may_host)
+        self._tracer = Tracer(shapes=self._output_shapes)
+        self._may_host = may_host
+        self._hosted: NeedsRun | None = None  # why the first such layer runs between pieces
         self._learnt = 0
         self._is_in_order = True  # So far, every layer has been finished at its first visit.
         for layer in layers:
@@ -50,6 +52,9 @@ class ShapeSolver:
             check_port(port)
         calls = [layer for layer in self._layers if not layer.is_variable]
         sweep(calls, self._visit, lambda: self._learnt)
+        variables = (Port(layer) for layer in self._layers if layer.is_variable)
+        if self._hosted and not all(unknowns.is_known(self._shape(x)) for x in variables):
+            raise self._hosted  # They may follow from its outputs.
 
     def trace(self, outputs: Sequence[Port]) -> Trace | None:
         """The graph in inference mode, if solving it took no more than tracing it would."""
@@ -174,9 +179,10 @@ class ShapeSolver:
             return dict(zip(ports_of(layer), open_shapes(layer, inputs), strict=True))
         try:
             outputs = dict(zip(ports_of(layer), self._tracer.layer(layer, inputs), strict=True))
-        except NeedsRun:
-            if not (self._tracer.may_host and layer.subgraphs):
+        except NeedsRun as reason:
+            if not (self._may_host and layer.subgraphs):
                 raise
+            self._hosted = self._hosted or reason
             self.is_cut, self._is_in_order = True, False
             return {}
         self.dtypes.update({port: y.dtype for port, y in outputs.items()})

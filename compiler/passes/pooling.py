@@ -25,21 +25,21 @@ def _swapped(pool: Node, uses: Mapping[Tensor, int]) -> Tensor | None:
     if 2 * typical(pool.outputs[0].size) > typical(x.size):
         return None
     axes, biases = list(range(x.ndim)), []  # The pool sees `x.transpose(axes)`.
-    while (layer := x.node).primitive is not P.CONVOLUTION and uses[x] == 1:
-        if layer.primitive is P.TRANSPOSE:
-            axes = [layer.attrs["axes"][axis] for axis in axes]
-        elif _is_unpadded(window) and (bias := _bias_of(layer, axes)):
+    while (node := x.node).primitive is not P.CONVOLUTION and uses[x] == 1:
+        if node.primitive is P.TRANSPOSE:
+            axes = [node.attrs["axes"][axis] for axis in axes]
+        elif _is_unpadded(window) and (bias := _bias_of(node, axes)):
             biases.append(bias * window.taps)
         else:
             return None
-        x = layer.inputs[0]
+        x = node.inputs[0]
     if uses[x] > 1 or axes != sorted(axes):
         return None
-    own: Window = layer.attrs["window"]
+    own: Window = node.attrs["window"]
     if not (same((own.taps, own.stride), (1, (1,) * own.rank)) and _is_unpadded(own)):
         return None
-    with P.in_layer(layer.layer):
-        y = P.convolution(P.sum_pool(layer.inputs[0], window), layer.inputs[1], **layer.attrs)
+    with P.in_layer(node.layer):
+        y = P.convolution(P.sum_pool(node.inputs[0], window), node.inputs[1], **node.attrs)
         return functools.reduce(P.add, biases, y)
 
 

@@ -42,8 +42,8 @@ def _types(output_dtypes: Sequence[DType]) -> dict[str, DType]:
 
 
 def _unrolled(body: Body, count: int) -> Body:
-    if count > (most := FEW_ITERATIONS if body.may_host else MAX_ITERATIONS):
-        raise NeedsRun(f"each step needs its own plan, so there may be at most {most}")
+    if count > MAX_ITERATIONS:
+        raise NeedsRun(f"each step needs its own plan, so there may be at most {MAX_ITERATIONS}")
     return body.repeated(max(count, 1))
 
 

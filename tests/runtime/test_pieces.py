@@ -238,11 +238,23 @@ LENGTHENING = """(float[1] x) => (float[?] y) {
 }"""
 
 
-@pytest.mark.parametrize("steps", [100, 10_001])
-def test_an_executor_plans_once_for_all_the_steps_of_a_growing_loop(steps):
-    executor = bound(built(LENGTHENING, steps=steps), x=np.full(1, 3, "f"))
-    assert_same(executor.forward()[0].asnumpy(), np.full(steps + 1, 3, "f"))
+def test_an_executor_knows_the_shape_of_a_growing_loop():
+    executor = bound(built(LENGTHENING, steps=100), x=np.full(1, 3, "f"))
+    (output,) = executor.outputs
+    executor.forward()
+    assert_same(output.asnumpy(), np.full(101, 3, "f"))
+
+
+def test_an_executor_plans_once_for_all_the_steps_of_a_very_long_one():
+    executor = bound(built(LENGTHENING, steps=10_001), x=np.full(1, 3, "f"))
+    assert_same(executor.forward()[0].asnumpy(), np.full(10_002, 3, "f"))
     assert executor._runner._session.plan_count <= 2
+
+
+def test_weights_after_a_branch_cannot_be_inferred_and_the_branch_is_named():
+    symbol = mx.onnx.import_model(built(BRANCHES, w=normal(3, 5), six=[6]))[0]
+    with pytest.raises(mx.MXNetError, match=r"'chosen' .* condition must be known at bind"):
+        mx.sym.FullyConnected(symbol, num_hidden=2).simple_bind(mx.cpu(), "null", x=(2, 3))
 
 
 def test_a_module_predicts_through_a_branch():
