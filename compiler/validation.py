@@ -246,6 +246,7 @@ BUILDERS: dict[Primitive, Builder | None] = {
     depthwise.DEPTHWISE: depthwise.depthwise,
     integer_tiles.WORD_TILES: _word_tiles,
     integers.ADJACENT: integers.adjacent,
+    integers.WHOLE_TO_INT32: integers.whole_to_int32,
     integers.WORD_CONTRACT: _word_contract,
     lines.LINE_CONVOLUTION: _line_convolution,
     nibbles.NIBBLE_PRODUCT: _nibble_product,

@@ -102,11 +102,8 @@ def _is_shallow_source(loop: Loop, images: View) -> bool:
     if not (product and sums) or product.tiling or product.sliding or len(loop.stores) > 1:
         return False
     batch, _, depth, columns = product.extents
-    if (
-        is_symbolic((depth, columns))
-        or depth > MAX_BLOCK_DEPTH
-        or {product.left.dtype, product.right.dtype} != {FLOAT32}
-    ):
+    is_of_four_bytes = product.right.dtype.itemsize == sums.dtype.itemsize == FLOAT32.itemsize
+    if is_symbolic((depth, columns)) or depth > MAX_BLOCK_DEPTH or not is_of_four_bytes:
         return False
     stored = loop.stores[0].view.transposed(sums.order())
     return same(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from symbind.compiler.computation import Computation
-from symbind.compiler.passes.contractions import is_depthwise
 from symbind.compiler.passes.integers import BYTES
 from symbind.compiler.passes.simplify import uniform_value
 from symbind.graph.extents import is_symbolic, same
@@ -83,12 +82,12 @@ def _matmul(a: _Dequantized, b: _Dequantized) -> Tensor | None:
 def _convolution(
     x: _Dequantized, filters: _Dequantized, window: Window, groups: int
 ) -> Tensor | None:
-    *depth, outputs = filters.numbers.shape
+    depth = filters.numbers.shape[:-1]
     if not (
         x.is_even_along(range(x.numbers.ndim))
         and filters.is_even_along(range(len(depth)))
         and _fits(math.prod(depth))
-    ) or is_depthwise(x.numbers.shape[-1], outputs, window, groups):
+    ):
         return None
     total = P.integer_convolution(x.numbers, filters.numbers, x.zero, filters.zero, window, groups)
     return total.astype(FLOAT32) * (x.scale * filters.scale)

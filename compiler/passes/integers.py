@@ -6,6 +6,8 @@ products to a sum. To blocks, panels and epilogues, a word is an element like an
 
 import functools
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +17,8 @@ from symbind.compiler.passes import contractions
 from symbind.compiler.passes.contractions import group_first, group_last
 from symbind.compiler.passes.integer_tiles import at_points, integer_tiling, word_tiles
 from symbind.graph import DType, TensorType
-from symbind.graph.extents import ceil_div, same
-from symbind.graph.types import INT8, INT16, INT32, UINT8, Array
+from symbind.graph.extents import ceil_div, is_symbolic, same
+from symbind.graph.types import FLOAT32, INT8, INT16, INT32, UINT8, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor, Window
 
@@ -35,6 +37,8 @@ def _word_reference(left: Array, right: Array, batch_rank: int) -> Array:
 WORD_CONTRACT = Primitive("word_contract", _word_reference)
 # Its operand, in memory in which the last axis is contiguous.
 ADJACENT = Primitive("adjacent", lambda x: x)
+# A cast of whole numbers that fit, which is far quicker than one that must saturate.
+WHOLE_TO_INT32 = Primitive("whole_to_int32", lambda x: x.astype(INT32), elementwise=True)
 
 
 def word_contract(left: Tensor, right: Tensor, batch_rank: int) -> Tensor:
@@ -45,6 +49,10 @@ def word_contract(left: Tensor, right: Tensor, batch_rank: int) -> Tensor:
 
 def adjacent(x: Tensor) -> Tensor:
     return ADJACENT((x,), x.type)
+
+
+def whole_to_int32(x: Tensor) -> Tensor:
+    return WHOLE_TO_INT32((x,), TensorType(x.shape, INT32))
 
 
 class _Operand(NamedTuple):
@@ -107,27 +115,49 @@ def _convolution(
         return None
     channels, outputs = x.numbers.shape[-1], filters.numbers.shape[-1]
     if contractions.is_depthwise(channels, outputs, window, groups):
-        return contractions.convolution(x.centred(INT32), filters.centred(INT32), window, groups)
+        # Sums of so few products are below 2²⁴, so float32's kernels give them exactly.
+        sums = P.convolution(x.centred(FLOAT32), filters.centred(FLOAT32), window, groups)
+        return whole_to_int32(sums)
 
     x, filters = x.held_as(left_type), filters.held_as(_signed(left_type))
     shapes = x.numbers.shape, filters.numbers.shape
     if left_type == INT16 and groups == 1 and (tiling := integer_tiling(*shapes, window, lanes)):
         points = as_words(at_points(filters.numbers, tiling.span))
         return word_tiles(_in_whole_words(x.numbers, -1), points, tiling)
-    images, inner = _padded(x, window, groups), window.without_padding()
-    seen, words = P.windows(adjacent(images), inner), as_words(filters.numbers)
     if groups == 1:
-        total = word_contract(seen, words, 0)
+        total = word_contract(*_windows_and_words(x, filters.numbers, window), 0)
     else:
+        images = _in_whole_words(_by_group(_padded(x, window.widths), groups), -1)
+        images = adjacent(images.reshape(*images.shape[:-2], groups * images.shape[-1]))
+        seen, words = P.windows(images, window.without_padding()), as_words(filters.numbers)
         total = group_last(word_contract(group_first(seen, groups), group_first(words, groups), 1))
     if not _is_zero(x.zero):
-        total -= x.zero.astype(INT32) * filters.centred(INT32).sum(range(words.ndim - 1))
+        total -= x.zero.astype(INT32) * filters.centred(INT32).sum(range(window.rank + 1))
     if not _is_zero(filters.zero):
-        pixels = _by_group(images, groups)[..., : channels // groups].astype(INT32).sum([-1])
-        sums = P.sum_pool(pixels, inner)[..., None]
+        pixels = _by_group(_padded(x, window.widths), groups).astype(INT32).sum([-1])
+        sums = P.sum_pool(pixels, window.without_padding())[..., None]
         spread = P.broadcast_to(sums, (*sums.shape[:-1], outputs // groups))
         total -= filters.zero.astype(INT32) * spread.reshape(*total.shape)
     return total
+
+
+def _windows_and_words(x: _Operand, filters: Tensor, window: Window) -> tuple[Tensor, Tensor]:
+    """If a pixel is no whole words, as with three colours, a row of taps shares its words.
+
+    The last word then reaches into further pixels, and the filters are zero there.
+    """
+    *taps, channels, outputs = filters.shape
+    count, inner = 4 // filters.dtype.itemsize, window.without_padding()
+    if is_symbolic(channels) or channels % count == 0 or window.dilation[-1] > 1 or taps[-1] == 1:
+        images = adjacent(_in_whole_words(_padded(x, window.widths), -1))
+        return P.windows(images, inner), as_words(filters)
+    run = ceil_div(taps[-1] * channels, count) * count
+    further = ceil_div(run, channels) - taps[-1]
+    *others, (before, after), _ = window.widths
+    images = adjacent(_padded(x, [*others, (before, after + further), (0, 0)]))
+    seen = P.windows(images, replace(inner, kernel=(*taps[:-1], taps[-1] + further)))
+    rows = seen.reshape(*seen.shape[:-2], seen.shape[-2] * channels)[..., :run]
+    return rows, as_words(filters.reshape(*taps[:-1], taps[-1] * channels, outputs))
 
 
 def _signed(dtype: DType) -> DType:
@@ -142,15 +172,11 @@ def _by_group(x: Tensor, groups: int) -> Tensor:
     return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
 
 
-def _padded(x: _Operand, window: Window, groups: int) -> Tensor:
-    """Images in a border of their zero point, with whole words for each group of a pixel."""
-    images = x.numbers
-    if (images.shape[-1] // groups * images.dtype.itemsize) % 4:
-        grown = _in_whole_words(_by_group(images, groups), -1)
-        images = grown.reshape(*images.shape[:-1], groups * grown.shape[-1])
-    if _is_zero(x.zero) or window is window.without_padding():
-        return P.pad(images, window.widths)
-    return P.bitwise_xor(P.pad(images ^ x.zero, window.widths), x.zero)
+def _padded(x: _Operand, widths: Sequence[tuple[int, int]]) -> Tensor:
+    """Images in a border of their zero point."""
+    if _is_zero(x.zero) or all(same(ends, (0, 0)) for ends in widths):
+        return P.pad(x.numbers, widths)
+    return P.bitwise_xor(P.pad(x.numbers ^ x.zero, widths), x.zero)
 
 
 def _in_whole_words(x: Tensor, axis: int) -> Tensor:

@@ -265,3 +265,42 @@ def test_each_processor_gets_its_instruction(feature, triple, instruction):
     builder.ret(step_of(feature, dot.left.name)(x, weight, total).value)
     machine = target.create_target_machine(features=f"+{feature}")
     assert instruction in machine.emit_assembly(llvm.parse_assembly(str(module)))
+
+
+@pytest.mark.parametrize("name", ["host", "uint8"])
+@pytest.mark.parametrize("channels, taps, words", [(3, 7, 11), (1, 5, 3), (5, 2, 5), (3, 1, 2)])
+def test_a_row_of_taps_shares_its_words(name, channels, taps, words):
+    def convolve(x, *others):
+        window = P.Window((2, taps), (1, 2), (1, 1), ((1, 0), (taps // 2, -1)))
+        return P.integer_convolution(P.move_axis(x, 1, -1), *others, window, 1)
+
+    x, filters = whole(UINT8, 2, channels, 6, 15), whole(INT8, 2, taps, channels, 9)
+    arrays = x, filters, np.uint8(77), whole(INT8, 9)
+    assert_matches_ref(convolve, *arrays, target=cpu_target(MACHINES[name]), steady=(1, 3))
+    report = cpu_target(MACHINES["int16"]).compile(trace(convolve, arrays)[0]).describe()
+    assert f"x [{2 * words}, 9]" in report
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (8, 16)])
+def test_the_largest_depthwise_sums_are_exact(kernel):
+    def convolve(*inputs):
+        window = P.Window(kernel, (1, 1), (1, 1), ((1, 1), (1, 1)))
+        return P.integer_convolution(*inputs, window, 5)
+
+    x, filters = 255 - whole(UINT8, 1, 9, 20, 5) % 2, np.full((*kernel, 1, 5), -128, INT8)
+    assert_matches_ref(convolve, x, filters, np.uint8(0), np.int8(127))
+
+
+@pytest.mark.parametrize("name", ["host", "uint8"])
+def test_a_depthwise_convolution_takes_over_a_product_of_bytes(name):
+    def layers(x, mixing, filters):
+        point = P.Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
+        square = P.Window((3, 3), (2, 2), (1, 1), ((1, 1), (1, 1)))
+        zeros = P.constant(9, UINT8), P.constant(0, INT8)
+        mixed = P.integer_convolution(x, mixing, *zeros, point, 1).astype(UINT8)
+        return P.integer_convolution(mixed, filters, *zeros, square, 40)
+
+    arrays = whole(UINT8, 2, 13, 12, 10), whole(INT8, 1, 1, 10, 40), whole(INT8, 3, 3, 1, 40)
+    target = cpu_target(MACHINES[name])
+    assert_matches_ref(layers, *arrays, target=target, steady=(1, 2))
+    assert "; depthwise" in target.compile(trace(layers, arrays, steady=(1, 2))[0]).describe()

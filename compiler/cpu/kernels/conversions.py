@@ -44,7 +44,8 @@ def clamp(x: Lanes, dtype: DType) -> Lanes:
     """A float, clipped to the range of a byte and cast. NaN gives 0."""
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     x = x.compare("==", x).choose(x, 0) if least else x
-    x = (x > least).choose(x, least)
+    # The cast drops the quarter. With a floor of 0, LLVM would take two instructions for one.
+    x = (x > least - 0.25).choose(x, least - 0.25)
     return (x < most).choose(x, most).convert("fptosi", INT32).convert("trunc", dtype)
 
 

@@ -81,6 +81,7 @@ OPERATIONS: dict[str, Operation] = {
     **{name: lambda a, b, r=relation: a.compare(r, b) for name, relation in _RELATIONS.items()},
     **{f"to_{dtype.name}": functools.partial(cast, dtype=dtype) for dtype in DTYPES},
     **{f"clamp_to_{dtype.name}": functools.partial(clamp, dtype=dtype) for dtype in (INT8, UINT8)},
+    "whole_to_int32": lambda x: x.convert("fptosi", INT32),
     "exp": _exp,
     "log": _from_library("log", transcendental.log),
     "tanh": _from_library("tanh", transcendental.tanh),
