@@ -1,11 +1,14 @@
 """Gives depthwise convolutions of float32 to a kernel that keeps their sums in registers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import is_depthwise
 from symbind.compiler.passes.integers import adjacent
 from symbind.graph import TensorType
+from symbind.graph.extents import same
 from symbind.graph.types import FLOAT32, Array
 from symbind.ops import primitives as P
 from symbind.ops.primitives import Node, Primitive, Tensor, Window
@@ -40,8 +43,24 @@ def _restate(node: Node) -> Tensor | None:
         return None
     if not (is_depthwise(x.shape[-1], channels, window, node.attrs["groups"]) and x.size):
         return None
+    x, window = _with_explicit_padding(x, window)
     padded = adjacent(P.pad(x, window.widths))
     return depthwise(padded, adjacent(filters.reshape(*window.kernel, channels)), window)
+
+
+def _with_explicit_padding(x: Tensor, window: Window) -> tuple[Tensor, Window]:
+    """Zeros that a layer of their own put around the images, as Keras does, join the window's."""
+    axes, frame = tuple(range(x.ndim)), x.node
+    if frame.primitive is P.TRANSPOSE:
+        axes, frame = frame.attrs["axes"], frame.sources[0]
+    if frame.primitive is not P.ASSEMBLE or len(frame.inputs) > 1 or frame.attrs["fill"]:
+        return x, window
+    region = [frame.attrs["regions"][0][axis] for axis in axes]
+    widths = tuple((kept.start, n - kept.stop) for kept, n in zip(region, x.shape, strict=True))
+    is_plain = all(kept.step == 1 for kept in region) and window is window.without_padding()
+    if not (is_plain and same((widths[0], widths[-1]), ((0, 0), (0, 0)))):
+        return x, window
+    return P.transpose(frame.inputs[0], axes), replace(window, padding=widths[1:-1])
 
 
 def _is_given_by_channel(x: Tensor) -> bool:

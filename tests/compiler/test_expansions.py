@@ -59,6 +59,20 @@ def test_the_product_may_be_any_shallow_convolution_whose_filters_change():
     assert is_joined(block(SQUARE, stem), arrays)
 
 
+@pytest.mark.parametrize("fill, channels", [(0, 0), (2, 0), (0, 3)])
+def test_a_layer_that_pads_with_zeros_is_no_obstacle(fill, channels):
+    def layers(x, mixing, filters):
+        expanded = P.move_axis(P.relu(P.convolution(x, mixing, POINT)), -1, 1)
+        padded = P.pad(expanded, [(0, 0), (0, channels), (0, 1), (2, 1)], fill)
+        window = P.Window((3, 3), (2, 2), (1, 1), POINT.padding)
+        return P.convolution(P.move_axis(padded, 1, -1), filters, window, 40 + channels)
+
+    arrays = normal(2, 10, 12, 8), normal(1, 1, 8, 40), normal(3, 3, 1, 40 + channels)
+    assert_matches_ref(layers, *arrays, backward=True)
+    assert_matches_ref(layers, *arrays)
+    assert is_joined(layers, arrays) == (not fill and not channels)
+
+
 def test_a_product_that_something_else_reads_is_stored():
     def both(x, mixing, bias, filters):
         expanded = P.convolution(x, mixing, POINT) + bias
