@@ -247,8 +247,7 @@ class GraphExecutor:
         if name not in self._args.bound:
             raise BadType(f"{name!r} is not an argument.{did_you_mean(name, self._args.bound)}")
         source, buffer = _checked_copy(name, value, self._args.bound[name])
-        if buffer.type.dtype == FLOAT32 and not name.endswith("label"):
-            _refuse_rounded_ids(name, source)
+        _refuse_rounded_ids(name, source, buffer)
         return source, buffer
 
     def _plan_with(self, shapes: dict[str, PartialShape]) -> Plan:
@@ -278,9 +277,10 @@ def _type_before_run(graph: Inferred, port: Port) -> TensorType:
     return TensorType(tuple(extent or 0 for extent in shape), graph.dtypes[port])
 
 
-def _refuse_rounded_ids(name: str, source: Buffer | Array) -> None:
+def _refuse_rounded_ids(name: str, source: Buffer | Array, buffer: Buffer) -> None:
     dtype = source.type.dtype if isinstance(source, Buffer) else source.dtype
-    if dtype.kind in "iu" and dtype.itemsize >= FLOAT32.itemsize:
+    is_wide = dtype.kind in "iu" and dtype.itemsize >= FLOAT32.itemsize
+    if is_wide and buffer.type.dtype == FLOAT32 and not name.endswith("label"):
         values = source.to_numpy() if isinstance(source, Buffer) else source
         if whole_numbers.type_for(values) != FLOAT32:
             raise BadValue(

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from symbind.compiler.passes.softmax import ROW_SOFTMAX
 from symbind.compiler.schedule.buffers import Buffer, View
 from symbind.compiler.schedule.steps import Call, Loop, Repeat, Step, Store, on_buffers
 from symbind.graph.extents import same
@@ -83,7 +84,17 @@ def _delivered(steps: Sequence[Step], uses: Mapping[Buffer, int]) -> list[Step]:
                 kept.append(replace(step, steps=_delivered(step.steps, inner)))
             case _:
                 kept.append(step)
+    for step in kept:  # A softmax can work in place, so its operand is made there too.
+        if isinstance(step, Call) and step.node.primitive is ROW_SOFTMAX:
+            (scores,), (result,) = step.reads, step.writes
+            is_sole = uses[scores] == len(users[scores]) == 2 and scores.is_temporary
+            if is_sole and result in homes and _fills(users[scores][0], scores, result.size):
+                homes[scores] = homes[result]
     return [on_buffers(step, homes) for step in kept]
+
+
+def _fills(step: Step, buffer: Buffer, size: int) -> bool:
+    return isinstance(step, Loop) and step.writes == [buffer] and same(buffer.size, size)
 
 
 def _may_move(source: View, target: View, users: Collection[Step], may_fail: bool) -> bool:

@@ -88,3 +88,16 @@ def test_one_plan_serves_rows_of_any_length():
         wanted = np.exp(x) / np.exp(x).sum(1, keepdims=True)
         np.testing.assert_allclose(exe.forward(x=x)[0].asnumpy(), wanted, rtol=1e-5)
         assert f"softmax {list(shape)}" in exe.debug_str()
+
+
+def test_the_scores_of_a_last_softmax_are_made_in_its_output():
+    def classifier(x, weights):
+        return P.softmax(x @ weights)
+
+    def with_scores(x, weights):
+        return P.softmax(scores := x @ weights), P.reduce_max(scores, 0)
+
+    arrays = normal(40, 16), normal(16, 3000)
+    for function in (classifier, with_scores):
+        assert_matches_ref(function, *arrays, steady=(1,))
+    assert cpu_target().compile(trace(classifier, arrays, steady=(1,))[0]).arena_bytes == 0
