@@ -12,7 +12,7 @@ from symbind.compiler.schedule.buffers import Buffer
 from symbind.compiler.schedule.steps import Accessor, dependencies
 
 _MOST_PACKED_BY_SIZE = 1500
-_LEAST_BYTES_PACKED_BY_SIZE = 2**18
+_LEAST_BYTES_PACKED_BY_SIZE = 2**17
 
 
 class Planned(Accessor, Protocol):
