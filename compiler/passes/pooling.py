@@ -28,7 +28,7 @@ def _swapped(pool: Node, uses: Mapping[Tensor, int]) -> Tensor | None:
     while (node := x.node).primitive is not P.CONVOLUTION and uses[x] == 1:
         if node.primitive is P.TRANSPOSE:
             axes = [node.attrs["axes"][axis] for axis in axes]
-        elif _is_unpadded(window) and (bias := _bias_of(node, axes)):
+        elif window is window.without_padding() and (bias := _bias_of(node, axes)):
             biases.append(bias * window.taps)
         else:
             return None
@@ -36,15 +36,11 @@ def _swapped(pool: Node, uses: Mapping[Tensor, int]) -> Tensor | None:
     if uses[x] > 1 or axes != sorted(axes):
         return None
     own: Window = node.attrs["window"]
-    if not (same((own.taps, own.stride), (1, (1,) * own.rank)) and _is_unpadded(own)):
+    if not (same((own.taps, own.stride), (1, (1,) * own.rank)) and own is own.without_padding()):
         return None
     with P.in_layer(node.layer):
         y = P.convolution(P.sum_pool(node.inputs[0], window), node.inputs[1], **node.attrs)
         return functools.reduce(P.add, biases, y)
-
-
-def _is_unpadded(window: Window) -> bool:
-    return same(window.padding, ((0, 0),) * window.rank)
 
 
 def _bias_of(node: Node, axes: Sequence[int]) -> Tensor | None:

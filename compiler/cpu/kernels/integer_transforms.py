@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from symbind.compiler.cpu.kernels.access import load_floats, pointer_to, store_adjacent
+from symbind.compiler.cpu.kernels.access import load_floats
 from symbind.compiler.cpu.kernels.lanes import WORD, Lanes
 from symbind.compiler.cpu.kernels.records import WINOGRAD_POINT_BYTES
-from symbind.compiler.cpu.kernels.transforms import both_ways, spreader
+from symbind.compiler.cpu.kernels.transforms import both_ways, spreader, store_square
 from symbind.graph.types import INT16, INT32
 from symbind.native.intrinsics import intrinsic
 
@@ -78,12 +78,8 @@ def sum_collector(lanes: int, points: Points) -> Callable[..., int]:
                 sums = load_floats(builder, lanes, source, WORD(index * WINOGRAD_POINT_BYTES))
                 return sums.bits_as(INT32) * scales[index]
 
-            for i, row in enumerate(both_ways(line, span, point)):
-                for j, x in enumerate(row):
-                    offset = builder.add(builder.mul(down, WORD(i)), builder.mul(across, WORD(j)))
-                    store_adjacent(
-                        builder, (x >> 2).value, pointer_to(builder, WORD, target, offset)
-                    )
+            results = ((x >> 2 for x in row) for row in both_ways(line, span, point))
+            store_square(results, target, down, across)
 
         return types.none(*[types.int64] * 4), generate
 

@@ -7,7 +7,7 @@ a square and then to its rows, on a vector of channels at a time.
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,14 @@ def both_ways(transform: Line, side: int, load: Callable[[int], Lanes]) -> Itera
     """
     columns = [transform([load(i * side + j) for i in range(side)]) for j in range(side)]
     return map(transform, zip(*columns, strict=True))
+
+
+def store_square(square: Iterable[Iterable[Lanes]], target: Any, down: Any, across: Any) -> None:
+    for i, row in enumerate(square):
+        for j, x in enumerate(row):
+            builder = x.builder
+            offset = builder.add(builder.mul(down, WORD(i)), builder.mul(across, WORD(j)))
+            store_adjacent(builder, x.value, pointer_to(builder, WORD, target, offset))
 
 
 @helper
@@ -236,10 +244,7 @@ def tile_collector(lanes: int, pairs: Sequence[float], tile: int) -> Callable[..
             square, peak = _collected(
                 builder, lanes, span, line, source, WORD(WINOGRAD_POINT_BYTES), watched
             )
-            for i, row in enumerate(square):
-                for j, x in enumerate(row):
-                    offset = builder.add(builder.mul(down, WORD(i)), builder.mul(across, WORD(j)))
-                    store_adjacent(builder, x.value, pointer_to(builder, WORD, target, offset))
+            store_square(square, target, down, across)
             return across_lanes("smax", peak)
 
         return types.int64(*[types.int64] * 4), generate
