@@ -15,9 +15,8 @@ from symbind.base.threads import start_thread
 from symbind.engine.kernels import layout as at
 from symbind.native.sources import Function
 
-ENTRIES = {"set_work": "work", "drive": "scheduler", "serve": "scheduler"}  # with their modules
-
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+# With their modules.
+ENTRIES = {"set_work": "work", "drive": "scheduler", "serve": "scheduler", "run_alone": "instant"}
 
 
 def aligned_words(count: int) -> NDArray[np.int64]:
@@ -35,9 +34,10 @@ native.expect(lambda: [function(x) for x in ENTRIES if x != "serve" or settings.
 
 
 @cache
-def entry(name: str) -> Callable[[int, int], int]:
-    """A function of the native scheduler. Calling it releases the GIL."""
-    return _ENTRY(native.load(*function(name)))
+def entry(name: str, keeps_gil: bool = False) -> Callable[[int, int], int]:
+    """A function of the native scheduler."""
+    kind = ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE
+    return kind(*[ctypes.c_int64] * 3)(native.load(*function(name)))
 
 
 class Crew:

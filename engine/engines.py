@@ -10,9 +10,10 @@ from typing import ClassVar, TypeVar, cast
 
 from symbind.base import MXNetError, did_you_mean, settings
 from symbind.engine import waiting
+from symbind.engine.instant import run_at_once
 from symbind.engine.job import Body, Job, Pool, Traits, this_thread
 from symbind.engine.operation import Operation, Queue, describe, lane
-from symbind.engine.ordering import Claim, Variable
+from symbind.engine.ordering import Claim, Variable, push_count
 from symbind.engine.scheduler import Completion, scheduler
 from symbind.engine.shield import shielded
 from symbind.engine.task_graph import TaskGraph
@@ -33,7 +34,7 @@ def new_variable() -> Variable:
 
 def latest_version() -> int:
     """Whatever is written by later pushes gets a higher `Variable.version`."""
-    return scheduler.pushes
+    return push_count.value
 
 
 def delete_variable(variable: Variable, on_deleted: Callable[[], object] | None = None) -> None:
@@ -152,7 +153,9 @@ class Engine:
             body._prepare()
             turn = body._turn
         claim: Claim[Job] = Claim(reads, writes, updates, turn, retired=True)
-        self._push(function, claim, traits, lane(context, queue), priority, nbytes)
+        place = lane(context, queue)
+        if not (isinstance(body, TaskGraph) and body.is_instant and run_at_once(body, claim)):
+            self._push(function, claim, traits, place, priority, nbytes)
 
     def push_async(
         self,
@@ -186,6 +189,8 @@ class Engine:
             raise MXNetError(f"{operation._traits.name} cannot be pushed: it has been deleted")
         if graph is not None:
             graph._prepare()
+            if graph.is_instant and run_at_once(graph, operation._claim):
+                return
         self._push(body, operation._claim, operation._traits, operation._lane, priority, nbytes)
 
     def _push(

@@ -21,8 +21,6 @@ DONE: Final = 5
 
 # Up to this many estimated nanoseconds, waking a worker costs more than it gains.
 SMALL_COST: Final = 250_000
-# Up to this many, kernels take no longer than the bookkeeping that would let others run meanwhile.
-INSTANT_COST: Final = 25_000
 
 Body = Callable[..., Any]
 
@@ -34,7 +32,6 @@ class Traits:
         "asynchronous",
         "atomic_updates",
         "immune",
-        "instant",
         "name",
         "native",
         "portable",
@@ -58,7 +55,6 @@ class Traits:
         self.immune = immune  # neither stopped by poison nor spreading it
         self.small = cost is not None and cost <= SMALL_COST  # the pushing thread may run it
         self.portable = self.small  # a waiting thread may run it
-        self.instant = False  # it may run under the scheduler's lock
 
 
 class Job:

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Literal, get_args
 
 from symbind.base import MXNetError
-from symbind.engine.job import INSTANT_COST, Body, Job, Traits, this_thread
+from symbind.engine.job import Body, Job, Traits, this_thread
 from symbind.engine.ordering import Claim, Variable
 from symbind.engine.scheduler import scheduler
 from symbind.engine.shield import shielded
@@ -68,27 +68,26 @@ class Operation:
 class Watch:
     """Tells whether a write to any of some variables has been pushed, in constant time if not."""
 
-    __slots__ = ("_claim", "_retire", "_seen")
+    __slots__ = ("_claim", "_retire")
 
     def __init__(self, variables: Iterable[Variable]) -> None:
-        self._seen = False
         self._claim: Claim[Job] = Claim(variables)
         self._retire = _retirement(self._claim)
 
     def changed(self) -> bool:
         """True the first time, and whenever a write or update was pushed since the last call."""
-        if self._seen and not self._claim.stale_shared:
+        if not (self._claim.is_outdated or self._claim.stale_shared):
             return False
         return this_thread.inside or shielded(self._catch_up)
 
     def _catch_up(self) -> bool:
         with scheduler.lock:
+            self._claim.is_outdated = False
             self._claim.link(None)
-            self._seen = True
         return True
 
     def __del__(self) -> None:
-        if getattr(self, "_seen", False):
+        if hasattr(self, "_retire"):  # It is unset if the call was refused.
             self._retire()
 
 
@@ -116,7 +115,6 @@ def describe(
             raise MXNetError("a TaskGraph cannot be the body of an asynchronous operation")
         traits = Traits(name or "a graph", body.cost, native=True, atomic_updates=atomic_updates)
         traits.portable = body.is_interruptible
-        traits.instant = body.cost <= INSTANT_COST and not body.has_jumps
         return body._run, traits
     if not callable(body):
         raise MXNetError(f"an operation's body must be a function or a TaskGraph, not {body!r}")

@@ -5,11 +5,12 @@ while nothing has conflicted with it is still recorded rightly everywhere, and n
 own previous job. A conflict marks the variable stale in the claim that it displaces, so a push
 costs time only for the variables that somebody else has touched since the last one.
 
-Everything here runs under the scheduler's lock.
+Everything here runs under the scheduler's lock, unless it says otherwise.
 """
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +18,8 @@ from symbind.base import MXNetError
 from symbind.engine.failures import Failure
 
 Job = TypeVar("Job")  # Claims order jobs, and never look inside one.
+
+push_count = ctypes.c_int64()  # Native code counts some pushes: see `instant`.
 
 
 class Variable:
@@ -29,13 +32,13 @@ class Variable:
         self._readers: set[Claim[Any]] = set()  # since the last write
         self._failure: Failure | None = None
         self._deleted = False
-        self._written = 0  # the version, once its writer has left
+        self._written = 0  # the version of the latest write that `_writer` does not tell of
 
     @property
     def version(self) -> int:
         """Grows whenever a write or an update is pushed. It can be read without the lock."""
         writer = self._writer
-        return self._written if writer is None else writer.serial
+        return self._written if writer is None else max(self._written, writer.serial)
 
 
 class Claim(Generic[Job]):
@@ -45,6 +48,7 @@ class Claim(Generic[Job]):
         "clean_at",
         "deleted",
         "exclusive",
+        "is_outdated",
         "last",
         "reads",
         "retired",
@@ -75,6 +79,7 @@ class Claim(Generic[Job]):
         self.serial = 0  # of the latest job, which the scheduler sets
         self.retired = retired
         self.deleted = False
+        self.is_outdated = True  # A variable that it reads was written with no link. For `Watch`.
         self.clean_at = 0  # see `Ledger.poisonings`
 
     def uses_deleted_variable(self) -> bool:
@@ -112,13 +117,21 @@ class Claim(Generic[Job]):
                 jobs.add(claim.last)
         return jobs
 
+    def note_writes(self, serial: int) -> None:
+        """All that a push leaves behind if no job will have to follow it. It needs no lock."""
+        for variable in self.exclusive:
+            variable._written = serial
+            if variable._readers:
+                for reader in variable._readers.copy():
+                    reader.is_outdated = True
+
     def unlink(self) -> None:
         """Leave every variable, once retired and done."""
         for variable in self.reads:
             variable._readers.discard(self)
         for variable in self.exclusive:
             if variable._writer is self:
-                variable._written, variable._writer = self.serial, None
+                variable._written, variable._writer = variable.version, None
 
 
 def unfinished_users(variable: Variable, writes_only: bool) -> list[Any]:

@@ -1,8 +1,8 @@
 """The one ordering core behind every engine: it links jobs, runs them and completes them.
 
-One lock guards all of it, and no body runs under that lock but the briefest kernels. Threads come
-here only through `shield.shielded`. What a finalizer asks for meanwhile is put in `chores`, as is
-whatever else must not happen under the lock, and is done by the next thread to pass.
+One lock guards all of it, and no body runs under that lock. Threads change it only through
+`shield.shielded`. What a finalizer asks for meanwhile is put in `chores`, as is whatever else must
+not happen under the lock, and is done by the next thread to pass.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from symbind.base.threads import start_thread
 from symbind.engine.failures import Failure, log_unraised
 from symbind.engine.job import AWAITING, BLOCKED, DONE, READY, Caller, Job, Pool, this_thread
 from symbind.engine.ledger import Ledger
-from symbind.engine.ordering import Claim
+from symbind.engine.ordering import Claim, push_count
 from symbind.engine.profiling import recorder
 from symbind.engine.shield import (
     expect_native_handlers,
@@ -44,7 +44,6 @@ class Scheduler:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.pushes = 0
         self.pending: dict[Job, None] = {}  # in push order
         self.pending_bytes = 0
         self.stretch = 1  # what the limits on those are multiplied by, until nothing is pending
@@ -55,6 +54,10 @@ class Scheduler:
         self.forks: list[None] = []  # one for each in progress; they hold new pushes back
         self.closing = False  # the process is exiting, so every push is synchronous
         self.threadless = False  # no thread can start, so waiting threads run everything
+
+    @property
+    def pushes(self) -> int:
+        return push_count.value
 
     def admits(self, job: Job) -> bool:
         """Locked. A job larger than the limit in bytes is admitted on its own."""
@@ -83,7 +86,8 @@ class Scheduler:
             raise MXNetError(f"{job.traits.name} cannot be pushed: it has been deleted")
         if claim.uses_deleted_variable():
             raise MXNetError(f"{job.traits.name} uses a variable that has been deleted")
-        job.serial = job.origin = claim.serial = self.pushes = self.pushes + 1
+        push_count.value += 1
+        job.serial = job.origin = claim.serial = push_count.value
         job.owner = caller
         if caller.running:
             job.owner = parent = caller.running[-1]
@@ -94,33 +98,6 @@ class Scheduler:
         job.predecessors = claim.link(job)
         for predecessor in job.predecessors:
             predecessor.successors.append(job)
-
-    def run_at_once(self, job: Job, caller: Caller) -> bool:
-        """Locked. Run an instant job while nothing is pending, and so nothing needs to wait for it.
-
-        Returns whether it is over. If it outlasts its estimate, it is left to the workers.
-        """
-        claim, body = job.claim, job.body
-        if claim.deleted or claim.uses_deleted_variable() or self.ledger.inherited(claim):
-            return False
-        assert body is not None
-        steps = body(1)
-        try:
-            is_over = next(steps, _END) is _END
-        except Exception as error:
-            self.link(job, caller)
-            self.finish(job, Failure.of(job.traits.name, error))
-            return True
-        if not is_over:
-            job.steps = steps
-            self.leave_to_workers(job)
-            return False
-        claim.serial = self.pushes = self.pushes + 1
-        claim.link(None)
-        self.ledger.cure(claim)
-        if claim.retired:
-            claim.unlink()
-        return True
 
     def leave_to_workers(self, job: Job) -> None:
         """Locked. A push that never waits, whatever the engine."""

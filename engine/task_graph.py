@@ -1,6 +1,8 @@
 """A graph of native tasks, as the body of an operation."""
 
 import copy
+import ctypes
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
@@ -15,12 +17,14 @@ from symbind.engine import crew as crews
 from symbind.engine import shield
 from symbind.engine.job import this_thread
 from symbind.engine.kernels import layout as at
-from symbind.engine.ordering import Variable
+from symbind.engine.ordering import Variable, push_count
 from symbind.engine.profiling import Span, recorder
 from symbind.engine.task_plan import Words, plan
 
 _GIVE_WAY_SECONDS = 50e-6
 _LONGEST_ITEM_NS = 200_000_000
+_INSTANT_NS = 25_000  # Such kernels take no longer than the bookkeeping that lets others run.
+_HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 class TaskGraph:
@@ -40,6 +44,8 @@ class TaskGraph:
     threads: the most that may work on it at once.
     jumps: for the tasks that make loops and branches, the task that comes next if they return
         non-zero. Each is one item, and runs alone. After a failure, a jump is taken only ahead.
+    self_contained: promises that no task blocks or calls Python, and that only those with a
+        message in `failures` fail. A brief graph may then keep the GIL, and is far cheaper to push.
     """
 
     _parallel: bool
@@ -57,6 +63,7 @@ class TaskGraph:
         keep_alive: object = None,
         threads: int = MAX_THREADS,
         jumps: Mapping[int, int] = {},
+        self_contained: bool = False,
     ) -> None:
         columns = functions, arguments, sizes, dependencies, costs, labels, failures
         if len(set(map(len, columns))) != 1:
@@ -72,7 +79,7 @@ class TaskGraph:
         if threads < 1:
             raise MXNetError(f"a TaskGraph needs at least one thread, not {threads}")
         self._labels, self._failures = tuple(labels), tuple(failures)
-        self.has_jumps = bool(jumps)
+        self._is_simple = self_contained and _HAS_GIL and not jumps and not any(failures)
         self._threads = min(threads, MAX_THREADS)
         tasks, self._links = plan(functions, sizes, needs, costs, jumps)
         self._adopt(tasks, keep_alive)
@@ -96,6 +103,7 @@ class TaskGraph:
         if is_shared and self._threads > 1 and not self._parallel:
             self._parallel, self._prepared, self._clean_for = True, False, None
         self.cost = self._words[at.COST]
+        self.is_instant = self._is_simple and self.cost <= _INSTANT_NS
         # A thread that waits may run it only if Ctrl-C would still be felt in time.
         self.is_interruptible = self._words[at.LONGEST_ITEM] <= _LONGEST_ITEM_NS
 
@@ -110,6 +118,7 @@ class TaskGraph:
         self._words[at.LINKS] = self._links.ctypes.data
         self._words[at.QUEUE] = self._queue.ctypes.data
         self._words[at.HELPERS] = self._threads - 1
+        self._words[at.PUSH_COUNT] = ctypes.addressof(push_count)
         self._parallel = self._prepared = False
         self._clean_for = None
 
@@ -126,6 +135,7 @@ class TaskGraph:
         """Load the scheduler before the push, where Ctrl-C can stop a compile."""
         if not self._prepared:
             self._drive = crews.entry("drive")
+            self._run_alone = crews.entry("run_alone", keeps_gil=True)
             if crews.current().threads > 1 and self._parallel:
                 crews.entry("serve")
             self._prepared = True

@@ -85,15 +85,7 @@ def _check_may_wait() -> None:
 
 def _try_push(job: Job, synchronous: bool) -> bool:
     caller = this_thread.caller
-    if job.traits.instant and job.state == NEW:
-        with scheduler.lock:
-            is_at_rest = not (scheduler.pending or scheduler.forks or scheduler.closing)
-            is_over = is_at_rest and scheduler.run_at_once(job, caller)
-        if scheduler.chores:
-            scheduler.do_chores()
-        if is_over:
-            return True
-    if job.state != NEW:  # It has begun, and a signal or its length has interrupted it.
+    if job.state != NEW:  # It has begun, and a signal has interrupted it.
         return job.traits.asynchronous or _try_wait([job], caller)
     pool, held_since = job.pool, 0.0
     while True:

@@ -180,7 +180,8 @@ class Runner:
             self._load_heads(mode, head_gradients)
         instance = self.instances.get((mode, False))
         is_replay = instance is None or workspace.holder is not instance
-        self._require_same_arguments(mode, is_replay)
+        if latest_version() > self._forward_version + 1:  # or else forward was the only push
+            self._require_same_arguments(mode, is_replay)
         if instance is None or is_replay:
             instance = self._instance(mode, True)
             self._push_forward(instance, engine)

@@ -146,6 +146,7 @@ def task_graph(kernels: Kernels, memory: object = None) -> TaskGraph:
             order.failures,
             threads=threads,
             jumps=order.jumps,
+            self_contained=True,
         )
     return graph.resized(work, (owners, memory))
 

@@ -28,6 +28,7 @@ TASK_COUNT, TASKS, LINKS, SHARES, QUEUE, TIMES, WIDTH, FAILED = range(LINE)
 NEXT, BEGUN, EAGER = range(LINE, LINE + 3)  # EAGER: return after a slice even if no seat is wanted
 HELPERS = LINE + 3  # how many may work beside the driver
 COST, LONGEST_ITEM = LINE + 4, LINE + 5  # estimates, in nanoseconds
+PUSH_COUNT = LINE + 6  # the address of the engine's
 MOST_COST = 2**62
 HEAD, TAIL = 2 * LINE, 2 * LINE + 1
 GRAPH_SIZE = 3 * LINE

@@ -129,7 +129,7 @@ class Tasks:
             self.needs,
             self.costs,
             [f"layer{number}" for number in range(count)],
-            ["it broke"] * count,
+            ["it broke" if block[5] else None for block in self.blocks],
             self,
             **options,
         )

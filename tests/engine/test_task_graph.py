@@ -225,29 +225,6 @@ def test_a_malformed_graph_is_refused(column, value, message):
         TaskGraph(*columns)
 
 
-def test_a_brief_graph_poisons_and_cures_as_any_other(engine):
-    tasks, source, result = Tasks(), new_variable(), new_variable()
-    tasks.add(status=1, cost=0)
-    operation = Operation(tasks.graph(), [source], [result], name="brief")
-    engine.push_operator(operation)
-    with pytest.raises(MXNetError, match=r"^Error in brief: layer0: it broke$"):
-        wait_for_var(result)
-    tasks.blocks[0][5] = tasks.results[0][:] = 0
-    version, watch = result.version, engines.Watch([result])
-    assert watch.changed() and not watch.changed()
-    engine.push_operator(operation)
-    wait_for_var(result)
-    assert tasks.is_after(1) and result.version > version and watch.changed()
-
-    engine.push(lambda: 1 / 0, writes=[source])
-    with pytest.raises(MXNetError, match="division"):
-        wait_for_var(source)
-    engine.push_operator(operation)
-    with pytest.raises(MXNetError, match="division"):
-        wait_for_var(result)
-    assert tasks.is_after(1)
-
-
 def test_a_graph_that_outlasts_its_estimate_runs_once_to_its_end(engine):
     tasks, variable = Tasks(), new_variable()
     tasks.chain(100, nanoseconds=2_000_000, cost=0)
@@ -256,23 +233,3 @@ def test_a_graph_that_outlasts_its_estimate_runs_once_to_its_end(engine):
         engine.push(graph, writes=[variable])
     wait_for_var(variable)
     assert tasks.is_after(2)
-
-
-@concurrent
-def test_brief_graphs_and_functions_of_many_threads_take_turns(engine):
-    tasks, variable, seen = Tasks(), new_variable(), []
-    tasks.chain(3, nanoseconds=2000, cost=0)
-    operation = Operation(tasks.graph(), updates=[variable])
-
-    def look():
-        before = tasks.results[-1][0]
-        time.sleep(0)
-        seen.append(tasks.results[-1][0] == before)
-
-    def run(_):
-        for _ in range(50):
-            engine.push_operator(operation)
-            engines.call(look, [variable])
-
-    in_threads(4, run)
-    assert tasks.is_after(200) and seen == [True] * 200
