@@ -149,7 +149,7 @@ def _nibble_product(a: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor) -> 
 
 def _tiled_convolution(x: Tensor, filters: Tensor, window: P.Window, span: int) -> Tensor:
     tiling = tilings.Tiling(window, span)
-    wanted = span * span + tiling.taps() ** 2, len(tiling.phases) * x.shape[-1]
+    wanted = tiling.taps() ** 2, len(tiling.phases) * x.shape[-1]
     return _convolution_in_tiles(x, filters, window, wanted)
 
 
@@ -170,8 +170,8 @@ def _convolution_in_tiles(
 
 def _line_convolution(x: Tensor, filters: Tensor, window: P.Window, span: int) -> Tensor:
     size, channels = lines.group_size(window.taps), x.shape[-1]
-    if filters.shape[:2] != (span + size, -(-window.taps // size) * channels):
-        raise ValueError(f"the filters must have {span} points, and groups of {size} taps")
+    if filters.shape[:2] != (size, -(-window.taps // size) * channels):
+        raise ValueError(f"the filters must have groups of {size} taps")
     (taps,) = _of_types([TensorType((window.taps, channels, filters.shape[-1]), filters.dtype)])
     return P.convolution(x, taps, window)
 

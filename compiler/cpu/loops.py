@@ -23,6 +23,7 @@ _MOST_SUMMED_ROWS = 512
 _MOST_SUMMED_COLUMNS = 256
 _STRIDED_BLOCK_COLUMNS = 64  # The cache lines that one row touches are still there for the next.
 _SHORT_AXIS = 4
+_LEAST_PASSING_ROWS = 16
 _MOST_ROUNDS = 2
 
 # Nanoseconds per element.
@@ -39,8 +40,10 @@ def loop_tasks(loop: Loop, machine: Machine, rounds: int = _MOST_ROUNDS) -> Iter
 
     A sum over a symbolic extent goes through at most `rounds` of those.
     """
-    views = _with_rows_and_columns(loop)
+    views, passed = _with_rows_and_columns(loop, machine.loop_lanes)
     shape, block = views[0].shape, _block_shape(loop, views, rounds)
+    if passed and not is_symbolic(shape[-2]):
+        block = min(block[0], _LEAST_PASSING_ROWS), block[1]
     counts = [
         1 if same(n, most) else ceil_div(n, most) for n, most in zip(shape[-2:], block, strict=True)
     ]
@@ -50,7 +53,7 @@ def loop_tasks(loop: Loop, machine: Machine, rounds: int = _MOST_ROUNDS) -> Iter
         if store.combine and (found := _partial_results(views[index], block, counts)):
             staged[index], shares, total = found
             sums.append(Loop((shares,), (Store(total, 0, store.combine),), loop.layers))
-    task = _task(loop, shape, staged, machine)
+    task = _task(loop, shape, staged, passed, machine)
     if not sums:
         yield task
         return
@@ -58,7 +61,7 @@ def loop_tasks(loop: Loop, machine: Machine, rounds: int = _MOST_ROUNDS) -> Iter
     if len(summed) == 1 and is_symbolic(summed[0]) and summed[0] in set(counts):
         # At the shapes at which one block has all of each sum, it stores the totals itself.
         is_staged = indicator(summed[0], operator.gt, 1)
-        yield either(is_staged, task, _task(loop, shape, blocked, machine))
+        yield either(is_staged, task, _task(loop, shape, blocked, passed, machine))
         yield from only_if(is_staged, (t for each in sums for t in loop_tasks(each, machine, 0)))
     else:
         yield task
@@ -73,34 +76,46 @@ def _totals_index(loop: Loop) -> int | None:
     return None
 
 
-def _with_rows_and_columns(loop: Loop) -> list[View]:
-    """The loop's views, in the memory order of its result, but with the best two axes last."""
+def _with_rows_and_columns(loop: Loop, lanes: int) -> tuple[list[View], int]:
+    """The loop's views, in the memory order of its result, but with the best two axes last.
+
+    The number is that of the short axes that the rows have passed. A block of rows should go
+    through those before the next begins, or the cores would share its cache lines.
+    """
     plain = [store.view for store in loop.stores if not store.combine]
     leader = max([*plain, *loop.loads], key=operator.attrgetter("distinct_size"))
     axes = merged(axes_of(loop.views, leader.order()))
     if len(axes) < 2:
-        return on_axes(loop.views, axes)
+        return on_axes(loop.views, axes), 0
     *others, columns = axes
-    if typical(columns.extent) <= min(_SHORT_AXIS, typical(others[-1].extent)):
+    crossing = _crossing(others, columns)
+    if crossing and typical(columns.extent) < lanes <= typical(others[crossing[0]].extent):
+        others[crossing[0]], columns = columns, others[crossing[0]]  # Part of a vector is slow.
+    elif typical(columns.extent) <= min(_SHORT_AXIS, typical(others[-1].extent)):
         others[-1], columns = columns, others[-1]
 
-    totals = _totals_index(loop)
-    # Where an operand runs across the others, a block should be short along both directions.
-    crossing = [
+    totals, crossing = _totals_index(loop), _crossing(others, columns)
+    if totals is not None and columns.strides[totals]:
+        rows = _innermost_long(others, [at for at, a in enumerate(others) if not a.strides[totals]])
+    elif crossing and typical(others[crossing[0]].extent) > _SHORT_AXIS:
+        rows = crossing[0]  # A block should then be short along both directions.
+    else:
+        rows = _innermost_long(others, range(len(others)))
+    passed = [axis.extent for axis in others[rows + 1 :]]
+    are_short = all(not is_symbolic(extent) and extent < 2 * _SHORT_AXIS for extent in passed)
+    others.append(others.pop(rows))
+    return on_axes(loop.views, [*others, columns]), len(passed) * are_short
+
+
+def _crossing(others: Sequence[Axis], columns: Axis) -> list[int]:
+    """The axes along which operands run that are strided in the columns."""
+    return [
         at
         for operand, stride in enumerate(columns.strides)
         if abs(typical(stride)) > 1
         for at, axis in enumerate(others)
         if same(axis.strides[operand], 1)
     ]
-    if totals is not None and columns.strides[totals]:
-        rows = _innermost_long(others, [at for at, a in enumerate(others) if not a.strides[totals]])
-    elif crossing and typical(others[crossing[0]].extent) > _SHORT_AXIS:
-        rows = crossing[0]
-    else:
-        rows = _innermost_long(others, range(len(others)))
-    others.append(others.pop(rows))
-    return on_axes(loop.views, [*others, columns])
 
 
 def _innermost_long(axes: Sequence[Axis], candidates: Sequence[int]) -> int:
@@ -161,18 +176,25 @@ def _partial_results(
 
 
 def make_grid(
-    kernel: Kernel | None, blocked: Sequence[View], shape: Sequence[int], cost: int = 0
+    kernel: Kernel | None,
+    blocked: Sequence[View],
+    shape: Sequence[int],
+    cost: int = 0,
+    passed: int = 0,
 ) -> Grid:
     """For a loop of `shape`, whose views have the axes that `_blocked` gives them."""
     *extents, block_rows, block_columns = blocked[0].shape
     *between, down, across = zip(*[view.byte_strides for view in blocked], strict=True)
-    blocks = math.prod(extents)
+    blocks, row_axis = math.prod(extents), len(extents) - 2 - passed
+    extents.insert(row_axis, extents.pop(-2))
+    between.insert(row_axis, between.pop(-2))
     return Grid(
         block=kernel,
         operands=len(blocked),
         starts=tuple(blocked),
         steps=list(itertools.chain(*zip(down, across, strict=True))),
         rank=len(extents),
+        row_axis=row_axis,
         extents=extents,
         strides=list(itertools.chain(*between)),
         rows=shape[-2],
@@ -184,10 +206,10 @@ def make_grid(
     )
 
 
-def _task(loop: Loop, shape: Shape, blocked: Sequence[View], machine: Machine) -> Task:
+def _task(loop: Loop, shape: Shape, blocked: Sequence[View], passed: int, machine: Machine) -> Task:
     cost = loop_cost(loop)
     kernel = None if _is_plain_fill(loop) else block_kernel(loop, blocked, machine.loop_lanes)
-    grid = make_grid(kernel, blocked, shape, cost)
+    grid = make_grid(kernel, blocked, shape, cost, passed)
     return Task(
         wording=("loop ", shape, f": {loop.describe()}"),
         layers=loop.layers,

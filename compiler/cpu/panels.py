@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from symbind.compiler.cpu.kernels.records import MAX_BLOCK_DEPTH, Axes, Matrices, Packing
 from symbind.compiler.cpu.machine import Machine
+from symbind.compiler.cpu.points import evaluation_task
 from symbind.compiler.cpu.tasks import Kernel, Task, nanoseconds, only_if, share_out
 from symbind.compiler.schedule.buffers import View, coalesce
 from symbind.compiler.schedule.steps import Contraction
@@ -32,7 +33,7 @@ class Panels:
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._packed: dict[tuple[View, int], Matrices] = {}
+        self._packed: dict[tuple[View, int, int], Matrices] = {}
 
     def pack(
         self, product: Contraction, layers: tuple[str, ...], is_wanted: int
@@ -41,29 +42,30 @@ class Panels:
 
         Where it is not packed ahead, each block packs what it needs.
         """
-        key = product.right, product.batch_rank
+        key = product.right, product.batch_rank, _points_to_add(product)
         source = self._packed.get(key) or self._unpacked(product)
         if not source.pack or same(is_wanted, 0):
             return Rights(source), []
-        packed, task = self._packing(product, source, layers)
+        packed, tasks = self._packing(product, source, layers)
         if is_symbolic(is_wanted):
             packed.start.buffer.size *= is_wanted
-            return Rights(source, packed, is_wanted), list(only_if(is_wanted, [task]))
+            return Rights(source, packed, is_wanted), list(only_if(is_wanted, tasks))
         self._packed[key] = packed
-        return Rights(packed), [task]
+        return Rights(packed), tasks
 
     def _packing(
         self, product: Contraction, source: Matrices, layers: tuple[str, ...]
-    ) -> tuple[Matrices, Task]:
-        right = product.right
+    ) -> tuple[Matrices, list[Task]]:
+        right, points = product.right, _points_to_add(product)
         batch = right.axes[: product.batch_rank]
         # A matrix that the batch repeats is packed once.
-        distinct = [(extent if stride else 1, stride) for extent, stride in batch]
+        distinct = [(extent if stride or points else 1, stride) for extent, stride in batch]
         panels = ceil_div(source.columns, source.panel_width)
         shape = (*(extent for extent, _ in distinct), panels * source.depth * source.panel_width)
-        packed = View.temporary(TensorType(shape, product.sums.dtype))
+        whole = View.temporary(TensorType((points + shape[0], *shape[1:]), product.sums.dtype))
+        packed = whole.restrided(zip(shape, whole.strides, strict=True), points * shape[-1])
         repeated = list(zip(right.shape[: product.batch_rank], packed.strides, strict=False))
-        matrices = source._replace(start=packed, batch_axes=flat_axes(packed, repeated), pack=None)
+        matrices = source._replace(start=whole, batch_axes=flat_axes(packed, repeated), pack=None)
 
         depth = _ROW_MAJOR_PIECE_DEPTH if same(right.strides[-1], 1) else MAX_BLOCK_DEPTH
         pieces = math.prod(shape[:-1]) * panels * ceil_div(source.depth, depth)
@@ -71,7 +73,7 @@ class Panels:
         per_item, items = share_out(pieces, cost)
         source = source._replace(batch_axes=flat_axes(right, distinct))
         packing = Packing(source, packed, depth, pieces, per_item)
-        return matrices, Task(
+        task = Task(
             wording=("pack ", (source.depth, source.columns)),
             layers=layers,
             kernel=_PACK_ALL,
@@ -81,6 +83,9 @@ class Panels:
             items=items,
             cost=cost,
         )
+        if product.tiling and points:
+            return matrices, [task, evaluation_task(whole, product.tiling, layers, source.lanes)]
+        return matrices, [task]
 
     def _unpacked(self, product: Contraction) -> Matrices:
         right, dtype, machine = product.right, product.sums.dtype, self._machine
@@ -101,6 +106,11 @@ class Panels:
             multiply=_word_kernel(machine) if product.is_of_words else tile_kernel(dtype, machine),
             tile_height=height,
         )
+
+
+def _points_to_add(product: Contraction) -> int:
+    """The matrices that go before a filter's taps. Integers are at their points already."""
+    return product.tiling.points if product.tiling and not product.is_of_words else 0
 
 
 @functools.cache

@@ -54,7 +54,7 @@ def convolution_task(
     arguments = Winograd(
         phases=phases,
         channels=channels,
-        points=tiling.span**2,
+        points=tiling.points,
         reaches=[phase * channels for phase in _reaches(phases)],
         height=height,
         width=width,

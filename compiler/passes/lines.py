@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 from symbind.compiler.passes.contractions import narrow_source
-from symbind.compiler.passes.points import CYCLES_PER_WEIGHT, evaluation, repays_transform
+from symbind.compiler.passes.points import CYCLES_PER_WEIGHT, repays_transform
 from symbind.graph.extents import ceil_div, is_symbolic, same, typical
 from symbind.graph.types import FLOAT32, Array
 from symbind.ops import primitives as P
@@ -30,13 +30,12 @@ def group_size(taps: int) -> int:
 
 def _reference(x: Array, filters: Array, window: Window, span: int) -> Any:
     channels, outputs = x.shape[-1], filters.shape[-1]
-    grouped = filters[span:].reshape(len(filters) - span, -1, channels, outputs)
+    grouped = filters.reshape(len(filters), -1, channels, outputs)
     taps = grouped.swapaxes(0, 1).reshape(-1, channels, outputs)[: window.taps]
     return P.CONVOLUTION.reference(x, taps, window, 1)
 
 
-# A convolution of sequences by filters of shape (points and then a group's taps, groups of
-# channels, outputs). The taps serve the results that an outlier spoils.
+# A convolution of sequences by filters of shape (a group's taps, groups of channels, outputs).
 LINE_CONVOLUTION = Primitive("line_convolution", _reference)
 
 
@@ -66,20 +65,18 @@ def along_lines(node: Node, lanes: int, steady: Collection[str]) -> Tensor | Non
         return None
     line = Window((taps,), (1,), (dilation * within,), ((before * within, after * within),))
     sequences = x.reshape(count, x.shape[1 + axis] * within, channels)
-    both = _at_points_and_taps(filters.reshape(taps, channels, outputs))
+    grouped = _in_groups(filters.reshape(taps, channels, outputs))
     type_ = y.reshape(count, results, outputs).type
-    return LINE_CONVOLUTION((sequences, both), type_, window=line, span=SPAN).reshape(*y.shape)
+    return LINE_CONVOLUTION((sequences, grouped), type_, window=line, span=SPAN).reshape(*y.shape)
 
 
-def _at_points_and_taps(filters: Tensor) -> Tensor:
+def _in_groups(filters: Tensor) -> Tensor:
     taps, channels, outputs = filters.shape
     size = group_size(taps)
-    grouped = P.pad(filters, [(0, -taps % size), (0, 0), (0, 0)]).reshape(
-        -1, size, channels, outputs
+    whole = P.pad(filters, [(0, -taps % size), (0, 0), (0, 0)])
+    return (
+        whole.reshape(-1, size, channels, outputs).transpose(1, 0, 2, 3).reshape(size, -1, outputs)
     )
-    by_channel = grouped.transpose(0, 2, 1, 3).reshape(-1, size, outputs)
-    at_points = P.constant(evaluation(PAIRS, size)[None], FLOAT32) @ by_channel
-    return P.concatenate([at_points, by_channel], 1).transpose(1, 0, 2)
 
 
 def tile_count(results: int, gap: int, step: int) -> int:

@@ -32,6 +32,10 @@ class Tiling(NamedTuple):
     def phases(self) -> tuple[tuple[int, int], ...]:
         return _PHASES[self.stride]
 
+    @property
+    def points(self) -> int:
+        return int(self.span**self.window.rank)
+
     def taps(self, first: int = 0) -> int:
         """Along an axis, those of the phase that begins with this one. None has more than 0's."""
         return len(range(first, self.window.kernel[0], self.stride))

@@ -1,4 +1,4 @@
-"""Chooses the float32 convolutions that take Winograd's way, and moves filters to its points."""
+"""Chooses the float32 convolutions that take Winograd's way."""
 
 import math
 from collections.abc import Callable, Collection
@@ -9,7 +9,7 @@ import numpy as np
 from symbind.compiler.computation import Computation
 from symbind.compiler.passes.contractions import narrow_source
 from symbind.compiler.passes.lines import along_lines
-from symbind.compiler.passes.points import evaluation, repays_transform
+from symbind.compiler.passes.points import repays_transform
 from symbind.compiler.passes.tilings import SPANS, Tiling, can_tile, quickest_tiling
 from symbind.graph import Shape, TensorType
 from symbind.graph.extents import maximum, minimum, typical
@@ -30,7 +30,7 @@ _SKEW = 16  # A cache line more in each row, or the points of a gradient would s
 def _convolution_reference(x: Array, filters: Array, window: Window, span: int) -> Any:
     tiling = Tiling(window, span)
     side, stride = tiling.taps(), tiling.stride
-    by_phase = filters[span * span :].reshape(side, side, len(tiling.phases), x.shape[-1], -1)
+    by_phase = filters.reshape(side, side, len(tiling.phases), x.shape[-1], -1)
     taps = np.empty((side * stride, side * stride, *by_phase.shape[3:]), x.dtype)
     for at, (top, left) in enumerate(tiling.phases):
         taps[top::stride, left::stride] = by_phase[:, :, at]
@@ -45,8 +45,7 @@ def _correlation_reference(x: Array, grad: Array, window: Window, span: int, sha
     return sums
 
 
-# A convolution by filters of shape (points and then a phase's taps, channels of each phase,
-# outputs). The taps serve the results that an outlier spoils.
+# A convolution by filters of shape (a phase's taps, channels of each phase, outputs).
 TILED_CONVOLUTION = Primitive("tiled_convolution", _convolution_reference)
 # The gradient for the taps, as (shares to be added up, channels, taps and more, outputs and more).
 TILED_CORRELATION = Primitive("tiled_correlation", _correlation_reference)
@@ -86,18 +85,16 @@ def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
         tiling = quickest_tiling(window, x.shape[-1], y.shape, lanes)
     if not (tiling and repays_transform(filters, math.prod(y.shape[:3]), lanes, steady)):
         return None
-    both = _at_points_and_taps(filters, tiling)
-    return TILED_CONVOLUTION((x, both), y.type, window=window, span=tiling.span)
+    return TILED_CONVOLUTION(
+        (x, _by_phase(filters, tiling)), y.type, window=window, span=tiling.span
+    )
 
 
-def _at_points_and_taps(filters: Tensor, tiling: Tiling) -> Tensor:
+def _by_phase(filters: Tensor, tiling: Tiling) -> Tensor:
     side, stride = tiling.taps(), tiling.stride
     whole = P.pad(filters, [(0, side * stride - filters.shape[0])] * 2 + [(0, 0)] * 2)
     phases = P.concatenate([whole[top::stride, left::stride] for top, left in tiling.phases], 2)
-    by_channel = phases.reshape(side * side, *phases.shape[2:]).transpose(1, 0, 2)
-    line = evaluation(POINT_PAIRS[tiling.span], side)
-    at_points = P.constant(np.kron(line, line)[None], FLOAT32) @ by_channel
-    return P.concatenate([at_points, by_channel], 1).transpose(1, 0, 2)
+    return phases.reshape(side * side, *phases.shape[2:])
 
 
 def _correlation(x: Tensor, grad: Tensor, window: Window, lanes: int) -> Tensor | None:

@@ -46,7 +46,7 @@ def run_grid(address: int, begin: int, end: int) -> int:
     first = begin * grid.blocks_per_item
     seek(address, first, position, starts)
     for _ in range(first, min(end * grid.blocks_per_item, grid.blocks)):
-        rows = min(grid.block_rows, grid.rows - position[grid.rank - 2] * grid.block_rows)
+        rows = min(grid.block_rows, grid.rows - position[grid.row_axis] * grid.block_rows)
         columns = min(
             grid.block_columns, grid.columns - position[grid.rank - 1] * grid.block_columns
         )
@@ -84,6 +84,6 @@ def finish_into(
         starts[0] = sums + offset
         if target:
             starts[grid.operands - 1] = target + offset
-        run = min(rows - done, grid.rows - position[grid.rank - 2])
+        run = min(rows - done, grid.rows - position[grid.row_axis])
         call(grid.block, address_of(starts), grid.steps, run, columns)
         done += run

@@ -57,7 +57,7 @@ class Axes(NamedTuple):
 class Grid(NamedTuple):
     """A loop, cut into two-dimensional blocks.
 
-    The last two of its axes count the blocks down the rows and across the columns.
+    Its `row_axis` counts the blocks down the rows, and its last those across the columns.
     """
 
     block: Kernel | None  # block(starts, steps, rows, columns) computes one; None for a plain fill
@@ -65,6 +65,7 @@ class Grid(NamedTuple):
     starts: tuple[View | None, ...]  # for each operand; None for the sums that an epilogue is given
     steps: list[int]  # for each operand, its row stride and its column stride
     rank: int
+    row_axis: int
     extents: list[int]
     strides: list[int]  # for each axis, the stride of each operand
     rows: int
@@ -100,6 +101,15 @@ class Packing(NamedTuple):
     piece_depth: int
     pieces: int
     pieces_per_item: int
+
+
+class Evaluation(NamedTuple):
+    """Fills a packed matrix for each of Winograd's points, from those of the taps, which follow."""
+
+    start: View
+    stride: int  # between the matrices
+    vectors: int  # in each
+    per_item: int
 
 
 class Blocks(NamedTuple):

@@ -50,7 +50,7 @@ from symbind.native.intrinsics import address_of, helper, intrinsic, read, stack
 Line = Callable[[Sequence[Lanes]], list[Lanes]]
 
 
-def _weighted_sum(weights: Sequence[float], values: Sequence[Lanes]) -> Lanes:
+def weighted_sum(weights: Sequence[float], values: Sequence[Lanes]) -> Lanes:
     *terms, (weight, total) = (pair for pair in zip(weights, values, strict=False) if pair[0])
     total = total if weight == 1 else total * weight
     for weight, value in terms:
@@ -68,12 +68,12 @@ def from_inputs(line: Sequence[Lanes], pairs: Sequence[float]) -> list[Lanes]:
     def vanishing(at: Sequence[float]) -> list[float]:
         return list(map(float, polyfromroots([sign * p for p in at for sign in (1, -1)])))
 
-    values = [_weighted_sum(vanishing(pairs), line)]
+    values = [weighted_sum(vanishing(pairs), line)]
     for point in pairs:
         others = vanishing([other for other in pairs if other != point])
-        odd, even = _weighted_sum(others, line[1:]), _weighted_sum(others, line[2:])
+        odd, even = weighted_sum(others, line[1:]), weighted_sum(others, line[2:])
         values += _plus_and_minus(even, odd, point)
-    return [*values, _weighted_sum(vanishing(pairs), line[1:])]
+    return [*values, weighted_sum(vanishing(pairs), line[1:])]
 
 
 def _from_results(line: Sequence[Lanes], pairs: Sequence[float]) -> list[Lanes]:
@@ -81,7 +81,7 @@ def _from_results(line: Sequence[Lanes], pairs: Sequence[float]) -> list[Lanes]:
     values = [line[0]]
     for point in pairs:
         powers = [point**power for power in range(0, len(line), 2)]
-        even, odd = _weighted_sum(powers, line[::2]), _weighted_sum(powers, line[1::2])
+        even, odd = weighted_sum(powers, line[::2]), weighted_sum(powers, line[1::2])
         values += _plus_and_minus(even, odd, point)
     return [*values, line[-1]]
 
@@ -94,7 +94,7 @@ def to_results(line: Sequence[Lanes], pairs: Sequence[float], tile: int) -> list
     results = []
     for power in range(tile):
         end = [at_zero] if power == 0 else [at_infinity] if power == tile - 1 else []
-        results.append(_weighted_sum([*(p**power for p in pairs), 1], by_parity[power % 2] + end))
+        results.append(weighted_sum([*(p**power for p in pairs), 1], by_parity[power % 2] + end))
     return results
 
 
