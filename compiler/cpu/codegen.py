@@ -8,6 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from symbind.compiler.cpu.requantizing import shortened
 from symbind.compiler.cpu.tasks import KERNELS, Kernel
 from symbind.compiler.schedule.buffers import View, is_long
 from symbind.compiler.schedule.formulas import Apply
@@ -30,7 +31,7 @@ def block_kernel(loop: Loop, views: Sequence[View], lanes: int) -> Kernel:
     """`views` stand for those of the loop, and their last two axes are rows and columns."""
     terms: list[_Operand | Apply] = []
     operands = iter(views)
-    for position, term in enumerate(loop.formula):
+    for position, term in enumerate(shortened(loop)):
         if isinstance(term, Apply):
             terms.append(term)
         else:

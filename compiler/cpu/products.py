@@ -18,6 +18,7 @@ from symbind.compiler.cpu.kernels.records import (
     MAX_BLOCK_DEPTH,
     MAX_BLOCK_ROWS,
     SUMS_BYTES,
+    Grid,
     Matrices,
     Product,
 )
@@ -107,19 +108,29 @@ def _multiply_either(loop: Loop, product: Contraction, rights: Rights, machine: 
 
 
 @deferred
-def _sharing(cost: int, threads: int, matrices: int) -> tuple[int, int]:
-    """The cores and the blocks for each matrix. With more blocks, a slow core holds up less."""
+def _sharing(cost: int, threads: int, matrices: int, gathers: int) -> tuple[int, int]:
+    """The cores and the blocks for each matrix. With more blocks, a slow core holds up less.
+
+    But each one gathers its left operand anew.
+    """
     if cost < SPLIT_COST:
         return 1, 1
-    each = max(
-        min(cost // (threads * _LEAST_BLOCK_COST), _MOST_BLOCKS_PER_THREAD), BLOCKS_PER_THREAD
-    )
+    most = BLOCKS_PER_THREAD if gathers else _MOST_BLOCKS_PER_THREAD
+    each = max(min(cost // (threads * _LEAST_BLOCK_COST), most), BLOCKS_PER_THREAD)
     return -(-threads // matrices), -(-each * threads // matrices)
 
 
 @deferred
 def _block_depth(panel_row_bytes: int) -> int:
     return min(_FIRST_CACHE_BYTES // panel_row_bytes, MAX_BLOCK_DEPTH)
+
+
+def _plain_result(loop: Loop, epilogue: Grid) -> tuple[View | None, int]:
+    """If the epilogue only copies the sums to evenly spaced rows, those and their stride."""
+    if len(loop.formula) > 1 or len(loop.stores) > 1 or epilogue.rank > 2:
+        return None, 0
+    result, (down, across) = epilogue.starts[-1], epilogue.strides[1::2]
+    return (result, down) if same(across, loop.formula[0].dtype.itemsize) else (None, 0)
 
 
 def _multiply(
@@ -135,7 +146,7 @@ def _multiply(
     if left.dtype == FLOAT32 and same(tuple(row_axes.strides), (FLOAT32.itemsize,)):
         is_wide = indicator(columns, operator.ge, _LEAST_GATHERING_PANELS * right.panel_width)
         gathers_left = is_wide * indicator(abs(depth_axes.strides[-1]), operator.ge, 8 * CACHE_LINE)
-    sharing = _sharing(cost, machine.threads, batch * slices)
+    sharing = _sharing(cost, machine.threads, batch * slices, gathers_left)
     most_sums = (SUMS_BYTES - MAX_BLOCK_ROWS * CACHE_LINE) // right.item_bytes
     left_cost = _GATHERING_COST if typical(gathers_left) else _READING_COST
     slice_depth = ceil_div(depth, slices)
@@ -143,6 +154,8 @@ def _multiply(
         *block_shape(rows, right, MAX_BLOCK_ROWS, most_sums, sharing, left_cost),
         even_share(slice_depth, _block_depth(right.panel_width * right.item_bytes), 8),
     )
+    blocks = cut(loop, batch * slices, rows, right, shape, cost, machine)
+    result, result_stride = _plain_result(loop, blocks.epilogue)
     arguments = Product(
         left=left,
         batch_axes=flat_axes(left, left.axes[: product.batch_rank]),
@@ -153,7 +166,9 @@ def _multiply(
         right=right,
         slices=slices,
         slice_depth=slice_depth,
-        blocks=cut(loop, batch * slices, rows, right, shape, cost, machine),
+        blocks=blocks,
+        result=result,
+        result_stride=result_stride,
     )
     left_shape = (batch, rows, depth) if is_long(batch) else (rows, depth)
     wording = "product ", left_shape, " x ", (depth, columns)

@@ -16,6 +16,7 @@ from symbind.graph.types import (
     DType,
 )
 
+ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float32's low bits.
 _REBIAS = (127 - 15) << 23  # The difference between the exponent biases of float32 and float16.
 
 
@@ -47,6 +48,15 @@ def clamp(x: Lanes, dtype: DType) -> Lanes:
     # The cast drops the quarter. With a floor of 0, LLVM would take two instructions for one.
     x = (x > least - 0.25).choose(x, least - 0.25)
     return (x < most).choose(x, most).convert("fptosi", INT32).convert("trunc", dtype)
+
+
+def steps(x: Lanes, zero: Lanes, byte: DType, dtype: DType) -> Lanes:
+    """`clamp(rint(x) + zero, byte) - zero`, in float32 or int16."""
+    least, most = (x.lift(bound) - zero for bound in (np.iinfo(byte).min, np.iinfo(byte).max))
+    x = x.compare("==", x).choose(x, -zero) if byte.kind == "i" else x
+    x = (x > least).choose(x, least)
+    rounded = (x < most).choose(x, most) + ROUNDER
+    return rounded - ROUNDER if dtype == FLOAT32 else rounded.bits_as(INT32).convert("trunc", dtype)
 
 
 def _saturated(x: Lanes, dtype: DType) -> Lanes:

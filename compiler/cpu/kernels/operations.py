@@ -7,9 +7,9 @@ from collections.abc import Callable
 from numba.core import cgutils
 
 from symbind.compiler.cpu.kernels import transcendental
-from symbind.compiler.cpu.kernels.conversions import cast, clamp
+from symbind.compiler.cpu.kernels.conversions import cast, clamp, steps
 from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, call_function, rolled_loop
-from symbind.graph.types import DTYPES, FLOAT32, INT8, INT32, INT64, UINT8
+from symbind.graph.types import DTYPES, FLOAT32, INT8, INT16, INT32, INT64, UINT8
 
 Operation = Callable[..., Lanes]
 
@@ -81,6 +81,11 @@ OPERATIONS: dict[str, Operation] = {
     **{name: lambda a, b, r=relation: a.compare(r, b) for name, relation in _RELATIONS.items()},
     **{f"to_{dtype.name}": functools.partial(cast, dtype=dtype) for dtype in DTYPES},
     **{f"clamp_to_{dtype.name}": functools.partial(clamp, dtype=dtype) for dtype in (INT8, UINT8)},
+    **{
+        f"{byte}_steps_in_{dtype}": functools.partial(steps, byte=byte, dtype=dtype)
+        for byte in (INT8, UINT8)
+        for dtype in (FLOAT32, INT16)
+    },
     "whole_to_int32": lambda x: x.convert("fptosi", INT32),
     "exp": _exp,
     "log": _from_library("log", transcendental.log),

@@ -79,6 +79,11 @@ def multiply(address: int, begin: int, end: int) -> int:
         ahead_stride = fetch_stride(panel_stride, rows, right.tile_height)
         fill_offsets(row_offsets, product.row_axes, top, rows)
 
+        first_row, home, home_stride = matrix * product.rows + top, sums, blocks.sums_stride
+        if is_direct := product.result != 0 and right.depth <= blocks.depth and columns % right.lanes == 0:
+            home_stride = product.result_stride
+            home = product.result + first_row * home_stride + side * right.item_bytes
+
         k = start = depth_slice * product.slice_depth
         stop = min(start + product.slice_depth, right.depth)
         while k < stop:
@@ -114,8 +119,8 @@ def multiply(address: int, begin: int, end: int) -> int:
                     depth,
                     own_panel if right.pack else packed,
                     panel_stride,
-                    sums + column * right.item_bytes,
-                    blocks.sums_stride,
+                    home + column * right.item_bytes,
+                    home_stride,
                     k - start,
                     0 if right.pack else ahead,
                     ahead_stride,
@@ -123,5 +128,6 @@ def multiply(address: int, begin: int, end: int) -> int:
                 multiply_strip(right.multiply, strip)
                 column, packed = column + spanned * right.panel_width, packed + spanned * next_panel
             k += depth
-        finish(blocks.epilogue, sums, matrix * product.rows + top, rows, side, columns)
+        if not is_direct:
+            finish(blocks.epilogue, sums, first_row, rows, side, columns)
     return 0

@@ -139,6 +139,8 @@ class Product(NamedTuple):
     slices: int
     slice_depth: int
     blocks: Blocks
+    result: View | None  # if the tiles store the sums themselves, and the epilogue is not run
+    result_stride: int
 
 
 class Taps(NamedTuple):

@@ -7,13 +7,13 @@ fits at Chebyshev nodes, with the constant term first.
 import math
 from collections.abc import Sequence
 
+from symbind.compiler.cpu.kernels.conversions import ROUNDER
 from symbind.compiler.cpu.kernels.lanes import Lanes
 from symbind.graph.types import FLOAT32, INT32
 
 # log(2) in two parts, the first so short that its product with an exponent is exact.
 _LOG2_HIGH = 355 / 512
 _LOG2_LOW = math.log(2) - _LOG2_HIGH
-_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
 _SMALLEST_NORMAL = 2.0**-126
 _LEAST_EXPONENT = -87.3365  # Its `exp` is just above that.
 
@@ -44,8 +44,8 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 def _exp_parts(x: Lanes, bias: int = 0) -> tuple[Lanes, Lanes]:
     """A fraction, and `bias` more than its power of two, in the bits of a float's exponent."""
-    rounded = x.times_plus(1 / math.log(2), _ROUNDER + bias)
-    exponent = rounded - (_ROUNDER + bias)
+    rounded = x.times_plus(1 / math.log(2), ROUNDER + bias)
+    exponent = rounded - (ROUNDER + bias)
     rest = exponent.times_plus(-_LOG2_LOW, exponent.times_plus(-_LOG2_HIGH, x))
     return _polynomial(rest, (1, 1, *_EXP)), rounded.bits_as(INT32) << 23
 
