@@ -89,6 +89,21 @@ def call(
     return cast(Result, waiting.call(make_job))
 
 
+def peek(function: Callable[[], Result], variable: Variable) -> Result:
+    """A quicker `call`, for a function that only reads what one variable guards.
+
+    It does not hold the variable. If a write is pushed meanwhile, it is called again, in its turn.
+    """
+    version = variable.version
+    is_begun = version <= push_count.value  # An instant write is noted before it is counted.
+    if is_begun and not variable._deleted:
+        waiting.wait_for_variable(variable, writes_only=True)
+        result = function()
+        if variable.version == version:
+            return result
+    return call(function, (variable,), name="read")
+
+
 def set_bulk_size(size: int) -> int:
     """Wake a worker once for every `size` of this thread's pushes. Returns the previous size."""
     if not isinstance(size, Integral) or size < 0:

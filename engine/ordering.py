@@ -76,7 +76,7 @@ class Claim(Generic[Job]):
         self.stale_exclusive = set(self.exclusive)
         self.stale_shared = set(self.reads) - self.stale_exclusive
         self.last: Job | None = None  # the latest job, until it is done
-        self.serial = 0  # of the latest job, which the scheduler sets
+        self.serial = 0  # of the latest job
         self.retired = retired
         self.deleted = False
         self.is_outdated = True  # A variable that it reads was written with no link. For `Watch`.
@@ -89,10 +89,11 @@ class Claim(Generic[Job]):
                 return True
         return False
 
-    def link(self, job: Job | None) -> set[Job]:
+    def link(self, job: Job | None, serial: int = 0) -> set[Job]:
         """Become the latest user of every variable. Returns the unfinished jobs to follow."""
         # First, because a wait looks without the lock whether a variable's writer has a job.
         previous, self.last = self.last, job
+        self.serial = serial
         earlier: set[Claim[Job]] = set()
         for variable in self.stale_shared:
             if (writer := variable._writer) is not None:
@@ -120,7 +121,8 @@ class Claim(Generic[Job]):
     def note_writes(self, serial: int) -> None:
         """All that a push leaves behind if no job will have to follow it. It needs no lock."""
         for variable in self.exclusive:
-            variable._written = serial
+            if variable._written < serial:
+                variable._written = serial
             if variable._readers:
                 for reader in variable._readers.copy():
                     reader.is_outdated = True

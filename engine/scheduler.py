@@ -87,7 +87,7 @@ class Scheduler:
         if claim.uses_deleted_variable():
             raise MXNetError(f"{job.traits.name} uses a variable that has been deleted")
         push_count.value += 1
-        job.serial = job.origin = claim.serial = push_count.value
+        job.serial = job.origin = push_count.value
         job.owner = caller
         if caller.running:
             job.owner = parent = caller.running[-1]
@@ -95,7 +95,7 @@ class Scheduler:
         job.state = BLOCKED
         self.pending[job] = None
         self.pending_bytes += job.nbytes
-        job.predecessors = claim.link(job)
+        job.predecessors = claim.link(job, job.serial)
         for predecessor in job.predecessors:
             predecessor.successors.append(job)
 

@@ -121,7 +121,7 @@ class Buffer:
         engine.wait_for_var(self.storage.variable, writes_only=True)
 
     def to_numpy(self) -> Array:
-        return self.read(copied)
+        return engine.peek(lambda: copied(self.values), self.storage.variable)
 
     def expose(self) -> Array:
         """The memory itself, for others to use freely. What is derived from it is never reused."""

@@ -136,3 +136,36 @@ def test_it_takes_turns_with_the_functions_of_many_threads(engine):
 
     in_threads(4, run)
     assert tasks.is_after(200) and seen == [True] * 200
+
+
+def test_a_peek_is_repeated_only_if_a_write_comes_between(engine):
+    tasks, operation = brief(updates=[variable := new_variable()])
+    writes = [lambda: engine.push_operator(operation), lambda: engine.push(int, writes=[variable])]
+    for write in (*writes, None):
+        calls = []
+
+        def look(write=write, calls=calls):
+            if write and not calls:
+                write()
+            calls.append(None)
+            return len(calls)
+
+        assert engines.peek(look, variable) == (2 if write else 1)
+    assert tasks.is_after(1)
+
+
+def test_a_peek_at_any_line_is_not_taken_for_the_new_version(engine):
+    tasks, operation = brief(updates=[variable := new_variable()])
+    seen = {}
+
+    def look():
+        version = variable.version
+        value = engines.peek(lambda: tasks.results[0][0], variable)
+        assert seen.setdefault(version, value) == value
+
+    for line in range(20):
+        with interrupted_at(line, look):
+            engine.push_operator(operation)
+        engines.wait_for_all()
+        look()
+    assert tasks.is_after(20)
