@@ -28,6 +28,15 @@ def loads(formula: Iterable[Term]) -> list[View]:
     return [term for term in formula if isinstance(term, View)]
 
 
+def natural_order(formula: Formula) -> Sequence[int]:
+    """The order of axes in memory that most of a formula's largest operands have."""
+    views = loads(formula)
+    sizes = [view.distinct_size for view in views]
+    largest = max(sizes)
+    orders = [view.order() for view, size in zip(views, sizes, strict=True) if size == largest]
+    return max(orders, key=orders.count)
+
+
 def with_views(formula: Formula, change: Callable[[View], View | None]) -> Formula | None:
     """`formula` on changed views, unless one of them cannot be changed."""
     terms = []

@@ -30,7 +30,8 @@ from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule import formulas
 from symbind.compiler.schedule.appends import find_appends, in_room, rows_to_copy
 from symbind.compiler.schedule.buffers import Buffer, View
-from symbind.compiler.schedule.formulas import Apply, Formula, loads, with_views
+from symbind.compiler.schedule.formulas import Apply, Formula, loads, natural_order, with_views
+from symbind.compiler.schedule.precomputing import precompute
 from symbind.compiler.schedule.recomputing import recompute
 from symbind.compiler.schedule.steps import Call, Contraction, Loop, Repeat, Sliding, Step, Store
 from symbind.compiler.schedule.usage import analyse, gaps_are_borders
@@ -52,6 +53,7 @@ def lower(computation: Computation) -> dict[str, list[Step]]:
     """The steps of each stage, PREPARE among them, before fusion."""
     stages = _Lowering(computation).run()
     if always := [stage for stage in computation.stages if stage not in computation.skippable]:
+        precompute(stages, always[0], always[1:])
         recompute(stages, always[0], always[1:])
     return stages
 
@@ -160,7 +162,7 @@ class _Lowering:
     def _in_memory(self, x: Tensor) -> View:
         formula = self._values[x]
         if not isinstance(view := formula[-1], View):
-            view = self._copy(formula, x, _natural_order(formula))
+            view = self._copy(formula, x, natural_order(formula))
         return view
 
     def _elementwise(self, node: Node) -> Formula:
@@ -175,7 +177,7 @@ class _Lowering:
             or len(loads(formula)) > _MOST_LOADS
             or (usage.is_shared(y) and not _is_cheap(formula))
         ):
-            self._write(formula, view := self._allocate(y, _natural_order(formula)))
+            self._write(formula, view := self._allocate(y, natural_order(formula)))
             return (view,)
         return formula
 
@@ -283,7 +285,7 @@ class _Lowering:
 
     def _reduce(self, y: Tensor, x: Tensor, combine: str, axes: Sequence[int]) -> Formula:
         formula = self._values[x]
-        view = self._allocate(y, _natural_order(formula))
+        view = self._allocate(y, natural_order(formula))
         self._write(formula, view.broadcast(x.shape), combine)
         return (view,)
 
@@ -323,7 +325,7 @@ class _Lowering:
         self, y: Tensor, *pieces: Tensor, regions: Sequence[Region], shape: Shape, fill: float
     ) -> Formula:
         largest = max(pieces, key=lambda piece: typical(piece.size))
-        whole = self._allocate(y, _natural_order(self._values[largest]))
+        whole = self._allocate(y, natural_order(self._values[largest]))
         if not gaps_are_borders(y.node):
             self._fill(whole, fill)
         if append := self._appends.get(y):
@@ -383,15 +385,6 @@ _RULES: dict[Primitive, Callable[..., Formula]] = {
 
 def _constant_view(value: Array) -> View:
     return View.dense(Buffer(value.size, value.dtype, value=value.reshape(-1).copy()), value.shape)
-
-
-def _natural_order(formula: Formula) -> Sequence[int]:
-    """The order of axes in memory that most of a formula's largest operands have."""
-    views = loads(formula)
-    sizes = [view.distinct_size for view in views]
-    largest = max(sizes)
-    orders = [view.order() for view, size in zip(views, sizes, strict=True) if size == largest]
-    return max(orders, key=orders.count)
 
 
 def _merging_order(view: View, shape: Shape) -> Sequence[int] | None:

@@ -29,4 +29,10 @@ def elu(x: Tensor, alpha: float) -> Tensor:
 
 
 def gelu(x: Tensor) -> Tensor:
-    return 0.5 * x * (1 + P.erf(x * math.sqrt(0.5)))
+    """Its slope is one factor, so that a target can keep that alone."""
+    gate = 1 + P.erf(x * math.sqrt(0.5))
+
+    def gradient(grad: Tensor) -> list[Tensor]:
+        return [grad * (0.5 * gate + x * P.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5)]
+
+    return P.custom_gradient(0.5 * x * gate, [x], gradient)

@@ -31,6 +31,15 @@ def test_extremes_ignore_the_lanes_past_the_end(dtype):
     assert_matches_ref(extremes, sizes.astype(dtype), (-sizes).astype(dtype), tolerance=0)
 
 
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (3, 0, 1, 2), (1, 2, 0, 3)])
+def test_rows_that_pass_short_axes(order):
+    def pooled(x):
+        y = x[:, ::2, ::2] + x[:, 1::2, 1::2]
+        return y.transpose(*order), P.reduce_sum(y * y, (0, 1, 2))
+
+    assert_matches_ref(pooled, normal(37, 6, 10, 19), backward=True)
+
+
 def test_a_long_sum_loses_little_precision():
     assert_matches_ref(P.reduce_sum, np.full(3_000_000, 0.1, np.float32), tolerance=1e-5)
 

@@ -161,6 +161,20 @@ def test_what_a_byte_cannot_hold_becomes_its_limit(dtype):
     assert "clamp_to" in summaries(lambda x: saturate(x, dtype), x)[0]
 
 
+@pytest.mark.parametrize("dtype, zeros", [(INT8, (-7, -7)), (UINT8, (77, 77)), (UINT8, (77, 78))])
+@pytest.mark.parametrize("wide", [FLOAT32, INT16])
+def test_the_way_to_a_byte_and_back_is_shortened_exactly(dtype, zeros, wide):
+    def there_and_back(x):
+        return saturate(P.rint(x) + zeros[0], dtype).astype(wide) - zeros[1]
+
+    x = np.float32([np.nan, np.inf, -np.inf, 3e9, -3e9, *np.arange(-300, 300, 0.25)])
+    computation, named = trace(there_and_back, [x])
+    found, wanted = (execute(computation, named, target)["y0"] for target in ("cpu", "ref"))
+    assert found.tobytes() == wanted.tobytes()
+    (task,) = cpu_target().compile(computation).tasks
+    assert any("_steps_in_" in x.source for x in task.kernels()) == (zeros[0] == zeros[1])
+
+
 def nibbles(columns, blocks, size):
     zeros = whole(UINT8, columns, blocks) & 15
     return whole(UINT8, columns, blocks, size // 2), normal(columns, blocks), zeros

@@ -1,11 +1,14 @@
-"""Backward makes cheap values again, and nobody can tell but by the arena."""
+"""Backward makes cheap values again, and forward makes slopes ahead. No result shows it."""
 
 import numpy as np
 import pytest
 
 import symbind as mx
+from symbind.compiler.cpu import cpu_target
 from symbind.compiler.schedule import recomputing
-from tests.compiler.harness import normal
+from symbind.ops import primitives as P
+from symbind.ops.shared.activations import gelu
+from tests.compiler.harness import assert_matches_ref, normal, trace
 
 WIDTH, DEPTH = 8, 8
 
@@ -71,3 +74,16 @@ def test_one_plan_serves_other_batches(batch):
 def test_a_costly_value_is_kept():
     backward = bound(tower(mx.sym.tanh), "cpu").program().stages["backward"]
     assert not any("tanh" in task.summary for task in backward)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_slope_of_gelu_is_kept_in_place_of_its_operands(dtype):
+    def layer(x, weights, bias):
+        return gelu(P.widen(x @ weights + bias)).astype(dtype) @ weights.mT
+
+    arrays = [normal(*shape, dtype=dtype) for shape in [(20, 9), (9, 33), (33,)]]
+    assert_matches_ref(layer, *arrays, backward=True, tolerance=8 * np.finfo(dtype).resolution)
+    stages = cpu_target().compile(trace(layer, arrays, backward=True)[0]).stages
+    assert [stage for stage in stages if any("exp" in t.summary for t in stages[stage])] == [
+        "forward"
+    ]

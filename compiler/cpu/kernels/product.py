@@ -64,6 +64,7 @@ def multiply(address: int, begin: int, end: int) -> int:
     row_offsets, depth_offsets = stack(np.int64, MAX_BLOCK_ROWS), stack(np.int64, MAX_BLOCK_DEPTH)
     panel_stride = right.panel_width * right.item_bytes
     next_panel, panel_vectors = right.depth * panel_stride, right.panel_width // right.lanes
+    may_be_direct = product.result != 0 and right.depth <= blocks.depth  # Or it would be slower.
     listed_from = -1  # All blocks of a shallow product have the same offsets in depth.
 
     for block in range(begin * blocks.per_item, min(end * blocks.per_item, blocks.total)):
@@ -80,7 +81,7 @@ def multiply(address: int, begin: int, end: int) -> int:
         fill_offsets(row_offsets, product.row_axes, top, rows)
 
         first_row, home, home_stride = matrix * product.rows + top, sums, blocks.sums_stride
-        if is_direct := product.result != 0 and right.depth <= blocks.depth and columns % right.lanes == 0:
+        if is_direct := may_be_direct and columns % right.lanes == 0:
             home_stride = product.result_stride
             home = product.result + first_row * home_stride + side * right.item_bytes
 

@@ -139,7 +139,7 @@ class Product(NamedTuple):
     slices: int
     slice_depth: int
     blocks: Blocks
-    result: View | None  # if the tiles store the sums themselves, and the epilogue is not run
+    result: View | None  # if the epilogue only copies the sums there, which the tiles can do
     result_stride: int
 
 
