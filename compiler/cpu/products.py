@@ -15,9 +15,12 @@ from symbind.compiler.cpu.blocks import (
     product_task,
 )
 from symbind.compiler.cpu.kernels.records import (
+    ADJACENT_STEPS,
+    MASK_BITS,
     MAX_BLOCK_DEPTH,
     MAX_BLOCK_ROWS,
     SUMS_BYTES,
+    Axes,
     Grid,
     Matrices,
     Product,
@@ -25,6 +28,7 @@ from symbind.compiler.cpu.kernels.records import (
 from symbind.compiler.cpu.lines import line_task
 from symbind.compiler.cpu.machine import Machine
 from symbind.compiler.cpu.panels import Rights, flat_axes
+from symbind.compiler.cpu.skipping import skipping_block, skipping_for
 from symbind.compiler.cpu.tasks import SPLIT_COST, Kernel, Task, either, only_if
 from symbind.compiler.cpu.winograd import convolution_task
 from symbind.compiler.schedule.buffers import CACHE_LINE, View, is_long
@@ -37,8 +41,8 @@ _MULTIPLY = Kernel.imported("product", "multiply")
 
 _MOST_SLICES = 16  # Slices decide the order of a sum, so they do not depend on the threads.
 _MOST_BLOCKS_PER_THREAD, _LEAST_BLOCK_COST = 8, 10_000
-_LEAST_GATHERING_PANELS = 6
-_READING_COST, _GATHERING_COST = 0.05, 0.35  # nanoseconds for an element of the left operand
+_LEAST_TURNING_PANELS = 6
+_READING_COST, _TURNING_COST = 0.05, 0.35  # nanoseconds for an element of the left operand
 _FIRST_CACHE_BYTES = 32 * 1024
 _LEAST_SLICE_DEPTH = 1024
 _MOST_SLICE_DEPTH = 16384  # A longer sum in one accumulator would drift.
@@ -52,7 +56,8 @@ def packs_ahead(product: Contraction) -> int:
     return is_tall * indicator(_slice_count(product), operator.eq, 1)
 
 
-def product_tasks(loop: Loop, rights: Rights, machine: Machine) -> Iterator[Task]:
+def product_tasks(loop: Loop, rights: Rights, machine: Machine, has_zeros: bool) -> Iterator[Task]:
+    """With `has_zeros`, it is worth looking for them in the left operand."""
     product, sums = loop.contraction, loop.sums
     assert product is not None and sums is not None
     if product.tiling and product.tiling.window.rank == 1:
@@ -62,7 +67,7 @@ def product_tasks(loop: Loop, rights: Rights, machine: Machine) -> Iterator[Task
         yield convolution_task(loop, product.left, product.tiling, rights.always, machine)
         return
     if same(slices := _slice_count(product), 1):
-        yield _multiply_either(loop, product, rights, machine)
+        yield _multiply_either(loop, rights, machine, has_zeros)
         return
 
     # Few, long sums: each slice of the depth gives a share, and those are added up.
@@ -74,9 +79,9 @@ def product_tasks(loop: Loop, rights: Rights, machine: Machine) -> Iterator[Task
     sliced = replace(product, sums=block.buffer)
     total = View.dense(product.sums, (batch, 1, rows, columns)).broadcast(shape)
     keep = Loop((block,), (Store(shares, 0),), loop.layers, sliced)
-    task = _multiply(keep, sliced, rights.always, slices, machine)
+    task = _multiply(keep, rights.always, slices, machine, has_zeros=False)
     if is_symbolic(is_sliced):
-        task = either(is_sliced, task, _multiply_either(loop, product, rights, machine))
+        task = either(is_sliced, task, _multiply_either(loop, rights, machine, has_zeros))
     yield task
     add = Loop((shares,), (Store(total, 0, "add"),), loop.layers)
     yield from only_if(is_sliced, loops.loop_tasks(add, machine, rounds=0))
@@ -98,9 +103,9 @@ def _slices(batch: int, rows: int, depth: int, columns: int) -> int:
     return ceil_div(depth, ceil_div(depth, slices))
 
 
-def _multiply_either(loop: Loop, product: Contraction, rights: Rights, machine: Machine) -> Task:
+def _multiply_either(loop: Loop, rights: Rights, machine: Machine, has_zeros: bool) -> Task:
     def multiply(right: Matrices) -> Task:
-        return _multiply(loop, product, right, 1, machine)
+        return _multiply(loop, right, 1, machine, has_zeros)
 
     if rights.packed:
         return either(rights.is_packed, multiply(rights.packed), multiply(rights.always))
@@ -108,14 +113,14 @@ def _multiply_either(loop: Loop, product: Contraction, rights: Rights, machine: 
 
 
 @deferred
-def _sharing(cost: int, threads: int, matrices: int, gathers: int) -> tuple[int, int]:
+def _sharing(cost: int, threads: int, matrices: int, turns: int) -> tuple[int, int]:
     """The cores and the blocks for each matrix. With more blocks, a slow core holds up less.
 
-    But each one gathers its left operand anew.
+    But each one that `turns` its left operand does so anew.
     """
     if cost < SPLIT_COST:
         return 1, 1
-    most = BLOCKS_PER_THREAD if gathers else _MOST_BLOCKS_PER_THREAD
+    most = BLOCKS_PER_THREAD if turns else _MOST_BLOCKS_PER_THREAD
     each = max(min(cost // (threads * _LEAST_BLOCK_COST), most), BLOCKS_PER_THREAD)
     return -(-threads // matrices), -(-each * threads // matrices)
 
@@ -133,26 +138,39 @@ def _plain_result(loop: Loop, epilogue: Grid) -> tuple[View | None, int]:
     return (result, down) if same(across, loop.formula[0].dtype.itemsize) else (None, 0)
 
 
-def _multiply(
-    loop: Loop, product: Contraction, right: Matrices, slices: int, machine: Machine
-) -> Task:
+def _lies_in_runs(depth: Axes) -> bool:
+    """Whether its words can be tested for zeros a vector at a time."""
+    if is_symbolic((depth.extents[-1], depth.strides[-1])) or depth.strides[-1] != 4:
+        return False
+    return depth.rank == 1 or depth.extents[-1] % ADJACENT_STEPS == 0
+
+
+def _multiply(loop: Loop, right: Matrices, slices: int, machine: Machine, has_zeros: bool) -> Task:
+    product = loop.contraction
+    assert product is not None
     left = product.left
     batch, rows, depth, columns = product.extents
     cost = product_cost(loop, right, batch, rows)
     first_depth_axis = len(left.shape) - product.depth_rank
     row_axes = flat_axes(left, left.axes[product.batch_rank : first_depth_axis])
     depth_axes = flat_axes(left, left.axes[first_depth_axis:])
-    gathers_left = 0
+    turns_left = 0
     if left.dtype == FLOAT32 and same(tuple(row_axes.strides), (FLOAT32.itemsize,)):
-        is_wide = indicator(columns, operator.ge, _LEAST_GATHERING_PANELS * right.panel_width)
-        gathers_left = is_wide * indicator(abs(depth_axes.strides[-1]), operator.ge, 8 * CACHE_LINE)
-    sharing = _sharing(cost, machine.threads, batch * slices, gathers_left)
+        is_wide = indicator(columns, operator.ge, _LEAST_TURNING_PANELS * right.panel_width)
+        turns_left = is_wide * indicator(abs(depth_axes.strides[-1]), operator.ge, 8 * CACHE_LINE)
+    can_skip = has_zeros and (same(turns_left, 1) or _lies_in_runs(depth_axes))
+    skipping = skipping_for(product, right, machine) if can_skip else None
+    sharing = _sharing(cost, machine.threads, batch * slices, turns_left)
     most_sums = (SUMS_BYTES - MAX_BLOCK_ROWS * CACHE_LINE) // right.item_bytes
-    left_cost = _GATHERING_COST if typical(gathers_left) else _READING_COST
-    slice_depth = ceil_div(depth, slices)
+    if skipping:
+        block = skipping_block(rows, columns, skipping.least_columns, most_sums, sharing[0])
+    else:
+        left_cost = _TURNING_COST if typical(turns_left) else _READING_COST
+        block = block_shape(rows, right, MAX_BLOCK_ROWS, most_sums, sharing, left_cost)
+    slice_depth, unit = ceil_div(depth, slices), MASK_BITS if skipping else ADJACENT_STEPS
     shape = (
-        *block_shape(rows, right, MAX_BLOCK_ROWS, most_sums, sharing, left_cost),
-        even_share(slice_depth, _block_depth(right.panel_width * right.item_bytes), 8),
+        *block,
+        even_share(slice_depth, _block_depth(right.panel_width * right.item_bytes), unit),
     )
     blocks = cut(loop, batch * slices, rows, right, shape, cost, machine)
     result, result_stride = _plain_result(loop, blocks.epilogue)
@@ -162,11 +180,12 @@ def _multiply(
         row_axes=row_axes,
         depth_axes=depth_axes,
         rows=rows,
-        gathers_left=gathers_left,
+        turns_left=turns_left,
         right=right,
         slices=slices,
         slice_depth=slice_depth,
         blocks=blocks,
+        skip=skipping.kernel if skipping else None,
         result=result,
         result_stride=result_stride,
     )

@@ -16,6 +16,7 @@ from symbind.compiler.cpu.nibbles import nibble_task
 from symbind.compiler.cpu.panels import Panels, Rights
 from symbind.compiler.cpu.products import packs_ahead, product_tasks
 from symbind.compiler.cpu.repeats import repeat_tasks
+from symbind.compiler.cpu.skipping import may_have_zeros, sparse_buffers
 from symbind.compiler.cpu.softmax import softmax_task
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.cpu.winograd import correlation_task
@@ -64,6 +65,7 @@ class _Selection:
         self._prepared = {buffer for step in stages[PREPARE] for buffer in step.writes}
         loops = (step for steps in stages.values() for step in steps if isinstance(step, Loop))
         self._uses = Counter(loop.contraction.right for loop in loops if loop.contraction)
+        self._sparse = sparse_buffers(step for steps in stages.values() for step in steps)
         self.tasks: dict[str, list[Task]] = {stage: [] for stage in stages}
         panels, self._expansions = Panels(machine), find_expansions(stages)
         taken = {id(step) for x in self._expansions.values() for step in (x.product, *x.border)}
@@ -93,7 +95,8 @@ class _Selection:
                 tasks.append(depthwise_task(step, step.contraction, machine))
             else:
                 rights = self._pack(step.contraction, step.layers, scopes)
-                tasks += product_tasks(step, rights, machine)
+                has_zeros = may_have_zeros(step.contraction.left, self._sparse)
+                tasks += product_tasks(step, rights, machine, has_zeros)
 
     def _pack(
         self,

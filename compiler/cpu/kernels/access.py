@@ -31,6 +31,11 @@ def pointer_to(builder: Any, type_: Any, start: Any, offset: Any | None = None) 
     )
 
 
+def entry_of(builder: Any, table: Any, index: Any) -> Any:
+    """One of the words at an address."""
+    return builder.load(builder.gep(pointer_to(builder, WORD, table), [index]))
+
+
 def first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     """A mask of the first `count` lanes, for a count below `lanes`."""
     positions = ir.Constant(ir.VectorType(INDEX, lanes), list(range(lanes)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from symbind.compiler.cpu.kernels.records import Axes
-from symbind.native.intrinsics import helper, pointer, read
+from symbind.native.intrinsics import address_of, helper, pointer, read
 
 
 @helper
@@ -18,6 +18,13 @@ def offset_of(address: int, index: int) -> int:
         offset += position * strides[axis]
         axis -= 1
     return int(offset + index * strides[0])
+
+
+@helper
+def evenly_spaced(table: Any, count: int, stride: int) -> int:
+    for index in range(count):
+        table[index] = index * stride
+    return int(address_of(table))
 
 
 @helper

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from symbind.compiler.cpu.kernels.access import load_adjacent, pointer_to, store_adjacent
+from symbind.compiler.cpu.kernels.access import entry_of, load_adjacent, pointer_to, store_adjacent
 from symbind.compiler.cpu.kernels.axes import fill_offsets, offset_of
 from symbind.compiler.cpu.kernels.grid import finish
 from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, rolled_loop
@@ -99,7 +99,7 @@ def channel_multiplier(lanes: int, run: int, step: int) -> Callable[..., int]:
             return builder.add(start, builder.mul(index, stride))
 
         def line(start: Any, table: Any, stride: Any) -> Iterator[Lanes]:
-            offset = builder.load(builder.gep(pointer_to(builder, WORD, table), [each]))
+            offset = entry_of(builder, table, each)
             start = builder.add(place(start, channel, WORD(FLOAT32.itemsize)), offset)
             while True:
                 yield Lanes(builder, load_adjacent(builder, vector, start, count), FLOAT32)

@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 
 from symbind.compiler.cpu.kernels.access import load_floats, pointer_to, store_adjacent
+from symbind.compiler.cpu.kernels.axes import evenly_spaced
 from symbind.compiler.cpu.kernels.direct import copy_floats
 from symbind.compiler.cpu.kernels.grid import finish
 from symbind.compiler.cpu.kernels.lanes import WORD
@@ -27,7 +28,7 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip
 from symbind.compiler.cpu.kernels.transforms import from_inputs, to_results
-from symbind.compiler.cpu.kernels.winograd import evenly_spaced, multiply_point
+from symbind.compiler.cpu.kernels.winograd import multiply_point
 from symbind.native.intrinsics import address_of, call, helper, intrinsic, pointer, read, stack
 
 _BLOCK_FLOATS = LINE_POINTS * LINE_POINT_BYTES // 4

@@ -21,6 +21,7 @@ SUMS_BYTES = 160 * 1024
 MAX_BLOCK_ROWS = 144
 MAX_BLOCK_DEPTH = 256
 MAX_PANEL_ROW_BYTES = 256
+ADJACENT_STEPS, MASK_BITS = 8, 64  # So many are tested for zeros at once, and go into one mask.
 MAX_LONE_ROWS = 8  # So few are multiplied by four-bit weights that are widened in registers.
 
 # The pixels of tiles, and the taps of a run: the sums, the weights and a value fit the registers.
@@ -134,11 +135,12 @@ class Product(NamedTuple):
     row_axes: Axes
     depth_axes: Axes
     rows: int
-    gathers_left: int  # whether `left` is float32 columns, best copied into tiles before use
+    turns_left: int  # whether `left` is float32 columns, best copied into rows before use
     right: Matrices
     slices: int
     slice_depth: int
     blocks: Blocks
+    skip: Kernel | None  # multiplies some columns of a `Layer`, if it has many zeros to pass over
     result: View | None  # if the epilogue only copies the sums there, which the tiles can do
     result_stride: int
 

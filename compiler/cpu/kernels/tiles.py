@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from symbind.compiler.cpu.kernels.access import pointer_to
+from symbind.compiler.cpu.kernels.access import entry_of, pointer_to
 from symbind.compiler.cpu.kernels.lanes import (
     INDEX,
     WORD,
@@ -50,6 +50,26 @@ class Strip(NamedTuple):
     resumes: Any  # or else the sums start from zero
     ahead: Any
     ahead_stride: Any  # for each step of each tile
+
+
+class Layer(NamedTuple):
+    """A block of a product, from the column `side` on, over `depth` steps from `k` on."""
+
+    right: Any  # the `Matrices`
+    batch: Any
+    side: Any
+    k: Any
+    rows: Any
+    columns: Any
+    left: Any
+    row_offsets: Any
+    depth_offsets: Any
+    depth: Any
+    panels: Any  # at step `k`, if they are packed
+    ahead: Any  # the same for the next layer
+    sums: Any
+    sums_stride: Any
+    resumes: Any
 
 
 @intrinsic
@@ -193,14 +213,11 @@ def _emit_tile(
     """
     in_weights, in_sums = zip(*columns, strict=True)
 
-    def entry(table: Any, index: Any) -> Any:
-        return builder.load(builder.gep(pointer_to(builder, WORD, table), [index]))
-
     def vectors_at(start: Any, index: Any, stride: Any, offsets: Sequence[Any]) -> list[Any]:
         first = pointer_to(builder, vector, start, builder.mul(index, stride))
         return [pointer_to(builder, vector, first, offset) for offset in offsets]
 
-    starts = [builder.add(strip.left, entry(strip.row_offsets, row)) for row in rows]
+    starts = [builder.add(strip.left, entry_of(builder, strip.row_offsets, row)) for row in rows]
     homes = [vectors_at(strip.sums, row, strip.sums_stride, in_sums) for row in rows]
     totals = [[cgutils.alloca_once_value(builder, vector(None)) for _ in row] for row in homes]
     pairs = [pair for row in zip(homes, totals, strict=True) for pair in zip(*row, strict=True)]
@@ -212,7 +229,7 @@ def _emit_tile(
         with rolled_loop(builder, strip.depth) as k:  # Unrolled, it would spill the sums.
             if fetches:
                 emit_prefetch(builder, vectors_at(strip.ahead, k, strip.ahead_stride, [None])[0])
-            offset = entry(strip.depth_offsets, k)
+            offset = entry_of(builder, strip.depth_offsets, k)
             places = vectors_at(strip.panel, k, strip.panel_stride, in_weights)
             weights = [Lanes(builder, builder.load(place, align=1), dtype) for place in places]
             for start, row_totals in zip(starts, totals, strict=True):

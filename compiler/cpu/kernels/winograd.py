@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symbind.compiler.cpu.kernels.axes import evenly_spaced
 from symbind.compiler.cpu.kernels.grid import finish
 from symbind.compiler.cpu.kernels.records import (
     GROUP_CHANNELS,
@@ -29,13 +30,6 @@ from symbind.native.intrinsics import address_of, call, helper, pointer, read, s
 _BLOCK_FLOATS = MAX_WINOGRAD_POINTS * WINOGRAD_POINT_BYTES // 4
 _MOST_PANELS = WINOGRAD_POINT_BYTES // 16
 _UNKNOWN = -1
-
-
-@helper
-def evenly_spaced(table: Any, count: int, stride: int) -> int:
-    for index in range(count):
-        table[index] = index * stride
-    return int(address_of(table))
 
 
 @helper
