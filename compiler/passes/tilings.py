@@ -61,16 +61,18 @@ def can_tile(window: Window) -> bool:
     return height == width and down == across and down in _PHASES and down < height <= 5
 
 
-def quickest_tiling(window: Window, channels: int, results: Shape, lanes: int) -> Tiling | None:
-    """None, if the direct way is quicker."""
+def quickest_tiling(
+    window: Window, channels: int, results: Shape, lanes: int, direct_share: float = 1
+) -> Tiling | None:
+    """None, if the direct way is quicker. That does only a share of its work, if it skips zeros."""
     usual = tuple(map(typical, results))
 
     def cycles(tiling: Tiling) -> float:
         """For a pair of channels."""
-        work: float = tiling.products
+        work = tiling.products * direct_share
         if tiling.step > 1:
             spreading = _SPREADING_COST * len(tiling.phases) / usual[-1]
-            work *= _PRODUCT_COST
+            work = tiling.products * _PRODUCT_COST
             work += tiling.span**2 * (spreading + _COLLECTING_COST / typical(channels))
         arithmetic = work * tiling.count(usual) / (2 * lanes)
         return math.hypot(arithmetic, tiling.products * CYCLES_PER_WEIGHT)

@@ -23,6 +23,8 @@ POINT_PAIRS = {4: (1.0,), 6: (0.625, 1.5)}
 
 _LEAST_CHANNELS = 16  # Also the most lanes: the transforms take whole vectors of channels.
 _MOST_CACHED_FILTERS = 48 * 48  # At any points they stay in the cache, so the most suit any image.
+# After ReLU, a direct product of so many vectors skips zeros, which leaves this share of its time.
+_SKIPPING_VECTORS, _SKIPPING_SHARE = 16, 0.7
 _MOST_SHARES = 8
 _SKEW = 16  # A cache line more in each row, or the points of a gradient would share a few sets.
 
@@ -82,12 +84,19 @@ def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
     tiling: Tiling | None = Tiling(window, max(SPANS))
     is_large = math.prod(filters.shape[2:]) > _MOST_CACHED_FILTERS
     if is_large or window.stride != (1, 1) or typical(math.prod(y.shape[1:3])) <= 2:
-        tiling = quickest_tiling(window, x.shape[-1], y.shape, lanes)
+        tiling = quickest_tiling(window, x.shape[-1], y.shape, lanes, _direct_share(x, y, lanes))
     if not (tiling and repays_transform(filters, math.prod(y.shape[:3]), lanes, steady)):
         return None
     return TILED_CONVOLUTION(
         (x, _by_phase(filters, tiling)), y.type, window=window, span=tiling.span
     )
+
+
+def _direct_share(x: Tensor, y: Tensor, lanes: int) -> float:
+    while x.node.primitive is P.TRANSPOSE:
+        x = x.node.inputs[0]
+    is_wide = typical(y.shape[-1]) >= _SKIPPING_VECTORS * lanes
+    return _SKIPPING_SHARE if x.node.primitive is P.relu.primitive and is_wide else 1
 
 
 def _by_phase(filters: Tensor, tiling: Tiling) -> Tensor:

@@ -34,7 +34,7 @@ def _fill_masks(masks: Any, layer: Any, run: int, share: float) -> bool:
             masks[at] = nonzeros(start, layer.depth_offsets + 8 * k, min(run, layer.depth - k))
             steps += bit_count(masks[at]) + _STEPS_OF_A_TILE
             k, at = k + run, at + layer.rows
-        if row == _SAMPLED_ROWS - 1 and steps > _SAMPLED_ROWS * layer.depth:
+        if row == _SAMPLED_ROWS - 1 and steps > share * _SAMPLED_ROWS * layer.depth:
             return False
     return bool(steps <= (share * layer.rows - _ROWS_OF_A_RUN) * layer.depth)
 
