@@ -8,7 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from symbind.compiler.cpu.requantizing import shortened
+from symbind.compiler.cpu.shortening import shortened
 from symbind.compiler.cpu.tasks import KERNELS, Kernel
 from symbind.compiler.schedule.buffers import View, is_long
 from symbind.compiler.schedule.formulas import Apply

@@ -21,6 +21,7 @@ from symbind.compiler.cpu.kernels.records import (
     MAX_BLOCK_ROWS,
     SUMS_BYTES,
     Axes,
+    Direct,
     Grid,
     Matrices,
     Product,
@@ -130,12 +131,15 @@ def _block_depth(panel_row_bytes: int) -> int:
     return min(_FIRST_CACHE_BYTES // panel_row_bytes, MAX_BLOCK_DEPTH)
 
 
-def _plain_result(loop: Loop, epilogue: Grid) -> tuple[View | None, int]:
-    """If the epilogue only copies the sums to evenly spaced rows, those and their stride."""
-    if len(loop.formula) > 1 or len(loop.stores) > 1 or epilogue.rank > 2:
-        return None, 0
-    result, (down, across) = epilogue.starts[-1], epilogue.strides[1::2]
-    return (result, down) if same(across, loop.formula[0].dtype.itemsize) else (None, 0)
+def _direct(loop: Loop, epilogue: Grid, allows_bias: bool) -> Direct:
+    """What the tiles can do of the epilogue: all of it, or nothing."""
+    has_bias = allows_bias and loop.describe() == "add" and len(loop.loads) == 2
+    if (has_bias or len(loop.formula) == 1) and len(loop.stores) == 1 and epilogue.rank == 2:
+        count, size = epilogue.operands, loop.stores[0].view.dtype.itemsize
+        (_, *down), across = epilogue.strides[:count], epilogue.strides[count:]
+        if same((*down[:-1], *across), (0,) * has_bias + (size,) * count):
+            return Direct(epilogue.starts[-1], down[-1], epilogue.starts[1] if has_bias else None)
+    return Direct(None, 0, None)
 
 
 def _lies_in_runs(depth: Axes) -> bool:
@@ -173,7 +177,6 @@ def _multiply(loop: Loop, right: Matrices, slices: int, machine: Machine, has_ze
         even_share(slice_depth, _block_depth(right.panel_width * right.item_bytes), unit),
     )
     blocks = cut(loop, batch * slices, rows, right, shape, cost, machine)
-    result, result_stride = _plain_result(loop, blocks.epilogue)
     arguments = Product(
         left=left,
         batch_axes=flat_axes(left, left.axes[: product.batch_rank]),
@@ -186,8 +189,7 @@ def _multiply(loop: Loop, right: Matrices, slices: int, machine: Machine, has_ze
         slice_depth=slice_depth,
         blocks=blocks,
         skip=skipping.kernel if skipping else None,
-        result=result,
-        result_stride=result_stride,
+        direct=_direct(loop, blocks.epilogue, allows_bias=not skipping),
     )
     left_shape = (batch, rows, depth) if is_long(batch) else (rows, depth)
     wording = "product ", left_shape, " x ", (depth, columns)

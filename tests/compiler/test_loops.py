@@ -40,6 +40,12 @@ def test_rows_that_pass_short_axes(order):
     assert_matches_ref(pooled, normal(37, 6, 10, 19), backward=True)
 
 
+@pytest.mark.parametrize("bound", [0.0, -np.inf, np.nan])
+def test_a_constant_bound_keeps_nan(bound):
+    x = np.float32([np.nan, -np.inf, -1, 0, 7, np.inf])
+    assert_matches_ref(lambda x: (P.maximum(x, bound), P.minimum(x, bound)), x, tolerance=0)
+
+
 def test_a_long_sum_loses_little_precision():
     assert_matches_ref(P.reduce_sum, np.full(3_000_000, 0.1, np.float32), tolerance=1e-5)
 

@@ -53,6 +53,20 @@ def test_batches_broadcast_and_are_read_in_any_order(steady):
     assert_matches_ref(heads, normal(9, 2, 3, 17), normal(3, 17, 10), backward=True, steady=steady)
 
 
+@pytest.mark.parametrize("rows, columns", [(1, 256), (2, 136), (35, 1006), (150, 48)])
+def test_tiles_store_their_sums_and_add_a_bias_as_an_epilogue_would(rows, columns):
+    def layers(x, weights, bias):
+        plain, biased = (P.tanh(x * scale) @ weights for scale in (1, 2))
+        return plain, bias + biased
+
+    arrays = normal(rows, 50), normal(50, columns), normal(columns)
+    computation, named = trace(layers, arrays, steady=(1,))
+    tasks = cpu_target().compile(computation).tasks
+    direct = [task.arguments.direct for task in tasks if task.summary.startswith("product")]
+    assert [(bool(x.result), bool(x.bias)) for x in direct] == [(True, False), (True, True)]
+    assert_matches_ref(layers, *arrays, steady=(1,))
+
+
 def test_empty_products():
     assert_matches_ref(P.matmul, normal(3, 0), normal(0, 4), backward=True)
 

@@ -56,8 +56,12 @@ def _power(a: Lanes, b: Lanes) -> Lanes:
     return ((b < 0) & abs(a).compare("!=", 1)).choose(0, a.like(builder.load(state[0])))
 
 
+def _bounded(x: Lanes, bound: Lanes, relation: str) -> Lanes:
+    return bound.compare(relation, x).choose(bound, x)  # This keeps a NaN in `x`.
+
+
 def _extreme(a: Lanes, b: Lanes, relation: str) -> Lanes:
-    chosen = b.compare(relation, a).choose(b, a)  # This keeps a NaN in `a`.
+    chosen = _bounded(a, b, relation)
     if not a.is_float:
         return chosen
     bits = INT32 if a.dtype == FLOAT32 else INT64
@@ -104,6 +108,8 @@ OPERATIONS: dict[str, Operation] = {
     "power": _power,
     "maximum": lambda a, b: _extreme(a, b, ">"),
     "minimum": lambda a, b: _extreme(a, b, "<"),
+    "at_least": lambda x, bound: _bounded(x, bound, ">"),
+    "at_most": lambda x, bound: _bounded(x, bound, "<"),
     "invert": lambda x: x ^ -1,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,

@@ -12,6 +12,7 @@ from symbind.compiler.cpu.kernels.records import (
     MAX_PANEL_ROW_BYTES,
     SUMS_BYTES,
     Blocks,
+    Direct,
     Matrices,
     Product,
 )
@@ -59,6 +60,7 @@ def _multiply_layer(layer: Any, column: int) -> None:
             layer.resumes,
             ahead,
             ahead_stride,
+            layer.bias and layer.bias + column * right.item_bytes,
         )
         multiply_strip(right.multiply, strip)
         column += spanned * right.panel_width
@@ -73,7 +75,8 @@ def multiply(address: int, begin: int, end: int) -> int:
         right.panel_width * right.item_bytes,
         right.depth * right.item_bytes,
     )
-    may_be_direct = product.result != 0 and right.depth <= blocks.depth  # Or it would be slower.
+    direct = read(Direct, product.direct)
+    may_be_direct = direct.result != 0 and right.depth <= blocks.depth  # Or it would be slower.
     listed_from = -1  # All blocks of a shallow product have the same offsets in depth.
 
     for block in range(begin * blocks.per_item, min(end * blocks.per_item, blocks.total)):
@@ -88,10 +91,10 @@ def multiply(address: int, begin: int, end: int) -> int:
         fill_offsets(row_offsets, product.row_axes, top, rows)
 
         first_row, home, home_stride = matrix * product.rows + top, sums, blocks.sums_stride
-        is_direct = may_be_direct and columns % right.lanes == 0
+        is_direct, bias = may_be_direct and columns % right.lanes == 0, 0
         if is_direct:
-            home_stride = product.result_stride
-            home = product.result + first_row * home_stride + side * right.item_bytes
+            home = direct.result + first_row * direct.stride + side * right.item_bytes
+            home_stride, bias = direct.stride, direct.bias and direct.bias + side * right.item_bytes
 
         k = start = depth_slice * product.slice_depth
         stop = min(start + product.slice_depth, right.depth)
@@ -121,6 +124,7 @@ def multiply(address: int, begin: int, end: int) -> int:
                 home,
                 home_stride,
                 k - start,
+                bias,
             )
             _multiply_layer(layer, call(product.skip, staged(layer)) if product.skip else 0)
             k += depth

@@ -127,6 +127,14 @@ class Blocks(NamedTuple):
     epilogue: Grid  # of single elements, whose first operand is the finished block
 
 
+class Direct(NamedTuple):
+    """An epilogue that the tiles can do: it stores the sums as they are, or adds a row first."""
+
+    result: View | None  # None for any other epilogue
+    stride: int
+    bias: View | None
+
+
 class Product(NamedTuple):
     """Products of `left` and `right`, each perhaps in several slices of the depth."""
 
@@ -141,8 +149,7 @@ class Product(NamedTuple):
     slice_depth: int
     blocks: Blocks
     skip: Kernel | None  # multiplies some columns of a `Layer`, if it has many zeros to pass over
-    result: View | None  # if the epilogue only copies the sums there, which the tiles can do
-    result_stride: int
+    direct: Direct
 
 
 class Taps(NamedTuple):

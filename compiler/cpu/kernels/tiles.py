@@ -50,6 +50,7 @@ class Strip(NamedTuple):
     resumes: Any  # or else the sums start from zero
     ahead: Any
     ahead_stride: Any  # for each step of each tile
+    bias: Any = 0  # a row that is added to each one of the sums, at the end
 
 
 class Layer(NamedTuple):
@@ -70,6 +71,7 @@ class Layer(NamedTuple):
     sums: Any
     sums_stride: Any
     resumes: Any
+    bias: Any
 
 
 @intrinsic
@@ -245,6 +247,11 @@ def _emit_tile(
             for branch, is_taken in zip(branches, (True, False), strict=True):
                 with branch:
                     emit_steps(is_taken)
+    with builder.if_then(cgutils.is_true(builder, strip.bias), likely=False):
+        for at, place in enumerate(vectors_at(strip.bias, WORD(0), WORD(0), in_sums)):
+            bias = Lanes(builder, builder.load(place, align=1), dtype)
+            for row in totals:
+                builder.store((bias.like(builder.load(row[at])) + bias).value, row[at])
     for home, total in pairs:
         builder.store(builder.load(total), home, align=1)
 
