@@ -60,7 +60,7 @@ def test_tiles_store_their_sums_and_add_a_bias_as_an_epilogue_would(rows, column
         return plain, bias + biased
 
     arrays = normal(rows, 50), normal(50, columns), normal(columns)
-    computation, named = trace(layers, arrays, steady=(1,))
+    computation, _ = trace(layers, arrays, steady=(1,))
     tasks = cpu_target().compile(computation).tasks
     direct = [task.arguments.direct for task in tasks if task.summary.startswith("product")]
     assert [(bool(x.result), bool(x.bias)) for x in direct] == [(True, False), (True, True)]

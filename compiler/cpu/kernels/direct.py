@@ -108,6 +108,7 @@ def _sum_windows(
                     phase + tap + k,
                     0,
                     0,
+                    0,
                 )
                 multiply_strip(filters.multiply, strip)
                 k += block_depth
@@ -199,6 +200,7 @@ def mend_group(
             sums,
             vector_bytes,
             tile - start,
+            0,
             0,
             0,
         )

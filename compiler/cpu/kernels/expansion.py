@@ -62,6 +62,7 @@ def _multiply(
             0,
             following if is_new else 0,
             fetch_stride(panel_stride, rows, right.tile_height),
+            0,
         )
         multiply_strip(right.multiply, strip)
         column, panel = column + right.panel_width, following

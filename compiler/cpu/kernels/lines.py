@@ -212,6 +212,7 @@ def mend_line(
                     tap + k,
                     0,
                     0,
+                    0,
                 )
                 multiply_strip(filters.multiply, strip)
         for i in range(task.step):

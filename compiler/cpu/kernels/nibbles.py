@@ -85,6 +85,7 @@ def nibble_multiplier(lanes: int, vectors: int) -> Callable[..., int]:
                     k,
                     0,
                     0,
+                    0,
                 )
                 multiply_strip(product.multiply, strip)
 

@@ -153,6 +153,7 @@ def multiply(job: Any, left: Any, right: Any, sums: Any, shape: Any, resumes: in
                     resumes + k,
                     0,
                     0,
+                    0,
                 )
                 multiply_strip(job.multiply, strip)
                 done += vectors

@@ -50,7 +50,7 @@ class Strip(NamedTuple):
     resumes: Any  # or else the sums start from zero
     ahead: Any
     ahead_stride: Any  # for each step of each tile
-    bias: Any = 0  # a row that is added to each one of the sums, at the end
+    bias: Any  # if not 0, a row that is added to each row of sums at the end
 
 
 class Layer(NamedTuple):

@@ -77,6 +77,7 @@ def multiply_point(
             sums[2],
             panel + next_panel if column + filters.panel_width < columns else first + next_point,
             fetch_stride(panel_stride, count, filters.tile_height),
+            0,
         )
         multiply_strip(filters.multiply, strip)
         column, panel = column + filters.panel_width, panel + next_panel
@@ -255,6 +256,7 @@ def correlate(address: int, begin: int, end: int) -> int:
                         sums + point * task.sums_stride + column * 4,
                         row_stride,
                         first - start,
+                        0,
                         0,
                         0,
                     )
