@@ -13,7 +13,7 @@ from symbind.engine import waiting
 from symbind.engine.instant import run_at_once
 from symbind.engine.job import Body, Job, Pool, Traits, this_thread
 from symbind.engine.operation import Operation, Queue, describe, lane
-from symbind.engine.ordering import Claim, Variable, push_count
+from symbind.engine.ordering import HAS_GIL, Claim, Variable, next_serial, push_count
 from symbind.engine.scheduler import Completion, scheduler
 from symbind.engine.shield import shielded
 from symbind.engine.task_graph import TaskGraph
@@ -92,11 +92,12 @@ def call(
 def peek(function: Callable[[], Result], variable: Variable) -> Result:
     """A quicker `call`, for a function that only reads what one variable guards.
 
-    It does not hold the variable. If a write is pushed meanwhile, it is called again, in its turn.
+    It does not hold the variable, so `function` may see a write half made. It is then called again
+    in its turn, unless it has raised.
     """
-    version = variable.version
-    is_begun = version <= push_count.value  # An instant write is noted before it is counted.
-    if is_begun and not variable._deleted:
+    if HAS_GIL and not variable._deleted:
+        version = variable.version
+        next_serial()  # That version may be of an instant write that has yet to run.
         waiting.wait_for_variable(variable, writes_only=True)
         result = function()
         if variable.version == version:

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from symbind.base import MXNetError
 from symbind.engine.job import Body, Job, Traits, this_thread
-from symbind.engine.ordering import Claim, Variable
+from symbind.engine.ordering import Claim, Variable, next_serial
 from symbind.engine.scheduler import scheduler
 from symbind.engine.shield import shielded
 from symbind.engine.task_graph import TaskGraph
@@ -82,6 +82,7 @@ class Watch:
 
     def _catch_up(self) -> bool:
         with scheduler.lock:
+            next_serial()  # An instant write may have told this watch, but not yet another.
             self._claim.is_outdated = False
             self._claim.link(None)
         return True

@@ -11,6 +11,7 @@ Everything here runs under the scheduler's lock, unless it says otherwise.
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
@@ -19,7 +20,18 @@ from symbind.engine.failures import Failure
 
 Job = TypeVar("Job")  # Claims order jobs, and never look inside one.
 
-push_count = ctypes.c_int64()  # Native code counts some pushes: see `instant`.
+HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
+
+push_count = ctypes.c_int64()  # Native code reads it: see `instant`.
+
+
+def next_serial() -> int:
+    """Count a push, or anything else that an instant one must not overtake.
+
+    With the GIL it needs no lock, as Python switches only at calls and at the ends of loops.
+    """
+    push_count.value += 1
+    return push_count.value
 
 
 class Variable:
@@ -119,7 +131,10 @@ class Claim(Generic[Job]):
         return jobs
 
     def note_writes(self, serial: int) -> None:
-        """All that a push leaves behind if no job will have to follow it. It needs no lock."""
+        """All that a push leaves behind if no job will have to follow it.
+
+        It takes no lock. If anything else is counted meanwhile, the push must be linked after all.
+        """
         for variable in self.exclusive:
             if variable._written < serial:
                 variable._written = serial

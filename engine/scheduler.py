@@ -21,7 +21,7 @@ from symbind.base.threads import start_thread
 from symbind.engine.failures import Failure, log_unraised
 from symbind.engine.job import AWAITING, BLOCKED, DONE, READY, Caller, Job, Pool, this_thread
 from symbind.engine.ledger import Ledger
-from symbind.engine.ordering import Claim, push_count
+from symbind.engine.ordering import Claim, next_serial, push_count
 from symbind.engine.profiling import recorder
 from symbind.engine.shield import (
     expect_native_handlers,
@@ -86,8 +86,7 @@ class Scheduler:
             raise MXNetError(f"{job.traits.name} cannot be pushed: it has been deleted")
         if claim.uses_deleted_variable():
             raise MXNetError(f"{job.traits.name} uses a variable that has been deleted")
-        push_count.value += 1
-        job.serial = job.origin = push_count.value
+        job.serial = job.origin = next_serial()
         job.owner = caller
         if caller.running:
             job.owner = parent = caller.running[-1]

@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
@@ -17,14 +16,13 @@ from symbind.engine import crew as crews
 from symbind.engine import shield
 from symbind.engine.job import this_thread
 from symbind.engine.kernels import layout as at
-from symbind.engine.ordering import Variable, push_count
+from symbind.engine.ordering import HAS_GIL, Variable, push_count
 from symbind.engine.profiling import Span, recorder
 from symbind.engine.task_plan import Words, plan
 
 _GIVE_WAY_SECONDS = 50e-6
 _LONGEST_ITEM_NS = 200_000_000
 _INSTANT_NS = 25_000  # Such kernels take no longer than the bookkeeping that lets others run.
-_HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 class TaskGraph:
@@ -79,7 +77,7 @@ class TaskGraph:
         if threads < 1:
             raise MXNetError(f"a TaskGraph needs at least one thread, not {threads}")
         self._labels, self._failures = tuple(labels), tuple(failures)
-        self._is_simple = self_contained and _HAS_GIL and not jumps and not any(failures)
+        self._is_simple = self_contained and HAS_GIL and not jumps and not any(failures)
         self._threads = min(threads, MAX_THREADS)
         tasks, self._links = plan(functions, sizes, needs, costs, jumps)
         self._adopt(tasks, keep_alive)

@@ -180,7 +180,7 @@ class Runner:
             self._load_heads(mode, head_gradients)
         instance = self.instances.get((mode, False))
         is_replay = instance is None or workspace.holder is not instance
-        if latest_version() > self._forward_version + 1:  # or else forward was the only push
+        if latest_version() > self._forward_version + 1:  # Forward itself pushes at least once.
             self._require_same_arguments(mode, is_replay)
         if instance is None or is_replay:
             instance = self._instance(mode, True)

@@ -49,10 +49,11 @@ class Expanding(NamedTuple):
 
 def find_expansions(stages: Mapping[str, Sequence[Step]]) -> dict[Loop, Expanding]:
     """By the depthwise convolution."""
+    seen = {x.images.buffer for steps in stages.values() for _, _, x in _depthwise_loops(steps)}
     users: dict[Buffer, list[tuple[str, int]]] = defaultdict(list)
-    for stage, steps in stages.items():
+    for stage, steps in stages.items() if seen else ():
         for at, step in enumerate(steps):
-            for buffer in {*step.reads, *step.writes}:
+            for buffer in seen.intersection((*step.reads, *step.writes)):
                 users[buffer].append((stage, at))
 
     found = {}

@@ -23,7 +23,7 @@ _MOST_SUMMED_ROWS = 512
 _MOST_SUMMED_COLUMNS = 256
 _STRIDED_BLOCK_COLUMNS = 64  # The cache lines that one row touches are still there for the next.
 _SHORT_AXIS = 4
-_LEAST_PASSING_ROWS = 16
+_MOST_PASSING_ROWS = 16
 _MOST_ROUNDS = 2
 
 # Nanoseconds per element.
@@ -43,7 +43,7 @@ def loop_tasks(loop: Loop, machine: Machine, rounds: int = _MOST_ROUNDS) -> Iter
     views, passed = _with_rows_and_columns(loop, machine.loop_lanes)
     shape, block = views[0].shape, _block_shape(loop, views, rounds)
     if passed and not is_symbolic(shape[-2]):
-        block = min(block[0], _LEAST_PASSING_ROWS), block[1]
+        block = min(block[0], _MOST_PASSING_ROWS), block[1]
     counts = [
         1 if same(n, most) else ceil_div(n, most) for n, most in zip(shape[-2:], block, strict=True)
     ]

@@ -33,12 +33,14 @@ from symbind.compiler.cpu.skipping import skipping_block, skipping_for
 from symbind.compiler.cpu.tasks import SPLIT_COST, Kernel, Task, either, only_if
 from symbind.compiler.cpu.winograd import convolution_task
 from symbind.compiler.schedule.buffers import CACHE_LINE, View, is_long
+from symbind.compiler.schedule.formulas import Apply
 from symbind.compiler.schedule.steps import Contraction, Loop, Store
 from symbind.graph import TensorType
 from symbind.graph.extents import ceil_div, deferred, indicator, is_symbolic, same, typical
 from symbind.graph.types import FLOAT32
 
 _MULTIPLY = Kernel.imported("product", "multiply")
+_INDIRECT = Direct(None, 0, None)
 
 _MOST_SLICES = 16  # Slices decide the order of a sum, so they do not depend on the threads.
 _MOST_BLOCKS_PER_THREAD, _LEAST_BLOCK_COST = 8, 10_000
@@ -133,13 +135,19 @@ def _block_depth(panel_row_bytes: int) -> int:
 
 def _direct(loop: Loop, epilogue: Grid, allows_bias: bool) -> Direct:
     """What the tiles can do of the epilogue: all of it, or nothing."""
-    has_bias = allows_bias and loop.describe() == "add" and len(loop.loads) == 2
-    if (has_bias or len(loop.formula) == 1) and len(loop.stores) == 1 and epilogue.rank == 2:
-        count, size = epilogue.operands, loop.stores[0].view.dtype.itemsize
-        (_, *down), across = epilogue.strides[:count], epilogue.strides[count:]
-        if same((*down[:-1], *across), (0,) * has_bias + (size,) * count):
-            return Direct(epilogue.starts[-1], down[-1], epilogue.starts[1] if has_bias else None)
-    return Direct(None, 0, None)
+    match loop.formula:
+        case [View()]:
+            bias = None
+        case [View(), View(), Apply(name="add")] if allows_bias:
+            bias = epilogue.starts[1]
+        case _:
+            return _INDIRECT
+    if len(loop.stores) > 1 or epilogue.rank > 2:
+        return _INDIRECT
+    down, across = epilogue.strides[: epilogue.operands], epilogue.strides[epilogue.operands :]
+    are_adjacent = all(same(stride, loop.formula[0].dtype.itemsize) for stride in across)
+    is_one_row = bias is None or same(down[1], 0)
+    return Direct(epilogue.starts[-1], down[-1], bias) if are_adjacent and is_one_row else _INDIRECT
 
 
 def _lies_in_runs(depth: Axes) -> bool:
@@ -189,7 +197,7 @@ def _multiply(loop: Loop, right: Matrices, slices: int, machine: Machine, has_ze
         slice_depth=slice_depth,
         blocks=blocks,
         skip=skipping.kernel if skipping else None,
-        direct=_direct(loop, blocks.epilogue, allows_bias=not skipping),
+        direct=_direct(loop, blocks.epilogue, allows_bias=not skipping),  # Row tiles add none.
     )
     left_shape = (batch, rows, depth) if is_long(batch) else (rows, depth)
     wording = "product ", left_shape, " x ", (depth, columns)

@@ -106,8 +106,18 @@ def test_it_follows_what_is_pushed_at_any_line(threaded):
     assert line > 8 and tasks.is_after(line + 1)
 
 
+def test_watches_that_were_asked_at_any_line_still_hear_of_the_write(engine):
+    _, operation = brief(writes=[result := new_variable()])
+    watches = [Watch([result]) for _ in range(2)]
+    for line in range(40):
+        assert [watch.changed() for watch in watches] == [True, True]
+        with interrupted_at(line, lambda: [watch.changed() for watch in watches]):
+            engine.push_operator(operation)
+        engines.wait_for_all()
+
+
 def test_ctrl_c_at_any_line_leaves_it_unpushed(engine):
-    tasks, operation = brief(updates=[new_variable()])
+    tasks, operation = brief(updates=[variable := new_variable()])
 
     def handler():
         raise KeyboardInterrupt
@@ -116,6 +126,7 @@ def test_ctrl_c_at_any_line_leaves_it_unpushed(engine):
         with contextlib.suppress(KeyboardInterrupt), interrupted_at(line, handler):
             engine.push_operator(operation)
             break
+        assert variable.version <= scheduler.pushes
     assert line > 8 and tasks.is_after(1)
 
 

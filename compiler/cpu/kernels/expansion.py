@@ -10,6 +10,7 @@ import numpy as np
 from symbind.compiler.cpu.kernels.axes import fill_offsets
 from symbind.compiler.cpu.kernels.depthwise import Row
 from symbind.compiler.cpu.kernels.grid import finish, finish_into
+from symbind.compiler.cpu.kernels.layers import Layer, multiply_layer
 from symbind.compiler.cpu.kernels.records import (
     MAX_BLOCK_DEPTH,
     MAX_BLOCK_ROWS,
@@ -21,7 +22,7 @@ from symbind.compiler.cpu.kernels.records import (
     Sweep,
     Taps,
 )
-from symbind.compiler.cpu.kernels.tiles import Strip, fetch_stride, multiply_strip, staged
+from symbind.compiler.cpu.kernels.tiles import staged
 from symbind.native.intrinsics import address_of, advance, call, clear_bytes, helper, read, stack
 
 
@@ -44,28 +45,26 @@ def _multiply(
 ) -> None:
     """`offsets` are those of the rows and of the depth. New weights are fetched ahead."""
     right = read(Matrices, task.right)
-    panel_stride = right.panel_width * 4
-    column, panel = 0, right.start + side * right.depth * 4
-    while column < columns:
-        following = panel + right.depth * panel_stride
-        strip = Strip(
-            rows,
-            -(-min(right.panel_width, columns - column) // right.lanes),
-            task.left,
-            offsets[0],
-            offsets[1],
-            right.depth,
-            panel,
-            panel_stride,
-            sums + column * 4,
-            task.pixel_stride,
-            0,
-            following if is_new else 0,
-            fetch_stride(panel_stride, rows, right.tile_height),
-            0,
-        )
-        multiply_strip(right.multiply, strip)
-        column, panel = column + right.panel_width, following
+    panels = right.start + 4 * side * right.depth
+    layer = Layer(
+        task.right,
+        0,
+        side,
+        0,
+        rows,
+        columns,
+        task.left,
+        offsets[0],
+        offsets[1],
+        right.depth,
+        panels,
+        panels + 4 * columns * right.depth if is_new else 0,
+        sums,
+        task.pixel_stride,
+        0,
+        0,
+    )
+    multiply_layer(layer, 0)
 
 
 def expand_and_convolve(address: int, begin: int, end: int) -> int:

@@ -1,69 +1,21 @@
 """The kernel behind matrix products and direct convolutions, forward and backward."""
 
-from typing import Any
-
 import numpy as np
 
 from symbind.compiler.cpu.kernels.axes import fill_offsets, offset_of
 from symbind.compiler.cpu.kernels.grid import finish
+from symbind.compiler.cpu.kernels.layers import Layer, multiply_layer
 from symbind.compiler.cpu.kernels.records import (
-    MAX_BLOCK_DEPTH,
     MAX_BLOCK_ROWS,
-    MAX_PANEL_ROW_BYTES,
     SUMS_BYTES,
     Blocks,
     Direct,
     Matrices,
     Product,
 )
-from symbind.compiler.cpu.kernels.tiles import (
-    Layer,
-    Strip,
-    fetch_stride,
-    multiply_strip,
-    panels_spanned,
-    staged,
-)
+from symbind.compiler.cpu.kernels.tiles import staged
 from symbind.compiler.cpu.kernels.turning import DEPTH_OFFSETS, TURNED_BYTES, turn
-from symbind.native.intrinsics import address_of, call, helper, read, stack
-
-_PANEL_BYTES = MAX_BLOCK_DEPTH * MAX_PANEL_ROW_BYTES
-
-
-@helper
-def _multiply_layer(layer: Any, column: int) -> None:
-    """From this column on."""
-    right, own_panel = read(Matrices, layer.right), address_of(stack(np.int8, _PANEL_BYTES))
-    panel_stride = right.panel_width * right.item_bytes
-    next_panel, panel_vectors = right.depth * panel_stride, right.panel_width // right.lanes
-    ahead_stride = fetch_stride(panel_stride, layer.rows, right.tile_height)
-    while column < layer.columns:
-        vectors, spanned, ahead = -(-(layer.columns - column) // right.lanes), 1, 0
-        panel = layer.panels + column * right.depth * right.item_bytes
-        if right.pack:
-            panel, side = own_panel, layer.side + column
-            call(right.pack, layer.right, panel, layer.batch, side, layer.k, layer.depth)
-        else:
-            spanned = panels_spanned(layer.rows, vectors, panel_vectors)
-            ahead = panel + next_panel if vectors > panel_vectors else layer.ahead
-        strip = Strip(
-            layer.rows,
-            min(vectors, spanned * panel_vectors),
-            layer.left,
-            layer.row_offsets,
-            layer.depth_offsets,
-            layer.depth,
-            panel,
-            panel_stride,
-            layer.sums + column * right.item_bytes,
-            layer.sums_stride,
-            layer.resumes,
-            ahead,
-            ahead_stride,
-            layer.bias and layer.bias + column * right.item_bytes,
-        )
-        multiply_strip(right.multiply, strip)
-        column += spanned * right.panel_width
+from symbind.native.intrinsics import address_of, call, read, stack
 
 
 def multiply(address: int, begin: int, end: int) -> int:
@@ -76,7 +28,8 @@ def multiply(address: int, begin: int, end: int) -> int:
         right.depth * right.item_bytes,
     )
     direct = read(Direct, product.direct)
-    may_be_direct = direct.result != 0 and right.depth <= blocks.depth  # Or it would be slower.
+    # Each layer would add the bias, and sums are quicker to resume in the cache.
+    may_be_direct = direct.result != 0 and right.depth <= blocks.depth
     listed_from = -1  # All blocks of a shallow product have the same offsets in depth.
 
     for block in range(begin * blocks.per_item, min(end * blocks.per_item, blocks.total)):
@@ -126,7 +79,7 @@ def multiply(address: int, begin: int, end: int) -> int:
                 k - start,
                 bias,
             )
-            _multiply_layer(layer, call(product.skip, staged(layer)) if product.skip else 0)
+            multiply_layer(layer, call(product.skip, staged(layer)) if product.skip else 0)
             k += depth
         if not is_direct:
             finish(blocks.epilogue, sums, first_row, rows, side, columns)

@@ -12,10 +12,10 @@ import numpy as np
 
 from symbind.compiler.cpu.kernels.dots import step_of
 from symbind.compiler.cpu.kernels.lanes import Lanes
+from symbind.compiler.cpu.kernels.layers import Layer
 from symbind.compiler.cpu.kernels.masks import bit_count, nonzeros
 from symbind.compiler.cpu.kernels.records import MAX_BLOCK_DEPTH, MAX_BLOCK_ROWS, Matrices
 from symbind.compiler.cpu.kernels.row_tiles import Run, run_multiplier
-from symbind.compiler.cpu.kernels.tiles import Layer
 from symbind.graph.types import FLOAT32, INT32
 from symbind.native.intrinsics import address_of, call, helper, pointer, read, stack
 
@@ -37,6 +37,13 @@ def _fill_masks(masks: Any, layer: Any, run: int, share: float) -> bool:
         if row == _SAMPLED_ROWS - 1 and steps > share * _SAMPLED_ROWS * layer.depth:
             return False
     return bool(steps <= (share * layer.rows - _ROWS_OF_A_RUN) * layer.depth)
+
+
+@helper
+def _next_share(panels: int, least: int, most: int) -> int:
+    """An even share of the fewest groups. If that is too small, some panels will be left over."""
+    even = panels // -(-panels // most)
+    return even if even >= least else min(panels, most)
 
 
 def zero_skipper(
@@ -62,8 +69,7 @@ def zero_skipper(
         next_panel = 4 * width * (run if right.pack else right.depth)
         while panels - done >= least:
             remaining = panels - done
-            count = remaining // -(-remaining // most)
-            count = min(remaining, most) if count < least else count
+            count = _next_share(remaining, least, most)
             weights, is_last = layer.panels + done * next_panel, remaining - count < least
             following = layer.ahead if is_last else weights + count * next_panel
             for k in range(0, layer.depth, run):

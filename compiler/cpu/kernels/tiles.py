@@ -53,27 +53,6 @@ class Strip(NamedTuple):
     bias: Any  # if not 0, a row that is added to each row of sums at the end
 
 
-class Layer(NamedTuple):
-    """A block of a product, from the column `side` on, over `depth` steps from `k` on."""
-
-    right: Any  # the `Matrices`
-    batch: Any
-    side: Any
-    k: Any
-    rows: Any
-    columns: Any
-    left: Any
-    row_offsets: Any
-    depth_offsets: Any
-    depth: Any
-    panels: Any  # at step `k`, if they are packed
-    ahead: Any  # the same for the next layer
-    sums: Any
-    sums_stride: Any
-    resumes: Any
-    bias: Any
-
-
 @intrinsic
 def staged(_: Any, record: Any) -> Any:
     """The address of a copy on the stack."""
