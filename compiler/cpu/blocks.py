@@ -27,6 +27,7 @@ VECTOR_COST = 0.165  # nanoseconds for a multiply-add
 _WEIGHT_COST = 0.05  # nanoseconds to read one from a cache
 _PACKING_COST = 0.2
 BLOCKS_PER_THREAD = 2
+_TALL = 8  # tiles. For such a block, an even share of the rows counts for more than whole tiles.
 _COARSENESS = 0.1  # The share of time lost with fewer: a core that falls behind gets no help.
 
 
@@ -111,7 +112,9 @@ def _block_shape(
     arithmetic = rows * columns / lanes * VECTOR_COST
     options = []
     for halvings in range(4 if wanted > 1 else 1):
-        height = min(_even_share(rows, most_rows >> halvings, tile_height), rows)
+        most = most_rows >> halvings
+        unit = 1 if most >= _TALL * tile_height else tile_height
+        height = min(_even_share(rows, most, unit), rows)
         down = ceil(rows / height)
         share = ceil(panels / ceil(wanted / down)) * panel_width
         width = _even_share(columns, min(most_sums // height, share), panel_width)
