@@ -63,6 +63,19 @@ def test_keys_whose_scores_do_not_fit_in_a_block(keys, size):
     check(masked, *arrays, np.arange(keys) > 700, backward=True)
 
 
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine.lanes} lanes")
+@pytest.mark.parametrize("fill", [-1e4, LOWEST, -math.inf])
+def test_the_last_keys_may_be_masked_for_all_queries(machine, fill):
+    def masked(q, k, v, mask):
+        return P.softmax(q @ k.mT / 3 + mask) @ v
+
+    q, k, v = heads(70, 90, batch=(6,))
+    lengths = np.array([90, 31, 1, 31, 31, 0 if fill != -1e4 else 2])[:, None, None]
+    is_visible = (np.arange(90) < lengths) & (np.arange(90) <= np.arange(70)[:, None])
+    v[3, 60, 9], k[4, 60, 9] = np.inf, np.nan  # They count, though their weight is 0.
+    check(masked, q, k, v, np.where(is_visible, 0, fill).astype("f"), target=cpu_target(machine))
+
+
 def test_one_long_sequence_is_differentiated_in_shares():
     computation, _ = trace(plain, arrays := heads(600, 200, batch=()), backward=True)
     tasks = cpu_target().compile(computation).tasks

@@ -38,6 +38,8 @@ from symbind.native.intrinsics import address_of, call, helper, pointer, read, s
 
 _COPY, _SPREAD, _MULTIPLY = map(COLUMN_OPERATIONS.index, ("copy", "spread", "multiply"))
 _EXPONENTIATE, _NORMALISE = map(COLUMN_OPERATIONS.index, ("exponentiate", "normalise"))
+_BEFORE_ZEROS = COLUMN_OPERATIONS.index("count_before_zeros")
+_BEFORE_FINITE = COLUMN_OPERATIONS.index("count_before_finite")
 
 # Peaks start here. From minus infinity, a run of keys that are all masked would give NaN.
 _LOWEST = float(np.finfo(np.float32).min)
@@ -113,6 +115,21 @@ def kept_weights(job: Any, block: Any, key: int) -> Any:
     return rows.start + 4 * (block.first - block.matrix * job.query_count), rows.down
 
 
+@helper
+def _keys_that_count(job: Any, block: Any, values: Any, keys: int) -> int:
+    """Without the last ones, if they are masked for all queries and their values are finite."""
+    if block.are_few or values.across != 4 or job.value_size % job.lanes:
+        return keys
+    count = 1
+    for lane in starts(block.rows, job.lanes):
+        x = block.scores + 4 * lane + count * job.stride
+        count += call(job.operate, _BEFORE_ZEROS, keys - count, x, job.stride, 0, 0, 0, 0)
+    for column in starts(job.value_size, job.lanes):
+        x = values.start + 4 * column + count * values.down
+        count += call(job.operate, _BEFORE_FINITE, keys - count, x, values.down, 0, 0, 0, 0)
+    return count
+
+
 def attend(address: int, begin: int, end: int) -> int:
     job = read(Attention, address)
     memory = address_of(stack(np.int8, ATTENTION_BYTES))
@@ -131,6 +148,7 @@ def attend(address: int, begin: int, end: int) -> int:
             for lane in starts(block.rows, job.lanes):
                 adjust(job, job.of_weights, block, lane, block.scores, key, keys)
             values = from_key(job.values, matrix, key, job.key_count)
-            multiply(job, weights, values, sums, (block.rows, keys, job.value_size), key)
+            shape = block.rows, _keys_that_count(job, block, values, keys), job.value_size
+            multiply(job, weights, values, sums, shape, key)
         copy_rows(job, job.result, block, block.sums, job.value_size, ONE)
     return 0

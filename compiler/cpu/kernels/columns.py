@@ -4,6 +4,7 @@ A softmax runs down the column, so nothing is ever combined across lanes.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,9 +29,10 @@ from symbind.compiler.cpu.kernels.lanes import (
     rolled_loop,
     transposed,
 )
+from symbind.compiler.cpu.kernels.masks import lane_bits
 from symbind.compiler.cpu.kernels.operations import OPERATIONS
 from symbind.compiler.cpu.kernels.records import COLUMN_OPERATIONS
-from symbind.compiler.cpu.kernels.transcendental import exp_of_negative
+from symbind.compiler.cpu.kernels.transcendental import LEAST_EXPONENT, exp_of_negative
 from symbind.graph import DType
 from symbind.graph.types import FLOAT32, INT32, UINT8
 from symbind.native.intrinsics import already_tuned, intrinsic
@@ -62,14 +64,16 @@ def column_operator(lanes: int) -> Callable[..., Any]:
         operation, count, *places = values
         columns = [_Column(builder, lanes, *places[at : at + 2]) for at in (0, 2, 4)]
         done = builder.append_basic_block("done")
+        answer = cgutils.alloca_once_value(builder, WORD(0))
         switch = builder.switch(operation, done)
-        for number, name in enumerate(COLUMN_OPERATIONS):
-            switch.add_case(WORD(number), block := builder.append_basic_block(name))
+        for code, name in enumerate(COLUMN_OPERATIONS):
+            switch.add_case(WORD(code), block := builder.append_basic_block(name))
             builder.position_at_end(block)
-            _EMITTERS[name](count, *columns)
+            if (number := _EMITTERS[name](count, *columns)) is not None:
+                builder.store(number, answer)
             builder.branch(done)
         builder.position_at_end(done)
-        return WORD(0)
+        return builder.load(answer)
 
     @intrinsic
     def emit(
@@ -101,6 +105,24 @@ def _folded(count: Any, start: Lanes, step: Callable[[Any, Lanes], Lanes]) -> La
     return folded(start.builder, count, [start], lambda row, x: [step(row, x)])[0]
 
 
+def _count_before(test: Callable[[Lanes], Lanes], count: Any, x: _Column, *_: _Column) -> Any:
+    """The rows that remain without the last ones that pass a test in all their lanes."""
+    builder, entry = x.builder, x.builder.block
+    head, body, end = map(builder.append_basic_block, ("rows_left", "last_row", "counted"))
+    builder.branch(head)
+    builder.position_at_end(head)
+    rows = builder.phi(WORD)
+    builder.cbranch(cgutils.is_true(builder, rows), body, end)
+    builder.position_at_end(body)
+    last = builder.sub(rows, WORD(1))
+    passes = builder.icmp_signed("==", lane_bits(test(x[last])), WORD(2**x.lanes - 1))
+    builder.cbranch(passes, head, end)
+    rows.add_incoming(count, entry)
+    rows.add_incoming(last, body)
+    builder.position_at_end(end)
+    return rows
+
+
 def _exponentiate(count: Any, x: _Column, peaks: _Column, totals: _Column) -> None:
     """`x = exp(x - peak)`. The peak and the total go on from those of earlier columns.
 
@@ -113,7 +135,10 @@ def _exponentiate(count: Any, x: _Column, peaks: _Column, totals: _Column) -> No
         x[row] = weight = exp_of_negative(x[row] - peak)
         return total + weight
 
-    total = _folded(count, peak.lift(0), add)
+    unmasked = _count_before(lambda score: score - peak < LEAST_EXPONENT, count, x)
+    with rolled_loop(x.builder, x.builder.sub(count, unmasked)) as row:
+        x[x.builder.add(unmasked, row)] = peak.lift(0)
+    total = _folded(unmasked, peak.lift(0), add)
     totals[_FIRST] = totals[_FIRST].times_plus(exp_of_negative(earlier - peak), total)
     peaks[_FIRST] = peak
 
@@ -188,13 +213,15 @@ def _is_true(x: Lanes) -> Lanes:
 
 
 _ARITHMETIC = "add", "subtract", "multiply", "divide", "maximum"
-_EMITTERS: dict[str, Callable[..., None]] = {
+_EMITTERS: dict[str, Callable[..., Any]] = {
     **{name: _elementwise(OPERATIONS[name], 2) for name in _ARITHMETIC},
     "tanh": _elementwise(OPERATIONS["tanh"], 1),
     "keep": _elementwise(lambda x, is_kept, other: _is_true(is_kept).choose(x, other), 3),
     "replace": _elementwise(lambda x, is_gone, other: _is_true(is_gone).choose(other, x), 3),
     "drop_nan": _elementwise(lambda x: x.compare("==", x).choose(x, 0), 1),
     "differentiate": _elementwise(lambda grad, y, total: y * (grad - total), 3),
+    "count_before_zeros": functools.partial(_count_before, lambda x: x.compare("==", 0)),
+    "count_before_finite": functools.partial(_count_before, lambda x: abs(x) < math.inf),
     "exponentiate": _exponentiate,
     "normalise": _normalise,
     "add_products": _add_products,

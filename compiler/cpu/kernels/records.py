@@ -42,6 +42,7 @@ MAX_BLOCK_QUERIES = 64
 FEW_QUERIES = 4
 COLUMN_OPERATIONS = (
     *("add", "subtract", "multiply", "divide", "maximum", "tanh", "keep", "replace", "drop_nan"),
+    *("count_before_zeros", "count_before_finite"),
     *("exponentiate", "normalise", "add_products", "differentiate"),
     *("copy", "pad", "spread", "spread_truths", "transpose", "transpose_truths"),
 )

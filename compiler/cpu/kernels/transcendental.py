@@ -15,7 +15,7 @@ from symbind.graph.types import FLOAT32, INT32
 _LOG2_HIGH = 355 / 512
 _LOG2_LOW = math.log(2) - _LOG2_HIGH
 _SMALLEST_NORMAL = 2.0**-126
-_LEAST_EXPONENT = -87.3365  # Its `exp` is just above that.
+LEAST_EXPONENT = -87.3365  # Its `exp` is just above that.
 
 # (exp(r) - 1 - r) / r**2, for |r| <= log(2) / 2
 _EXP = (0.500000008, 0.166665159, 0.041666263, 0.00836915716, 0.00139464554)
@@ -58,12 +58,12 @@ def _exp_in_range(x: Lanes) -> Lanes:
 def exp_of_negative(x: Lanes) -> Lanes:
     """`exp`, in fewer steps, where nothing is above zero."""
     fraction, power = _exp_parts(x, bias=127)
-    return (x < _LEAST_EXPONENT).choose(0, fraction * power.bits_as(FLOAT32))
+    return (x < LEAST_EXPONENT).choose(0, fraction * power.bits_as(FLOAT32))
 
 
 def exp(x: Lanes) -> Lanes:
     """A result too small to be a normal float is zero."""
-    finite = (x < _LEAST_EXPONENT).choose(0, _exp_in_range(x))
+    finite = (x < LEAST_EXPONENT).choose(0, _exp_in_range(x))
     return (x < 88.72283936).choose(finite, x * math.inf)
 
 
