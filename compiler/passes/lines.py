@@ -74,9 +74,8 @@ def _in_groups(filters: Tensor) -> Tensor:
     taps, channels, outputs = filters.shape
     size = group_size(taps)
     whole = P.pad(filters, [(0, -taps % size), (0, 0), (0, 0)])
-    return (
-        whole.reshape(-1, size, channels, outputs).transpose(1, 0, 2, 3).reshape(size, -1, outputs)
-    )
+    by_group = whole.reshape(-1, size, channels, outputs)
+    return by_group.transpose(1, 0, 2, 3).reshape(size, -1, outputs)
 
 
 def tile_count(results: int, gap: int, step: int) -> int:

@@ -87,9 +87,8 @@ def _tiled(node: Node, lanes: int, steady: Collection[str]) -> Tensor | None:
         tiling = quickest_tiling(window, x.shape[-1], y.shape, lanes, _direct_share(x, y, lanes))
     if not (tiling and repays_transform(filters, math.prod(y.shape[:3]), lanes, steady)):
         return None
-    return TILED_CONVOLUTION(
-        (x, _by_phase(filters, tiling)), y.type, window=window, span=tiling.span
-    )
+    taps = _by_phase(filters, tiling)
+    return TILED_CONVOLUTION((x, taps), y.type, window=window, span=tiling.span)
 
 
 def _direct_share(x: Tensor, y: Tensor, lanes: int) -> float:

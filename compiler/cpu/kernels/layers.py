@@ -29,7 +29,7 @@ class Layer(NamedTuple):
     sums: Any
     sums_stride: Any
     resumes: Any
-    bias: Any
+    bias: Any  # Only `multiply_layer` adds one.
 
 
 @helper
