@@ -50,8 +50,10 @@ class Expanding(NamedTuple):
 def find_expansions(stages: Mapping[str, Sequence[Step]]) -> dict[Loop, Expanding]:
     """By the depthwise convolution."""
     seen = {x.images.buffer for steps in stages.values() for _, _, x in _depthwise_loops(steps)}
+    if not seen:
+        return {}
     users: dict[Buffer, list[tuple[str, int]]] = defaultdict(list)
-    for stage, steps in stages.items() if seen else ():
+    for stage, steps in stages.items():
         for at, step in enumerate(steps):
             for buffer in seen.intersection((*step.reads, *step.writes)):
                 users[buffer].append((stage, at))

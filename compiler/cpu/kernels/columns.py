@@ -14,6 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from symbind.compiler.cpu.kernels.access import (
+    entry_of,
     load_adjacent,
     load_floats,
     load_strided,
@@ -172,8 +173,7 @@ def _transpose(dtype: DType, count: Any, x: _Column, source: _Column, offsets: _
     """Each lane reads on from its own offset. The last square may overlap the one before."""
     builder, side = x.builder, WORD(x.lanes)
     vector, last = ir.VectorType(element_type(dtype), x.lanes), builder.sub(count, side)
-    table = pointer_to(builder, WORD, offsets.start)
-    starts = [builder.load(builder.gep(table, [WORD(lane)])) for lane in range(x.lanes)]
+    starts = [entry_of(builder, offsets.start, WORD(lane)) for lane in range(x.lanes)]
     with rolled_loop(builder, builder.udiv(builder.add(count, WORD(x.lanes - 1)), side)) as square:
         top = builder.mul(square, side)
         top = builder.select(builder.icmp_signed("<", top, last), top, last)

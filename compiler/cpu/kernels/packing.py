@@ -38,7 +38,7 @@ def pack_all(address: int, begin: int, end: int) -> int:
 def panel_packer(stored: str, dtype: str, lanes: int) -> Callable[..., int]:
     """The `pack` function of `Matrices`, for up to `MAX_BLOCK_DEPTH` rows of one panel."""
     stored_size, size = np.dtype(stored).itemsize, np.dtype(dtype).itemsize
-    copy_lanes = lane_copier(np.dtype(stored), np.dtype(dtype), lanes)
+    copy_lanes = _lane_copier(np.dtype(stored), np.dtype(dtype), lanes)
     transpose_square = _square_transposer(np.dtype(stored), np.dtype(dtype), lanes)
 
     def pack(address: int, panel: int, batch: int, column: int, first: int, depth: int) -> int:
@@ -72,7 +72,7 @@ def _put(builder: Any, value: Any, stored: DType, dtype: DType, target: Any) -> 
     access.store_adjacent(builder, cast(Lanes(builder, value, stored), dtype).value, target)
 
 
-def lane_copier(stored: DType, dtype: DType, lanes: int) -> Callable[..., Any]:
+def _lane_copier(stored: DType, dtype: DType, lanes: int) -> Callable[..., Any]:
     """`copy_lanes(target, source, stride, count)` fills one vector, with zeros past `count`."""
     vector = ir.VectorType(element_type(stored), lanes)
 
