@@ -17,6 +17,7 @@ from symbind.compiler.passes import (
     loops,
     nibbles,
     softmax,
+    sparse_gradients,
     tilings,
     winograd,
 )
@@ -251,6 +252,8 @@ BUILDERS: dict[Primitive, Builder | None] = {
     lines.LINE_CONVOLUTION: _line_convolution,
     nibbles.NIBBLE_PRODUCT: _nibble_product,
     softmax.ROW_SOFTMAX: softmax.row_softmax,
+    sparse_gradients.SPARSE_DATA_GRADIENT: sparse_gradients.data_gradient,
+    sparse_gradients.SPARSE_FILTER_GRADIENT: sparse_gradients.filter_gradient,
     winograd.TILED_CONVOLUTION: _tiled_convolution,
     winograd.TILED_CORRELATION: _tiled_correlation,
 }

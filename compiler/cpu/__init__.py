@@ -28,6 +28,7 @@ def cpu_target(machine: Machine | None = None) -> Target:
         passes.pool_before_mixing,
         passes.expand_composites,
         passes.widen_narrow_types,
+        passes.form_sparse_gradients,
         passes.split_into_phases,
         passes.winograd_pass(machine.lanes),
         passes.form_depthwise,

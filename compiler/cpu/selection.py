@@ -1,7 +1,7 @@
 """Selects the kernels for each step."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symbind.compiler.computation import Computation
@@ -18,11 +18,13 @@ from symbind.compiler.cpu.products import packs_ahead, product_tasks
 from symbind.compiler.cpu.repeats import repeat_tasks
 from symbind.compiler.cpu.skipping import may_have_zeros, sparse_buffers
 from symbind.compiler.cpu.softmax import softmax_task
+from symbind.compiler.cpu.sparse_gradients import data_gradient_tasks, filter_gradient_task
 from symbind.compiler.cpu.tasks import Task
 from symbind.compiler.cpu.winograd import correlation_task
 from symbind.compiler.passes.attention import ATTENTION, ATTENTION_GRADIENT
 from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
 from symbind.compiler.passes.softmax import ROW_SOFTMAX
+from symbind.compiler.passes.sparse_gradients import SPARSE_DATA_GRADIENT, SPARSE_FILTER_GRADIENT
 from symbind.compiler.passes.winograd import TILED_CORRELATION
 from symbind.compiler.program import PREPARE
 from symbind.compiler.schedule.buffers import Buffer
@@ -31,12 +33,14 @@ from symbind.graph.extents import is_symbolic, same
 from symbind.graph.types import FLOAT16
 from symbind.ops import primitives as P
 
-_OWN_KERNELS = {
+_OWN_KERNELS: dict[P.Primitive, Callable[[Call, Machine], Task | Iterable[Task]]] = {
     ATTENTION: attention_task,
     ATTENTION_GRADIENT: attention_gradient_task,
     P.GATHER: gather_task,
     NIBBLE_PRODUCT: nibble_task,
     ROW_SOFTMAX: softmax_task,
+    SPARSE_DATA_GRADIENT: data_gradient_tasks,
+    SPARSE_FILTER_GRADIENT: filter_gradient_task,
     TILED_CORRELATION: correlation_task,
 }
 
@@ -81,7 +85,8 @@ class _Selection:
                 self._select(step.steps, [*scopes, body])
                 tasks += repeat_tasks(step, body.tasks)
             elif isinstance(step, Call) and step.node.primitive in _OWN_KERNELS:
-                tasks.append(_OWN_KERNELS[step.node.primitive](step, machine))
+                made = _OWN_KERNELS[step.node.primitive](step, machine)
+                tasks += [made] if isinstance(made, Task) else made
             elif isinstance(step, Call):
                 tasks.append(call_task(step))
             elif step.contraction is None:

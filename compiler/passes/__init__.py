@@ -13,6 +13,7 @@ from symbind.compiler.passes.pooling import pool_before_mixing
 from symbind.compiler.passes.quantization import quantization_pass
 from symbind.compiler.passes.simplify import simplify
 from symbind.compiler.passes.softmax import form_row_softmax
+from symbind.compiler.passes.sparse_gradients import form_sparse_gradients
 from symbind.compiler.passes.widening import widen_narrow_types
 from symbind.compiler.passes.winograd import winograd_pass
 
@@ -24,6 +25,7 @@ __all__ = [
     "form_contractions",
     "form_depthwise",
     "form_row_softmax",
+    "form_sparse_gradients",
     "leave_choices_to_host",
     "loops_pass",
     "merge_common_subexpressions",

@@ -24,6 +24,7 @@ from symbind.compiler.passes.lines import LINE_CONVOLUTION
 from symbind.compiler.passes.loops import REPEAT, STEP
 from symbind.compiler.passes.nibbles import NIBBLE_PRODUCT
 from symbind.compiler.passes.softmax import ROW_SOFTMAX
+from symbind.compiler.passes.sparse_gradients import SPARSE_DATA_GRADIENT, SPARSE_FILTER_GRADIENT
 from symbind.compiler.passes.tilings import Tiling
 from symbind.compiler.passes.winograd import TILED_CONVOLUTION, TILED_CORRELATION
 from symbind.compiler.program import PREPARE
@@ -47,6 +48,7 @@ _MOST_LOADS = 10
 _MOST_RECOMPUTED_OPERATIONS = 4
 _CHEAP = {"add", "subtract", "multiply", "negative", "relu", "less", "less_equal", "where"}
 _CALLS = {P.ROUTINE, P.HOST, TILED_CORRELATION, NIBBLE_PRODUCT, ROW_SOFTMAX}
+_CALLS |= {SPARSE_DATA_GRADIENT, SPARSE_FILTER_GRADIENT}
 
 
 def lower(computation: Computation) -> dict[str, list[Step]]:

@@ -48,6 +48,16 @@ def test_long_sums_are_cut_up_only_where_they_are_long(rows):
     assert ours.plan_count == 1
 
 
+def test_gradients_pass_over_the_zeros_of_max_pooling_at_any_size():
+    x = sym.Convolution(sym.var("data"), kernel=(3, 3), pad=(1, 1), num_filter=10)
+    net = sym.Pooling(x, kernel=(2, 2), stride=(2, 2), pool_type="max")
+    ours, oracle = (session_of(net, (8, 3, 12, 12), target) for target in ("cpu", "ref"))
+    for shape in (8, 3, 12, 12), (21, 3, 11, 14), (1, 3, 2, 2), (40, 3, 20, 9):
+        for value, expected in zip(*(results(s, shape) for s in (ours, oracle)), strict=True):
+            np.testing.assert_allclose(value, expected, atol=2e-5 * np.abs(expected).max())
+    assert ours.plan_count == 1
+
+
 def test_a_very_long_product_does_not_drift():
     x = mx.nd.full((20_000_000,), 0.1)
     total = sym.dot(sym.var("x"), sym.var("y")).bind(mx.cpu(), [x, x], target="cpu").forward()[0]

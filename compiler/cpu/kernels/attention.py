@@ -33,7 +33,7 @@ from symbind.compiler.cpu.kernels.records import (
     Attention,
     Rows,
 )
-from symbind.compiler.cpu.kernels.tiles import staged
+from symbind.compiler.cpu.kernels.staging import staged
 from symbind.native.intrinsics import address_of, call, helper, pointer, read, stack
 
 _COPY, _SPREAD, _MULTIPLY = map(COLUMN_OPERATIONS.index, ("copy", "spread", "multiply"))

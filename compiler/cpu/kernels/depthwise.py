@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 
-from symbind.compiler.cpu.kernels.access import entry_of, load_adjacent, pointer_to, store_adjacent
+from symbind.compiler.cpu.kernels.access import entry_of, load_adjacent, store_adjacent
 from symbind.compiler.cpu.kernels.axes import fill_offsets, offset_of
 from symbind.compiler.cpu.kernels.grid import finish
 from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, rolled_loop
@@ -21,9 +20,9 @@ from symbind.compiler.cpu.kernels.records import (
     Depthwise,
     Taps,
 )
-from symbind.compiler.cpu.kernels.tiles import staged
+from symbind.compiler.cpu.kernels.staging import function_of, staged
 from symbind.graph.types import FLOAT32
-from symbind.native.intrinsics import address_of, already_tuned, call, intrinsic, read, stack
+from symbind.native.intrinsics import address_of, call, read, stack
 
 
 class Row(NamedTuple):
@@ -79,9 +78,8 @@ def channel_multiplier(lanes: int, run: int, step: int) -> Callable[..., int]:
     """The `multiply` function of `Depthwise`, for windows that are `step` places apart."""
     vector = ir.VectorType(ir.FloatType(), lanes)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        words = builder.load(pointer_to(builder, ir.ArrayType(WORD, len(Row._fields)), values[0]))
-        row, done = Row(*cgutils.unpack_tuple(builder, words)), WORD(0)
+    def emit(builder: Any, row: Row) -> None:
+        done = WORD(0)
         whole, rest = (op(row.channels, WORD(lanes)) for op in (builder.udiv, builder.urem))
         for size in DEPTHWISE_TILES:
             tiles = builder.udiv(builder.sub(row.pixels, done), WORD(size))
@@ -92,7 +90,6 @@ def channel_multiplier(lanes: int, run: int, step: int) -> Callable[..., int]:
                 with builder.if_then(cgutils.is_true(builder, rest)):
                     emit_tile(builder, row, first, size, builder.sub(row.channels, rest), rest)
             done = builder.add(done, builder.mul(tiles, WORD(size)))
-        return WORD(0)
 
     def emit_tile(builder: Any, row: Row, first: Any, size: int, channel: Any, count: Any) -> None:
         def place(start: Any, index: Any, stride: Any) -> Any:
@@ -119,12 +116,4 @@ def channel_multiplier(lanes: int, run: int, step: int) -> Callable[..., int]:
         for pixel, total in enumerate(totals):
             store_adjacent(builder, builder.load(total), place(sums, WORD(pixel), row.sums_stride))
 
-    @intrinsic
-    def multiply_row(_: Any, address: Any) -> Any:
-        return types.int64(types.int64), generate
-
-    @already_tuned
-    def multiply(row: int) -> Any:
-        return multiply_row(row)
-
-    return multiply
+    return function_of(Row, emit)

@@ -22,7 +22,7 @@ from symbind.compiler.cpu.kernels.records import (
     Sweep,
     Taps,
 )
-from symbind.compiler.cpu.kernels.tiles import staged
+from symbind.compiler.cpu.kernels.staging import staged
 from symbind.native.intrinsics import address_of, advance, call, clear_bytes, helper, read, stack
 
 

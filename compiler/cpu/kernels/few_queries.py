@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from symbind.compiler.cpu.kernels.access import load_floats, pointer_to, store_adjacent
 from symbind.compiler.cpu.kernels.lanes import (
@@ -20,6 +19,7 @@ from symbind.compiler.cpu.kernels.lanes import (
     transposed,
 )
 from symbind.compiler.cpu.kernels.records import FEW_QUERIES
+from symbind.compiler.cpu.kernels.staging import unstaged
 from symbind.compiler.cpu.kernels.tiles import emit_prefetch
 from symbind.graph.types import FLOAT32
 from symbind.native.intrinsics import already_tuned, intrinsic
@@ -49,8 +49,7 @@ def few_scorer(lanes: int) -> Callable[..., Any]:
     """`score(address of a Scoring, number of queries)`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        words = pointer_to(builder, ir.ArrayType(WORD, len(Scoring._fields)), values[0])
-        scoring = Scoring(*cgutils.unpack_tuple(builder, builder.load(words)))
+        scoring = unstaged(builder, Scoring, values[0])
         for queries in range(1, FEW_QUERIES + 1):
             with builder.if_then(builder.icmp_signed("==", values[1], WORD(queries))):
                 _emit_scores(builder, lanes, queries, scoring)

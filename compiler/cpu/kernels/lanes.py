@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -181,12 +181,20 @@ def folded(
     builder: Any, count: Any, starts: Sequence[Lanes], step: Callable[..., Sequence[Lanes]]
 ) -> list[Lanes]:
     """A loop that keeps values in registers: `step(index, *values)` gives the next ones."""
+    return carried(rolled_loop(builder, count), starts, step)
+
+
+def carried(
+    loop: AbstractContextManager[Any], starts: Sequence[Lanes], step: Callable[..., Sequence[Lanes]]
+) -> list[Lanes]:
+    """The same through any loop, which gives the index."""
+    builder = starts[0].builder
     slots = [cgutils.alloca_once_value(builder, x.value) for x in starts]
 
     def values() -> list[Lanes]:
         return [x.like(builder.load(slot)) for x, slot in zip(starts, slots, strict=True)]
 
-    with rolled_loop(builder, count) as index:
+    with loop as index:
         for x, slot in zip(step(index, *values()), slots, strict=True):
             builder.store(x.value, slot)
     return values()

@@ -13,7 +13,7 @@ from symbind.compiler.cpu.kernels.records import (
     Matrices,
     Product,
 )
-from symbind.compiler.cpu.kernels.tiles import staged
+from symbind.compiler.cpu.kernels.staging import staged
 from symbind.compiler.cpu.kernels.turning import DEPTH_OFFSETS, TURNED_BYTES, turn
 from symbind.native.intrinsics import address_of, call, read, stack
 

@@ -322,6 +322,58 @@ class Correlation(NamedTuple):
     sums_stride: int
 
 
+class Patch(NamedTuple):
+    """A part of a window that fits the registers: some lines of adjacent floats."""
+
+    add: Kernel  # adds multiples of such parts to others
+    in_window: int
+    in_filter: int
+
+
+class Pairing(NamedTuple):
+    """Pairs the windows of `images` with `filters`, by the numbers of `grad` that are not `zero`.
+
+    One of the two is the result. All arrays are row-major.
+    """
+
+    grad: View  # [pixel][filter]
+    zero: View
+    pixel_axes: Axes  # in the images
+    images: View
+    window_line_stride: int
+    filters: View
+    filter_count: int
+    filter_bytes: int
+    filter_line_stride: int
+    block_filters: int
+    blocks: int
+    patches: tuple[Patch, ...]
+    patch_count: int
+
+
+class Spreading(NamedTuple):
+    """The gradient of the images, from every other band of pixels. Only neighbours overlap.
+
+    The even bands come first, and clear the result.
+    """
+
+    pairing: Pairing
+    is_odd: int
+    bands: int  # of this parity, in each image
+    band_pixels: int
+    band_bytes: int  # between bands, in the result
+    image_pixels: int
+    image_bytes: int
+
+
+class Collecting(NamedTuple):
+    """The gradient of the filters: a set of them for each share of the pixels."""
+
+    pairing: Pairing
+    pixels: int
+    share_pixels: int
+
+
 class Rows(NamedTuple):
     """An array as rows, along all `axes` but its last. Each `run` of them lies `down` apart."""
 

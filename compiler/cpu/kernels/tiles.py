@@ -19,6 +19,7 @@ from symbind.compiler.cpu.kernels.lanes import (
     repeat,
     rolled_loop,
 )
+from symbind.compiler.cpu.kernels.staging import staged, unstaged
 from symbind.graph import DType
 from symbind.native.intrinsics import call, helper, intrinsic
 
@@ -53,17 +54,6 @@ class Strip(NamedTuple):
     bias: Any  # if not 0, a row that is added to each row of sums at the end
 
 
-@intrinsic
-def staged(_: Any, record: Any) -> Any:
-    """The address of a copy on the stack."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), WORD)
-
-    words = types.NamedUniTuple(types.int64, len(record), record.instance_class)
-    return types.int64(words), generate
-
-
 @helper
 def multiply_strip(multiply: int, strip: Strip) -> None:
     call(multiply, staged(strip))
@@ -96,8 +86,7 @@ def tile_multiplier(
     vector_bytes = lanes * np.dtype(dtype).itemsize
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        words = builder.load(pointer_to(builder, ir.ArrayType(WORD, len(Strip._fields)), values[0]))
-        strip = Strip(*cgutils.unpack_tuple(builder, words))
+        strip = unstaged(builder, Strip, values[0])
         emit_tile = functools.partial(_emit_tile, builder, np.dtype(dtype), vector, step)
         done = builder.append_basic_block("done")
         by_width = builder.switch(strip.vectors, spanning := builder.append_basic_block("spanning"))
