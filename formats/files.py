@@ -4,12 +4,14 @@ import contextlib
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from symbind.base import MXNetError
 from symbind.formats import replacing
+from symbind.formats.turns import turn_at
 
 PathName: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathName | bytes | bytearray | memoryview | IO[Any]
@@ -109,7 +111,7 @@ def write_together(files: Mapping[Any, Content]) -> None:
         for name, content in files.items():
             with _reporting("write", os.fspath(name)):
                 path = Path(os.path.expanduser(name))
-                if path.exists() and not path.is_file():  # A pipe cannot be replaced.
+                if _is_special(path):
                     with path.open("wb") as stream:
                         _write_chunks(stream, content)
                 elif (path := replacing.target_of(path)) not in staged:
@@ -118,7 +120,7 @@ def write_together(files: Mapping[Any, Content]) -> None:
                     _stage(staged[path], path, content)
                 else:
                     raise ValueError("another of the files links to the same place")
-        with _reporting("write", " and ".join(map(os.fspath, files))):
+        with _reporting("write", " and ".join(map(os.fspath, files))), turn_at(staged):
             replacing.replace_together(staged)
 
 
@@ -127,12 +129,21 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
+def _is_special(path: Path) -> bool:
+    """A pipe or a device cannot be replaced. It asks once, as a file may vanish meanwhile."""
+    try:
+        return not stat.S_ISREG(path.stat().st_mode)
+    except FileNotFoundError:
+        return False
+
+
 def _stage(scratch: Path, path: Path, content: Content) -> None:
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError("the file is read-only")
     with scratch.open("xb") as stream:
-        with contextlib.suppress(OSError):  # There is no old file, or the disk keeps no modes.
-            shutil.copymode(path, scratch)
+        with turn_at([path]):
+            if path.exists() and not os.access(path, os.W_OK):
+                raise PermissionError("the file is read-only")
+            with contextlib.suppress(OSError):  # There is no old file, or the disk keeps no modes.
+                shutil.copymode(path, scratch)
         _write_chunks(stream, content)
         stream.flush()
         os.fsync(stream.fileno())

@@ -14,7 +14,7 @@ from pathlib import Path
 from symbind.base import MXNetError
 
 _SWITCH = ".symbind-switch-"
-_MOST_LINKS, _MOST_TRIES = 40, 8
+_MOST_LINKS = 40
 
 
 def target_of(path: Path) -> Path:
@@ -87,18 +87,10 @@ def _switch(changes: Mapping[Path, Path]) -> bool:
 
 
 def _duplicate(path: Path, copy: Path) -> None:
-    """Another writer may move the file that `path` links to, while the link is being followed."""
-    for tries_left in reversed(range(_MOST_TRIES)):
-        with contextlib.suppress(OSError):
-            os.link(os.path.realpath(path), copy)
-            return
-        try:
-            shutil.copy2(path, copy)
-            return
-        except FileNotFoundError:
-            copy.unlink(missing_ok=True)
-            if not tries_left:
-                raise
+    try:
+        os.link(os.path.realpath(path), copy)
+    except OSError:
+        shutil.copy2(path, copy)
 
 
 def _settle(paths: Iterable[Path], folder: Path) -> None:

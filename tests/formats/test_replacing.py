@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from symbind import MXNetError
-from symbind.formats import files
+from symbind.formats import files, turns
 
 NAMES = ["m-symbol.json", "m-0000.states", "m-0000.params"]
 NEW = dict.fromkeys(NAMES, b"new")
@@ -111,7 +111,29 @@ def test_workers_may_all_save_one_checkpoint(tmp_path):
             saves = [dict.fromkeys(NAMES, bytes([epoch, worker])) for worker in range(4)]
             list(workers.map(save, [tmp_path] * 4, saves))
             assert sorted(os.listdir(tmp_path)) == sorted(NAMES)
-            assert {content[0] for content in readable(tmp_path).values()} == {epoch}
+            assert readable(tmp_path) in saves
+
+
+def test_a_save_from_within_a_save_does_not_wait(tmp_path, monkeypatch):
+    """A handler of SIGTERM may run between any two steps."""
+
+    def handler():
+        if not is_saving:
+            is_saving.append(True)
+            save(tmp_path, {"rescue": b"state"})
+            is_saving.pop()
+
+    is_saving = []
+    monkeypatch.setattr(turns.time, "sleep", lambda _: pytest.fail("it waited"))
+    save_watched(tmp_path, handler)
+    assert readable(tmp_path) == NEW and (tmp_path / "rescue").read_bytes() == b"state"
+
+
+def test_a_writer_that_never_ends_its_turn_only_delays_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "_PATIENCE", 0.01)
+    with turns.turn_at([tmp_path / "other"]), ThreadPoolExecutor(1) as worker:
+        worker.submit(save, tmp_path, NEW).result()
+    assert readable(tmp_path) == NEW
 
 
 def test_a_users_link_survives_the_switch(tmp_path):
