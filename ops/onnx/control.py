@@ -57,8 +57,19 @@ def _stacked(steps: Sequence[Sequence[Tensor]]) -> list[Tensor]:
     return [P.stack(column) for column in zip(*steps, strict=True)]
 
 
-def _none_like(step: Sequence[Tensor]) -> list[Tensor]:
-    return [P.full((0, *y.shape), 0, y.dtype) for y in step]
+def _empty_stacks(
+    body: Body, arguments: Sequence[Tensor], outer: Sequence[Tensor], first: int
+) -> list[Tensor]:
+    """For a loop of no steps, which has only the shapes of its results from `first` on to find."""
+    try:
+        results = _run(body, arguments, outer)
+    except MXNetError:  # A step may well take a row of something that has none.
+        results = _run(body, [*map(_not_empty, arguments)], [*map(_not_empty, outer)])
+    return [P.full((0, *y.shape), 0, y.dtype) for y in results[first:]]
+
+
+def _not_empty(x: Tensor) -> Tensor:
+    return x if x.size else P.full(tuple(maximum(extent, 1) for extent in x.shape), 0, x.dtype)
 
 
 @onnx_operator("If", outputs=_count, dtypes=_types, ignored=("num_captured",))
@@ -83,9 +94,8 @@ def loop(
     states, outer = list(values[:carried]), values[carried:]
     steps: list[list[Tensor]] = []
 
-    def iterate() -> list[Tensor]:
-        arguments = [P.constant(len(steps), INT64), P.constant(True), *states]
-        return _run(_unrolled(body, max(certain, len(steps) + 1)), arguments, outer)
+    def arguments() -> list[Tensor]:
+        return [P.constant(len(steps), INT64), P.constant(True), *states]
 
     # With a condition, only the iterations so far are certain.
     most = MAX_ITERATIONS + 1 if trip_count is None else trip_count
@@ -95,11 +105,12 @@ def loop(
     if goes_on and is_long and _repeats_alike(body, states, outer, condition is not None):
         return _counted_loop(body, maximum(most, 0), states, outer)
     while goes_on and (trip_count is None or len(steps) < trip_count):
-        verdict, *results = iterate()
+        verdict, *results = _run(_unrolled(body, max(certain, len(steps) + 1)), arguments(), outer)
         goes_on = condition is None or known_value(verdict, "condition").item()
         states = list(map(_folded, results[:carried]))
         steps.append(results[carried:])
-    return [*states, *(_stacked(steps) if steps else _none_like(iterate()[1 + carried :]))]
+    stacks = _stacked(steps) if steps else _empty_stacks(body, arguments(), outer, 1 + carried)
+    return [*states, *stacks]
 
 
 def _repeats_alike(
@@ -187,7 +198,7 @@ def _unrolled_scan(
     if steps:
         return states, _stacked(steps)
     blanks = [P.full(x.shape[1:], 0, x.dtype) for x in sequences]
-    return states, _none_like(_run(body, [*states, *blanks], outer)[carried:])
+    return states, _empty_stacks(body, [*states, *blanks], outer, carried)
 
 
 def with_settings(

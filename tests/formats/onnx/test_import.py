@@ -222,6 +222,17 @@ def test_a_loop_takes_as_many_steps_as_an_input_says(count):
     assert_close(steps, X * np.arange(2, count + 2, dtype="f")[:, None, None])
 
 
+def test_a_loop_of_no_steps_may_take_rows_of_an_empty_input():
+    text = """(float[n,3] x) => (float[?,3] rows) {
+        extent = Shape<end=1>(x)
+        count = Squeeze(extent)
+        rows = Loop(count, "") <body = step (int64 i, bool on)
+            => (bool on, float[3] row) { row = Gather(x, i) }>
+    }"""
+    for x in X, X[:0]:
+        assert_close(bind(*mx.onnx.import_model(model(text)), x=x).forward()[0].asnumpy(), x)
+
+
 def test_a_long_loop_binds_as_a_loop_and_has_a_gradient():
     text = LOOP.replace("int64 count, ", "")
     symbol, _, aux = mx.onnx.import_model(model(text, count=20_000))
