@@ -67,3 +67,25 @@ def multiply_layer(layer: Any, column: int) -> None:
         )
         multiply_strip(right.multiply, strip)
         column += spanned * right.panel_width
+
+
+@helper
+def multiply_point(
+    filters: int,
+    point: int,
+    count: int,
+    rows: tuple[int, int, int],
+    part: tuple[int, int, int, int],
+    sums: tuple[int, int, int],
+) -> None:
+    """Add to the sums `count` rows times a part of packed filters, at one of Winograd's points.
+
+    `rows` is their start and both tables of offsets. `part` is the first step of the depth and the
+    steps, and then the first column and the columns. `sums` is their start, their stride, and
+    whether they have begun.
+    """
+    right, (k, depth, side, columns) = read(Matrices, filters), part
+    next_point = -(-right.columns // right.panel_width) * right.panel_width * right.depth * 4
+    panels = right.start + point * next_point + (side * right.depth + k * right.panel_width) * 4
+    place = filters, point, side, k, count, columns
+    multiply_layer(Layer(*place, *rows, depth, panels, panels + next_point, *sums, 0), 0)

@@ -15,6 +15,7 @@ from symbind.compiler.cpu.kernels.axes import evenly_spaced
 from symbind.compiler.cpu.kernels.direct import copy_floats
 from symbind.compiler.cpu.kernels.grid import finish
 from symbind.compiler.cpu.kernels.lanes import WORD
+from symbind.compiler.cpu.kernels.layers import multiply_point
 from symbind.compiler.cpu.kernels.outliers import across_lanes, checking_collector, peak_of
 from symbind.compiler.cpu.kernels.records import (
     LINE_POINT_BYTES,
@@ -28,7 +29,6 @@ from symbind.compiler.cpu.kernels.records import (
 )
 from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip
 from symbind.compiler.cpu.kernels.transforms import from_inputs, to_results
-from symbind.compiler.cpu.kernels.winograd import multiply_point
 from symbind.native.intrinsics import address_of, call, helper, intrinsic, pointer, read, stack
 
 _BLOCK_FLOATS = LINE_POINTS * LINE_POINT_BYTES // 4
@@ -76,7 +76,7 @@ def convolve_lines(address: int, begin: int, end: int) -> int:
             for point in range(LINE_POINTS):
                 rows = spread + point * LINE_POINT_BYTES, row_offsets, depth_offsets
                 totals = sums + point * LINE_POINT_BYTES, stride, k
-                multiply_point(filters, point, count, rows, (k, depth, side, columns), totals)
+                multiply_point(task.filters, point, count, rows, (k, depth, side, columns), totals)
             k += depth
 
         done = 0

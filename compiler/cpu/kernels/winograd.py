@@ -11,6 +11,7 @@ import numpy as np
 
 from symbind.compiler.cpu.kernels.axes import evenly_spaced
 from symbind.compiler.cpu.kernels.grid import finish
+from symbind.compiler.cpu.kernels.layers import multiply_point
 from symbind.compiler.cpu.kernels.records import (
     GROUP_CHANNELS,
     MAX_BLOCK_DEPTH,
@@ -23,7 +24,7 @@ from symbind.compiler.cpu.kernels.records import (
     Tiles,
     Winograd,
 )
-from symbind.compiler.cpu.kernels.tiles import Strip, fetch_stride, multiply_strip
+from symbind.compiler.cpu.kernels.tiles import Strip, multiply_strip
 from symbind.compiler.cpu.kernels.transforms import place_of
 from symbind.native.intrinsics import address_of, call, helper, pointer, read, stack
 
@@ -39,48 +40,6 @@ def _corner_bits(side: int, rows: int, columns: int) -> int:
     for row in range(rows):
         bits |= ((1 << columns) - 1) << (row * side)
     return bits
-
-
-@helper
-def multiply_point(
-    filters: Any,
-    point: int,
-    count: int,
-    rows: tuple[int, int, int],
-    part: tuple[int, int, int, int],
-    sums: tuple[int, int, int],
-) -> None:
-    """Add to the sums `count` rows times a part of the filters at a point.
-
-    `rows` is their start and both tables of offsets. `part` is the first step of the depth and the
-    steps, and then the first column and the columns. `sums` is their start, their stride, and
-    whether they have begun.
-    """
-    (left, row_offsets, depth_offsets), (k, depth, side, columns) = rows, part
-    panel_stride = filters.panel_width * 4
-    next_panel = filters.depth * panel_stride
-    next_point = -(-filters.columns // filters.panel_width) * next_panel
-    first = filters.start + point * next_point + side * filters.depth * 4 + k * panel_stride
-    column, panel = 0, first
-    while column < columns:
-        strip = Strip(
-            count,
-            -(-min(filters.panel_width, columns - column) // filters.lanes),
-            left,
-            row_offsets,
-            depth_offsets,
-            depth,
-            panel,
-            panel_stride,
-            sums[0] + column * 4,
-            sums[1],
-            sums[2],
-            panel + next_panel if column + filters.panel_width < columns else first + next_point,
-            fetch_stride(panel_stride, count, filters.tile_height),
-            0,
-        )
-        multiply_strip(filters.multiply, strip)
-        column, panel = column + filters.panel_width, panel + next_panel
 
 
 @helper
@@ -122,7 +81,7 @@ def convolve(address: int, begin: int, end: int) -> int:
                     rows = spread + offset + (start - k) * 4, row_offsets, depth_offsets
                     totals = sums + offset, stride, start - reaches[2 * point]
                     part = start, stop - start, side, columns
-                    multiply_point(filters, point, count, rows, part, totals)
+                    multiply_point(task.filters, point, count, rows, part, totals)
             k = end_k
 
         done = 0
