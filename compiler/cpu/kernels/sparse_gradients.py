@@ -8,30 +8,21 @@ filter gains the windows in its mask.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
-from symbind.compiler.cpu.kernels.access import load_adjacent, store_adjacent
 from symbind.compiler.cpu.kernels.axes import evenly_spaced, fill_offsets
-from symbind.compiler.cpu.kernels.lanes import WORD, Lanes, folded, repeat
-from symbind.compiler.cpu.kernels.masks import lane_bits
+from symbind.compiler.cpu.kernels.masks import float_mask, mask_columns
 from symbind.compiler.cpu.kernels.patches import Additions
 from symbind.compiler.cpu.kernels.records import MASK_BITS, Collecting, Pairing, Patch, Spreading
 from symbind.compiler.cpu.kernels.staging import staged
-from symbind.graph.types import FLOAT32, INT64
 from symbind.native.intrinsics import (
     address_of,
     call,
     clear_bytes,
     helper,
-    intrinsic,
     pointer,
     read,
     stack,
 )
-
-_MASKED_AT_ONCE = 8
-_FLOATS = ir.VectorType(ir.FloatType(), _MASKED_AT_ONCE)
 
 
 def spread_filters(address: int, begin: int, end: int) -> int:
@@ -62,7 +53,7 @@ def _spread_square(pairing: Any, first: int, pixels: int, side: int) -> None:
     fill_offsets(in_images, pairing.pixel_axes, first, pixels)
     grad, zero = pairing.grad + first * stride + 4 * side, pointer(pairing.zero, np.float32)[0]
     for pixel in range(pixels):
-        masks[pixel] = _row_mask(grad + pixel * stride, count, zero)
+        masks[pixel] = float_mask(grad + pixel * stride, count, zero)
     for index in range(pairing.patch_count):
         patch = read(Patch, pointer(pairing.patches, np.int64)[index])
         additions = Additions(
@@ -106,8 +97,7 @@ def _collect_square(
     fill_offsets(in_images, pairing.pixel_axes, first, pixels)
     stride = 4 * pairing.filter_count
     grad, zero = pairing.grad + first * stride + 4 * side, pointer(pairing.zero, np.float32)[0]
-    for at in range(0, count, _MASKED_AT_ONCE):
-        _mask_columns(masks + 8 * at, grad + 4 * at, stride, pixels, count - at, zero)
+    mask_columns(masks, grad, stride, pixels, count, zero)
     for index in range(pairing.patch_count):
         patch = read(Patch, pointer(pairing.patches, np.int64)[index])
         additions = Additions(
@@ -124,43 +114,3 @@ def _collect_square(
             pairing.filter_line_stride,
         )
         call(patch.add, staged(additions))
-
-
-def _differ(builder: Any, start: Any, count: Any, zero: Any) -> Lanes:
-    """Of a vector of floats, or of the first `count` if there are fewer, those not `zero`."""
-    numbers = Lanes(builder, load_adjacent(builder, _FLOATS, start, count), FLOAT32)
-    return numbers.compare("!=", numbers.like(repeat(builder, zero, _MASKED_AT_ONCE)))
-
-
-@helper
-def _row_mask(start: int, count: int, zero: float) -> int:
-    mask = 0
-    for at in range(0, count, _MASKED_AT_ONCE):
-        mask |= _mask_bits(start + 4 * at, count - at, zero) << at
-    return mask & ~(-2 << (count - 1))
-
-
-@intrinsic
-def _mask_bits(_: Any, start: Any, count: Any, zero: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return lane_bits(_differ(builder, *values))
-
-    return types.int64(types.int64, types.int64, types.float32), generate
-
-
-@intrinsic
-def _mask_columns(
-    _: Any, target: Any, start: Any, stride: Any, rows: Any, columns: Any, zero: Any
-) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        target, start, stride, rows, columns, zero = values
-        none = Lanes(builder, ir.VectorType(WORD, _MASKED_AT_ONCE)(None), INT64)
-
-        def add(row: Any, masks: Lanes) -> list[Lanes]:
-            place = builder.add(start, builder.mul(row, stride))
-            bit = none.like(repeat(builder, builder.shl(WORD(1), row), none.count))
-            return [masks | _differ(builder, place, columns, zero).choose(bit, none)]
-
-        store_adjacent(builder, folded(builder, rows, [none], add)[0].value, target)
-
-    return types.none(*[types.int64] * 5, types.float32), generate
