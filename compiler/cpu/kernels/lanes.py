@@ -188,15 +188,14 @@ def carried(
     loop: AbstractContextManager[Any], starts: Sequence[Lanes], step: Callable[..., Sequence[Lanes]]
 ) -> list[Lanes]:
     """The same through any loop, which gives the index."""
-    builder = starts[0].builder
-    slots = [cgutils.alloca_once_value(builder, x.value) for x in starts]
+    slots = [cgutils.alloca_once_value(x.builder, x.value) for x in starts]
 
     def values() -> list[Lanes]:
-        return [x.like(builder.load(slot)) for x, slot in zip(starts, slots, strict=True)]
+        return [x.like(x.builder.load(slot)) for x, slot in zip(starts, slots, strict=True)]
 
     with loop as index:
         for x, slot in zip(step(index, *values()), slots, strict=True):
-            builder.store(x.value, slot)
+            x.builder.store(x.value, slot)
     return values()
 
 
