@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symbind.compiler.cpu.kernels.few_queries import Scoring
+from symbind.compiler.cpu.kernels.masked_keys import keys_to_mix, keys_to_score
 from symbind.compiler.cpu.kernels.query_blocks import (
     ONE,
     STATISTICS,
@@ -38,8 +39,6 @@ from symbind.native.intrinsics import address_of, call, helper, pointer, read, s
 
 _COPY, _SPREAD, _MULTIPLY = map(COLUMN_OPERATIONS.index, ("copy", "spread", "multiply"))
 _EXPONENTIATE, _NORMALISE = map(COLUMN_OPERATIONS.index, ("exponentiate", "normalise"))
-_BEFORE_ZEROS = COLUMN_OPERATIONS.index("count_before_zeros")
-_BEFORE_FINITE = COLUMN_OPERATIONS.index("count_before_finite")
 
 # Peaks start here. From minus infinity, a run of keys that are all masked would give NaN.
 _LOWEST = float(np.finfo(np.float32).min)
@@ -87,15 +86,17 @@ def weigh(job: Any, block: Any, key: int, keys: int, totals: int) -> None:
 
 
 @helper
-def begin_block(job: Any, block: Any) -> None:
-    """Makes a block ready to be weighed. If there are several runs, that takes a pass."""
+def begin_block(job: Any, block: Any, needs_all_keys: bool) -> int:
+    """Makes a block ready to be weighed, and says by how many keys. Several runs take a pass."""
     numbers = pointer(block.peaks, np.float32)
     for at in range(STATISTICS):
         numbers[at] = _LOWEST if at < MAX_BLOCK_QUERIES else 0
     _read_queries(job, block)
+    count = job.key_count if needs_all_keys else keys_to_score(job, block)
     if job.run < job.key_count:
-        for key in starts(job.key_count, job.run):
-            weigh(job, block, key, min(job.run, job.key_count - key), block.totals)
+        for key in starts(count, job.run):
+            weigh(job, block, key, min(job.run, count - key), block.totals)
+    return int(count)
 
 
 @helper
@@ -115,21 +116,6 @@ def kept_weights(job: Any, block: Any, key: int) -> Any:
     return rows.start + 4 * (block.first - block.matrix * job.query_count), rows.down
 
 
-@helper
-def _keys_that_count(job: Any, block: Any, values: Any, keys: int) -> int:
-    """Without the last ones, if they are masked for all queries and their values are finite."""
-    if block.are_few or values.across != 4 or job.value_size % job.lanes:
-        return keys
-    count = 1
-    for lane in starts(block.rows, job.lanes):
-        x = block.scores + 4 * lane + count * job.stride
-        count += call(job.operate, _BEFORE_ZEROS, keys - count, x, job.stride, 0, 0, 0, 0)
-    for column in starts(job.value_size, job.lanes):
-        x = values.start + 4 * column + count * values.down
-        count += call(job.operate, _BEFORE_FINITE, keys - count, x, values.down, 0, 0, 0, 0)
-    return count
-
-
 def attend(address: int, begin: int, end: int) -> int:
     job = read(Attention, address)
     memory = address_of(stack(np.int8, ATTENTION_BYTES))
@@ -137,10 +123,10 @@ def attend(address: int, begin: int, end: int) -> int:
     for unit in range(begin * job.per_item, min(end * job.per_item, job.units)):
         matrix, number = divmod(unit, job.blocks)
         block = block_at(job, matrix, number, memory, statistics)
-        begin_block(job, block)
+        count = begin_block(job, block, is_kept(job) or pointer(job.of_weights, np.int64)[0] != 0)
         weights, sums = Matrix(block.scores, 4, job.stride), by_query(job, block.sums)
-        for key in starts(job.key_count, job.run):
-            keys = min(job.run, job.key_count - key)
+        for key in starts(count, job.run):
+            keys = min(job.run, count - key)
             weigh(job, block, key, keys, totals_of_last_pass(job, block))
             if is_kept(job):
                 (kept, down), columns = kept_weights(job, block, key), padded(job, block.rows)
@@ -148,7 +134,7 @@ def attend(address: int, begin: int, end: int) -> int:
             for lane in starts(block.rows, job.lanes):
                 adjust(job, job.of_weights, block, lane, block.scores, key, keys)
             values = from_key(job.values, matrix, key, job.key_count)
-            shape = block.rows, _keys_that_count(job, block, values, keys), job.value_size
+            shape = block.rows, keys_to_mix(job, block, values, keys), job.value_size
             multiply(job, weights, values, sums, shape, key)
         copy_rows(job, job.result, block, block.sums, job.value_size, ONE)
     return 0

@@ -64,7 +64,7 @@ def _differentiate_block(job: Any, gradient: Any, block: Any, share: int) -> Non
     clear(job, means, ZERO, ONE, block.rows)
     transpose_block(job, block, gradient.arriving, job.value_size, arriving)
     if not is_kept(job):
-        begin_block(job, block)
+        begin_block(job, block, True)
     # With several runs, the means too take a pass of their own.
     passes = 2 if job.run < job.key_count else 1
     for turn in range(passes):

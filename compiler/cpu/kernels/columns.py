@@ -4,7 +4,6 @@ A softmax runs down the column, so nothing is ever combined across lanes.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +31,7 @@ from symbind.compiler.cpu.kernels.lanes import (
 )
 from symbind.compiler.cpu.kernels.masks import lane_bits
 from symbind.compiler.cpu.kernels.operations import OPERATIONS
-from symbind.compiler.cpu.kernels.records import COLUMN_OPERATIONS
+from symbind.compiler.cpu.kernels.records import COLUMN_OPERATIONS, MODERATE
 from symbind.compiler.cpu.kernels.transcendental import LEAST_EXPONENT, exp_of_negative
 from symbind.graph import DType
 from symbind.graph.types import FLOAT32, INT32, UINT8
@@ -221,7 +220,7 @@ _EMITTERS: dict[str, Callable[..., Any]] = {
     "drop_nan": _elementwise(lambda x: x.compare("==", x).choose(x, 0), 1),
     "differentiate": _elementwise(lambda grad, y, total: y * (grad - total), 3),
     "count_before_zeros": functools.partial(_count_before, lambda x: x.compare("==", 0)),
-    "count_before_finite": functools.partial(_count_before, lambda x: abs(x) < math.inf),
+    "count_before_moderate": functools.partial(_count_before, lambda x: abs(x) < MODERATE),
     "exponentiate": _exponentiate,
     "normalise": _normalise,
     "add_products": _add_products,

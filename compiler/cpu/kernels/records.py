@@ -40,9 +40,10 @@ LOST = 1 << 32  # Among doubts about results: something was not finite.
 ATTENTION_BYTES = 448 * 1024
 MAX_BLOCK_QUERIES = 64
 FEW_QUERIES = 4
+MODERATE = 512  # With queries and keys below this, no score makes up for a mask.
 COLUMN_OPERATIONS = (
     *("add", "subtract", "multiply", "divide", "maximum", "tanh", "keep", "replace", "drop_nan"),
-    *("count_before_zeros", "count_before_finite"),
+    *("count_before_zeros", "count_before_moderate"),
     *("exponentiate", "normalise", "add_products", "differentiate"),
     *("copy", "pad", "spread", "spread_truths", "transpose", "transpose_truths"),
 )
