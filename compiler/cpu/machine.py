@@ -11,7 +11,7 @@ from symbind.graph import DType
 from symbind.graph.types import INT8, INT16, UINT8
 
 _MOST_TILE_ROWS = 7  # Each takes a general register, and x86-64 has no more to spare.
-_MOST_LOOP_LANES = 16
+_MOST_TILE_VECTORS, _MOST_LOOP_LANES = 4, 16
 
 
 class Dot(NamedTuple):
@@ -67,12 +67,23 @@ class Machine:
     @functools.cached_property
     def tile_heights(self) -> tuple[int, ...]:
         """The rows of a tile of 1, 2, ... vectors: its sums, a row of weights and a value fit."""
-        widths = range(1, 5 if self.registers >= 32 else 4)
+        widths = range(1, _MOST_TILE_VECTORS + (self.registers >= 32))
         return tuple(min((self.registers - v - 1) // v, _MOST_TILE_ROWS) for v in widths)
+
+    @property
+    def has_wide_word_tiles(self) -> bool:
+        """AVX2's int16 products fill the vector units, so the fewest broadcasts are best."""
+        return (self.lanes, self.registers, self.dot.left) == (8, 16, INT16)
+
+    @property
+    def held_words(self) -> int:
+        """The vectors of integer weights that a tile has registers for. Others stay in memory."""
+        return 2 if self.has_wide_word_tiles else _MOST_TILE_VECTORS
 
     @property
     def word_tile_heights(self) -> tuple[int, ...]:
         """Products of int16 take a register on their way to the sums."""
-        spare = self.registers - 1 - (self.dot.left == INT16)
-        heights = enumerate(self.tile_heights, 1)
-        return tuple(height for v, height in heights if v * (height + 1) <= spare)
+        spare, held = self.registers - 1 - (self.dot.left == INT16), self.held_words
+        widest = _MOST_TILE_VECTORS if self.has_wide_word_tiles else len(self.tile_heights)
+        widths = range(1, widest + 1)
+        return tuple(min((spare - min(v, held)) // v, _MOST_TILE_ROWS) for v in widths)

@@ -91,7 +91,8 @@ class Panels:
         right, dtype, machine = product.right, product.sums.dtype, self._machine
         heights = machine.word_tile_heights if product.is_of_words else machine.tile_heights
         lanes = machine.lanes_of(dtype)
-        vectors, height = _best_tile(ceil_div(right.shape[-1], lanes), heights)
+        likes_width = product.is_of_words and machine.has_wide_word_tiles
+        vectors, height = _best_tile(ceil_div(right.shape[-1], lanes), heights, likes_width)
         return Matrices(
             start=right,
             batch_axes=flat_axes(right, right.axes[: product.batch_rank]),
@@ -125,7 +126,8 @@ def tile_kernel(dtype: DType, machine: Machine) -> Kernel:
 
 
 def _word_kernel(machine: Machine) -> Kernel:
-    (left, feature), shape = machine.dot, (machine.lanes, machine.word_tile_heights)
+    left, feature = machine.dot
+    shape = machine.lanes, machine.word_tile_heights, machine.held_words
     return Kernel.specialised("dots", "word_multiplier", feature, left.name, *shape, arity=1)
 
 
@@ -139,7 +141,7 @@ def flat_axes(view: View, axes: Sequence[tuple[int, int]]) -> Axes:
 
 @deferred
 @functools.lru_cache(1024)
-def _best_tile(vectors: int, heights: tuple[int, ...]) -> tuple[int, int]:
+def _best_tile(vectors: int, heights: tuple[int, ...], likes_width: bool) -> tuple[int, int]:
     """The width in vectors, and the height, at which a row of `vectors` takes the fewest cycles."""
 
     def cycles_per_row(width: int) -> float:
@@ -150,7 +152,8 @@ def _best_tile(vectors: int, heights: tuple[int, ...]) -> tuple[int, int]:
 
     def rank(width: int) -> tuple[float, int]:
         cycles = vectors // width * cycles_per_row(width) + cycles_per_row(vectors % width)
-        return cycles, vectors % width  # At a tie, the panels that waste least, and the narrowest.
+        return cycles, vectors % width  # At a tie, the panels that waste least.
 
-    width = min(range(1, min(len(heights), vectors) + 1), key=rank)
+    widths = range(1, min(len(heights), vectors) + 1)
+    width = min(reversed(widths) if likes_width else widths, key=rank)
     return width, heights[width - 1]

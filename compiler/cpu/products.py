@@ -46,7 +46,7 @@ _MOST_SLICES = 16  # Slices decide the order of a sum, so they do not depend on 
 _MOST_BLOCKS_PER_THREAD, _LEAST_BLOCK_COST = 8, 10_000
 _LEAST_TURNING_PANELS = 6
 _READING_COST, _TURNING_COST = 0.05, 0.35  # nanoseconds for an element of the left operand
-_FIRST_CACHE_BYTES = 32 * 1024
+_PANEL_BYTES, _LEAST_BLOCK_DEPTH = 24 * 1024, 128  # A panel leaves room in the first cache.
 _LEAST_SLICE_DEPTH = 1024
 _MOST_SLICE_DEPTH = 16384  # A longer sum in one accumulator would drift.
 
@@ -130,7 +130,7 @@ def _sharing(cost: int, threads: int, matrices: int, turns: int) -> tuple[int, i
 
 @deferred
 def _block_depth(panel_row_bytes: int) -> int:
-    return min(_FIRST_CACHE_BYTES // panel_row_bytes, MAX_BLOCK_DEPTH)
+    return min(max(_PANEL_BYTES // panel_row_bytes, _LEAST_BLOCK_DEPTH), MAX_BLOCK_DEPTH)
 
 
 def _direct(loop: Loop, epilogue: Grid, allows_bias: bool) -> Direct:

@@ -76,6 +76,24 @@ def test_the_last_keys_may_be_masked_for_all_queries(machine, fill):
     check(masked, q, k, v, np.where(is_visible, 0, fill).astype("f"), target=cpu_target(machine))
 
 
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine.lanes} lanes")
+@pytest.mark.parametrize("fill", [-1e9, LOWEST, -math.inf])
+@pytest.mark.parametrize("keys", [90, 7000])
+def test_padding_is_left_out_only_where_that_changes_nothing(machine, fill, keys):
+    def masked(q, k, v, mask):
+        return P.softmax(q @ k.mT / 3 + mask) @ v
+
+    q, k, v = heads(70, keys, batch=(9,))
+    lengths = np.array([keys, 31, 1, 31, 31, 31, 31, 31, 31])[:, None, None]
+    mask = np.where(np.arange(keys) < lengths, 0, fill).astype("f")
+    v[3, 60, 9], k[4, 60, 9] = np.inf, np.nan  # They count, though their weight is 0.
+    k[5, 60], q[5] = 1e12, abs(q[5])  # Such scores make up for the least mask,
+    q[6, 69], k[6, :, 0] = 1e12 * np.eye(16)[0], np.arange(keys) == 60  # and so do these.
+    mask[7, :, :9], mask[8, :, :31] = fill, -9e8
+    q[8] = 0  # Beside such a mask, scores would be lost to rounding.
+    check(masked, q, k, v, mask, target=cpu_target(machine))
+
+
 def test_one_long_sequence_is_differentiated_in_shares():
     computation, _ = trace(plain, arrays := heads(600, 200, batch=()), backward=True)
     tasks = cpu_target().compile(computation).tasks

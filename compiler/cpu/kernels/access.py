@@ -31,6 +31,11 @@ def pointer_to(builder: Any, type_: Any, start: Any, offset: Any | None = None) 
     )
 
 
+def opaque(builder: Any, pointer: Any) -> Any:
+    """The same pointer, at no cost. LLVM cannot tell, and so loads through it anew."""
+    return builder.asm(ir.FunctionType(pointer.type, [pointer.type]), "", "=r,0", [pointer], True)
+
+
 def entry_of(builder: Any, table: Any, index: Any) -> Any:
     """One of the words at an address."""
     return builder.load(builder.gep(pointer_to(builder, WORD, table), [index]))

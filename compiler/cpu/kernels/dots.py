@@ -26,9 +26,9 @@ _FUNCTIONS = {
 
 
 def word_multiplier(
-    feature: str, left: str, lanes: int, heights: Sequence[int]
+    feature: str, left: str, lanes: int, heights: Sequence[int], held: int
 ) -> Callable[..., Any]:
-    return tile_multiplier("int32", lanes, heights, step_of(feature, left))
+    return tile_multiplier("int32", lanes, heights, held, step_of(feature, left))
 
 
 def step_of(feature: str, left: str) -> Step:

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from symbind.compiler.cpu.kernels.access import entry_of, pointer_to
+from symbind.compiler.cpu.kernels.access import entry_of, opaque, pointer_to
 from symbind.compiler.cpu.kernels.lanes import (
     INDEX,
     WORD,
@@ -76,11 +76,16 @@ def panels_spanned(rows: int, vectors: int, panel_vectors: int) -> int:
 
 
 def tile_multiplier(
-    dtype: str, lanes: int, heights: Sequence[int], step: Step = Lanes.times_plus
+    dtype: str,
+    lanes: int,
+    heights: Sequence[int],
+    held: int = _WIDEST_PANEL,
+    step: Step = Lanes.times_plus,
 ) -> Callable[..., Any]:
     """The `multiply` function of `Matrices`, which takes the address of a strip.
 
-    A tile of v vectors is up to `heights[v - 1]` rows high.
+    A tile of v vectors is up to `heights[v - 1]` rows high. It keeps `held` vectors of weights in
+    registers, and loads any others again for each row.
     """
     vector = ir.VectorType(element_type(np.dtype(dtype)), lanes)
     vector_bytes = lanes * np.dtype(dtype).itemsize
@@ -94,13 +99,13 @@ def tile_multiplier(
             by_width.add_case(WORD(width), block := builder.append_basic_block(f"width{width}"))
             builder.position_at_end(block)
             columns = [(WORD(v * vector_bytes),) * 2 for v in range(width)]
-            _emit_tiles(builder, emit_tile, columns, strip, tallest, done)
+            _emit_tiles(builder, functools.partial(emit_tile, held, columns), strip, tallest, done)
         builder.position_at_end(spanning)
         with builder.if_else(builder.icmp_signed("==", strip.rows, WORD(1))) as branches:
             for height, branch in enumerate(branches, 1):
                 with branch:
                     columns = _spanned(builder, strip, _SPANNING_SUMS // height, vector_bytes)
-                    emit_tile([*map(WORD, range(height))], columns, strip, False)
+                    emit_tile(len(columns), columns, [*map(WORD, range(height))], strip, False)
         builder.branch(done)
         builder.position_at_end(done)
         return WORD(0)
@@ -116,12 +121,7 @@ def tile_multiplier(
 
 
 def _emit_tiles(
-    builder: Any,
-    emit_tile: Callable[..., None],
-    columns: Sequence[tuple[Any, Any]],
-    strip: Strip,
-    tallest: int,
-    done: Any,
+    builder: Any, emit_tile: Callable[..., None], strip: Strip, tallest: int, done: Any
 ) -> None:
     """The tallest tiles, but the last few share their rows evenly: a low one waits for its sums."""
     entry, choice = builder.block, builder.append_basic_block("choice")
@@ -140,7 +140,7 @@ def _emit_tiles(
         builder.position_at_end(block)
         # A lower one has time to spare, so with nothing ahead it fetches its own panel.
         rows = [builder.add(row, WORD(r)) for r in range(height)]
-        emit_tile(rows, columns, strip, height < tallest or fetches)
+        emit_tile(rows, strip, height < tallest or fetches)
         row.add_incoming(builder.add(row, WORD(height)), builder.block)
         fetched.add_incoming(builder.add(fetched, strip.ahead_stride), builder.block)
         builder.branch(choice)
@@ -172,8 +172,9 @@ def _emit_tile(
     dtype: DType,
     vector: Any,
     step: Step,
-    rows: Sequence[Any],
+    held: int,
     columns: Sequence[tuple[Any, Any]],
+    rows: Sequence[Any],
     strip: Strip,
     fetches: Any,
 ) -> None:
@@ -186,6 +187,10 @@ def _emit_tile(
     def vectors_at(start: Any, index: Any, stride: Any, offsets: Sequence[Any]) -> list[Any]:
         first = pointer_to(builder, vector, start, builder.mul(index, stride))
         return [pointer_to(builder, vector, first, offset) for offset in offsets]
+
+    def loaded(start: Any, offsets: Sequence[Any]) -> list[Lanes]:
+        places = (pointer_to(builder, vector, start, offset) for offset in offsets)
+        return [Lanes(builder, builder.load(place, align=1), dtype) for place in places]
 
     starts = [builder.add(strip.left, entry_of(builder, strip.row_offsets, row)) for row in rows]
     homes = [vectors_at(strip.sums, row, strip.sums_stride, in_sums) for row in rows]
@@ -200,9 +205,11 @@ def _emit_tile(
             if fetches:
                 emit_prefetch(builder, vectors_at(strip.ahead, k, strip.ahead_stride, [None])[0])
             offset = entry_of(builder, strip.depth_offsets, k)
-            places = vectors_at(strip.panel, k, strip.panel_stride, in_weights)
-            weights = [Lanes(builder, builder.load(place, align=1), dtype) for place in places]
+            line = pointer_to(builder, vector, strip.panel, builder.mul(k, strip.panel_stride))
+            weights = loaded(line, in_weights[:held])
             for start, row_totals in zip(starts, totals, strict=True):
+                if others := in_weights[held:]:
+                    weights[held:] = loaded(line := opaque(builder, line), others)
                 scalar = builder.load(pointer_to(builder, vector.element, start, offset))
                 x = Lanes(builder, repeat(builder, scalar, vector.count), dtype)
                 for weight, total in zip(weights, row_totals, strict=True):
@@ -216,8 +223,7 @@ def _emit_tile(
                 with branch:
                     emit_steps(is_taken)
     with builder.if_then(cgutils.is_true(builder, strip.bias), likely=False):
-        for at, place in enumerate(vectors_at(strip.bias, WORD(0), WORD(0), in_sums)):
-            bias = Lanes(builder, builder.load(place, align=1), dtype)
+        for at, bias in enumerate(loaded(strip.bias, in_sums)):
             for row in totals:
                 builder.store((bias.like(builder.load(row[at])) + bias).value, row[at])
     for home, total in pairs:
