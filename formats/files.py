@@ -43,11 +43,19 @@ def read_bytes(source: Source) -> bytes:
         return bytes(source)
     with _reporting("read", describe(source)):
         if isinstance(source, str | os.PathLike):
-            return Path(os.path.expanduser(source)).read_bytes()
+            return _read_file(Path(os.path.expanduser(source)))
         if not hasattr(source, "read"):
             raise MXNetError(f"Expected a path, a stream or bytes, not {type(source).__name__}")
         content = source.read()
         return content.encode() if isinstance(content, str) else bytes(content)
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:  # A save may be between two of its renames.
+        with turn_at([replacing.target_of(path)]):
+            return path.read_bytes()
 
 
 def open_unbuffered(path: PathName, mode: str) -> IO[bytes]:

@@ -16,7 +16,7 @@ _thread = threading.local()
 
 @contextlib.contextmanager
 def turn_at(paths: Iterable[Path]) -> Iterator[None]:
-    """Wait for the other writers beside these files, if the disk can lock a folder."""
+    """Wait for the writers beside these files, if the disk can lock a folder."""
     with contextlib.ExitStack() as turn:
         if not getattr(_thread, "has_turn", False):  # A signal's handler must not wait for itself.
             turn.callback(setattr, _thread, "has_turn", False)

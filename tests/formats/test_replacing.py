@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -112,6 +113,21 @@ def test_workers_may_all_save_one_checkpoint(tmp_path):
             list(workers.map(save, [tmp_path] * 4, saves))
             assert sorted(os.listdir(tmp_path)) == sorted(NAMES)
             assert readable(tmp_path) in saves
+
+
+def test_a_reader_waits_for_a_file_that_a_save_has_moved(tmp_path, monkeypatch):
+    def read_if_missing():
+        if not path.exists() and not reads:
+            reads.append(reader.submit(files.read_bytes, path))
+            reads[0].add_done_callback(lambda _: has_tried.set())
+            has_tried.wait()
+
+    path, reads, has_tried = tmp_path / NAMES[-1], [], threading.Event()
+    save(tmp_path, BEFORE["all"])
+    monkeypatch.setattr(turns.time, "sleep", lambda _: has_tried.set())
+    with ThreadPoolExecutor(1) as reader:
+        save_watched(tmp_path, read_if_missing, has_links=False)
+    assert reads[0].result() == b"new"
 
 
 def test_a_save_from_within_a_save_does_not_wait(tmp_path, monkeypatch):
