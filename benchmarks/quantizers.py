@@ -1,6 +1,7 @@
 """Quantised forms of a model, as ONNX Runtime's tools make them. Each is kept beside the cache."""
 
 import hashlib
+import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -40,6 +41,7 @@ def in_four_bits(original: Path) -> Path:
         import onnx
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+        logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel("WARNING")  # It logs each node.
         quantizer = MatMulNBitsQuantizer(onnx.load(original), block_size=32, is_symmetric=True)
         quantizer.process()
         onnx.save(quantizer.model.model, path)

@@ -26,7 +26,7 @@ from benchmarks.worker import Worker, WorkerError
 MEMORY = "memory"
 MEMORY_SHAPES = [*itertools.product(range(1, 9), range(4, 129))]  # batch and length
 CONTEXTS = (64, 2000)  # tokens in a language model's cache
-LEAST_MEAN, LEAST_ROW = 1.1, 0.9
+LEAST_MEAN, LEAST_ROW = 1.15, 0.9
 MOST_OF_PEERS_ERROR = 1.05  # One rounding that falls otherwise changes many later ones.
 MOST_GROWTH, MOST_OF_LARGEST = 1.05, 2
 
