@@ -42,10 +42,9 @@ def delete_variable(variable: Variable, on_deleted: Callable[[], object] | None 
     claim: Claim[Job] = Claim(writes=(variable,), retired=True)
     traits = Traits("delete_variable", immune=True)
     job = Job(on_deleted or _nothing, claim, traits, _housekeeping, 0, 0)
-    if this_thread.inside:
-        scheduler.chores.append(partial(_delete, variable, job))
-    else:
-        shielded(_delete, variable, job)
+    scheduler.requests.append(partial(_delete, variable, job))
+    if not this_thread.inside:
+        shielded(scheduler.do_chores)
 
 
 def delete_operator(operation: Operation) -> None:
@@ -331,12 +330,10 @@ def _check_operation(operation: object) -> None:
 
 
 def _delete(variable: Variable, job: Job) -> None:
-    with scheduler.lock:
-        if variable._deleted:
-            return
+    """Locked."""
+    if not variable._deleted:
         scheduler.leave_to_workers(job)
         variable._deleted = True
-    scheduler.do_chores()
 
 
 def _nothing() -> None:

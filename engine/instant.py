@@ -15,7 +15,7 @@ from symbind.engine.task_graph import TaskGraph
 def run_at_once(graph: TaskGraph, claim: Claim[Job]) -> bool:
     """Whether it has run; else push it as usual. Ctrl-C may leave writes noted, but not made."""
     serial = next_serial()  # First, since a job is counted before it is pending.
-    if scheduler.lock.locked() or scheduler.pending or scheduler.chores:
+    if scheduler.lock.locked() or scheduler.requests or scheduler.pending or scheduler.chores:
         return False
     if recorder.active or this_thread.inside or not this_thread.is_roomy:
         return False

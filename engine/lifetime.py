@@ -119,7 +119,8 @@ def _in_child() -> None:
 def _go_on_alone() -> None:
     crew.forget()
     scheduler.forks.clear()
-    scheduler.chores.clear()  # the parent does them, and hires its own workers
+    scheduler.requests.clear()  # the parent serves them
+    scheduler.chores.clear()  # and does these, and hires its own workers
     with scheduler.lock:
         scheduler.held_back.clear()
         for pool in {*every_staffed_pool, *(job.pool for job in scheduler.pending)}:

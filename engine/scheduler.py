@@ -1,8 +1,8 @@
 """The one ordering core behind every engine: it links jobs, runs them and completes them.
 
 One lock guards all of it, and no body runs under that lock. Threads change it only through
-`shield.shielded`. What a finalizer asks for meanwhile is put in `chores`, as is whatever else must
-not happen under the lock, and is done by the next thread to pass.
+`shield.shielded`. The jobs that a finalizer asks for meanwhile wait in `requests`, and whatever must
+not happen under the lock in `chores`. The next thread to pass sees to both.
 """
 
 from __future__ import annotations
@@ -48,6 +48,7 @@ class Scheduler:
         self.pending_bytes = 0
         self.stretch = 1  # what the limits on those are multiplied by, until nothing is pending
         self.ledger = Ledger()
+        self.requests: deque[Callable[[], object]] = deque()  # to be called in order, locked
         self.chores: deque[Callable[[], object]] = deque()
         self.unstaffed: set[Pool] = set()  # pools that may need a worker woken
         self.held_back: set[Caller] = set()
@@ -133,11 +134,11 @@ class Scheduler:
         self.do_chores()
 
     def do_chores(self) -> None:
-        while self.chores:
+        while self.requests or self.chores:
             try:
-                chore = self.chores.popleft()
+                chore = self._serve_request if self.requests else self.chores.popleft()
             except IndexError:  # another thread was quicker
-                return
+                continue
             try:
                 chore()
             except MXNetError as error:  # a finalizer's push was refused, and nobody is listening
@@ -216,6 +217,15 @@ class Scheduler:
         if self.held_back and (job.nbytes or len(self.pending) <= MAX_PENDING_JOBS // 2):
             while self.held_back:
                 self.held_back.pop().wake()
+
+    def _serve_request(self) -> None:
+        """It stays queued until its job is pending, so a look at the two, in turn, finds it."""
+        with self.lock:
+            if self.requests:
+                try:
+                    self.requests[0]()
+                finally:
+                    self.requests.popleft()
 
     def _call_body(self, job: Job, completion: Completion | None) -> bool:
         """Whether the body came to its end."""

@@ -26,15 +26,10 @@ def push(job: Job, synchronous: bool) -> None:
         lifetime.survive_finalization()
     synchronous = synchronous or scheduler.closing or scheduler.threadless
     if this_thread.inside:
-        scheduler.chores.append(partial(_push_for_finalizer, job))
+        scheduler.requests.append(partial(scheduler.leave_to_workers, job))
         return
     while not shielded(_try_push, job, synchronous):
         pass
-
-
-def _push_for_finalizer(job: Job) -> None:
-    with scheduler.lock:
-        scheduler.leave_to_workers(job)
 
 
 def call(make_job: Callable[[], Job]) -> Any:
@@ -46,7 +41,7 @@ def call(make_job: Callable[[], Job]) -> Any:
 
 
 def wait_for_variable(variable: Variable, writes_only: bool) -> None:
-    if scheduler.chores:
+    if scheduler.requests or scheduler.chores:
         _check_may_wait()
         shielded(scheduler.settle)
     writer = variable._writer
@@ -61,7 +56,7 @@ def wait_for_variable(variable: Variable, writes_only: bool) -> None:
 
 def wait_quietly() -> None:
     """Wait for all pushed work, and leave its errors to the next wait."""
-    if scheduler.pending or scheduler.chores:
+    if scheduler.requests or scheduler.pending or scheduler.chores:
         _check_may_wait()
         shielded(scheduler.settle)
         last = scheduler.pushes

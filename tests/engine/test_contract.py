@@ -12,6 +12,8 @@ import pytest
 from symbind import MXNetError
 from symbind import engine as engines
 from symbind.engine import Operation, Watch, new_variable, wait_for_all, wait_for_var
+from symbind.engine.scheduler import scheduler
+from symbind.engine.shield import shielded
 from tests.engine.support import MOMENT, PATIENCE, eventually, hold, in_threads
 
 pytestmark = pytest.mark.concurrent
@@ -302,7 +304,7 @@ def test_bodies_that_wait_for_each_other_get_an_error(engine):
 
 
 def test_finalizers_may_push_and_delete_wherever_the_collector_starts_them(engine):
-    counter, count = new_variable(), []
+    counter, count, finalized = new_variable(), [], []
 
     class Garbage:
         def __init__(self):
@@ -311,6 +313,11 @@ def test_finalizers_may_push_and_delete_wherever_the_collector_starts_them(engin
         def __del__(self):
             engine.push(lambda: count.append("pushed"), updates=[counter])
             engine.delete_variable(self.variable, lambda: count.append("deleted"))
+            finalized.append(None)
+
+    def is_all_finalized():
+        gc.collect()  # which does nothing while another thread is collecting
+        return len(finalized) == 200
 
     thresholds = gc.get_threshold()
     gc.set_threshold(3, 10, 1 << 20)
@@ -321,9 +328,44 @@ def test_finalizers_may_push_and_delete_wherever_the_collector_starts_them(engin
         wait_for_all()
     finally:
         gc.set_threshold(*thresholds)
-    gc.collect()
+    assert eventually(is_all_finalized)
     wait_for_all()
     assert (count.count("pushed"), count.count("deleted")) == (200, 200)
+
+
+@pytest.mark.parametrize("wait", [wait_for_var, lambda _: wait_for_all()], ids=["one", "all"])
+def test_a_finalizers_requests_keep_their_order_and_are_waited_for(engine, wait, monkeypatch):
+    variable, doomed, seen, paused = new_variable(), new_variable(), [], threading.Event()
+
+    class SlowLock:
+        """Holds the helper up just when it has found the requests."""
+
+        lock = scheduler.lock
+        locked = lock.locked
+
+        def __enter__(self):
+            if threading.current_thread() is helper and not paused.is_set():
+                paused.set()
+                time.sleep(MOMENT)
+            self.lock.acquire()
+
+        def __exit__(self, *_):
+            self.lock.release()
+
+    def finalizer():
+        engine.push(lambda: seen.append("first"), updates=[variable])
+        engine.push(lambda: seen.append("second"), [doomed], updates=[variable])
+        engine.delete_variable(doomed)
+
+    helper = threading.Thread(target=shielded, args=[scheduler.settle])
+    monkeypatch.setattr(scheduler, "lock", SlowLock())
+    shielded(finalizer)
+    helper.start()
+    assert eventually(lambda: paused.is_set() or not helper.is_alive())
+    wait(variable)
+    seen_by_wait = seen.copy()
+    helper.join()
+    assert seen_by_wait == ["first", "second"]
 
 
 def test_bulk_changes_no_result(engine):
