@@ -1,8 +1,8 @@
 """The one ordering core behind every engine: it links jobs, runs them and completes them.
 
 One lock guards all of it, and no body runs under that lock. Threads change it only through
-`shield.shielded`. The jobs that a finalizer asks for meanwhile wait in `requests`, and whatever must
-not happen under the lock in `chores`. The next thread to pass sees to both.
+`shield.shielded`. The jobs that a finalizer asks for meanwhile wait in `requests`, and whatever
+must not happen under the lock in `chores`. The next thread to pass sees to both.
 """
 
 from __future__ import annotations

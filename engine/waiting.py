@@ -82,6 +82,8 @@ def _try_push(job: Job, synchronous: bool) -> bool:
     caller = this_thread.caller
     if job.state != NEW:  # It has begun, and a signal has interrupted it.
         return job.traits.asynchronous or _try_wait([job], caller)
+    if scheduler.requests:  # They came first.
+        scheduler.do_chores()
     pool, held_since = job.pool, 0.0
     while True:
         with scheduler.lock:
@@ -122,6 +124,8 @@ def _try_call(job: Job) -> list[Any]:
     claim, body = job.claim, job.body
     assert body is not None
     job.body = None  # so that it does nothing if this thread gives its turn up
+    if scheduler.requests:
+        scheduler.do_chores()
     while True:
         with scheduler.lock:
             if caller.running or not scheduler.forks:

@@ -333,8 +333,8 @@ def test_finalizers_may_push_and_delete_wherever_the_collector_starts_them(engin
     assert (count.count("pushed"), count.count("deleted")) == (200, 200)
 
 
-@pytest.mark.parametrize("wait", [wait_for_var, lambda _: wait_for_all()], ids=["one", "all"])
-def test_a_finalizers_requests_keep_their_order_and_are_waited_for(engine, wait, monkeypatch):
+@pytest.mark.parametrize("later", ["wait_for_var", "wait_for_all", "call", "push"])
+def test_a_finalizers_requests_keep_their_order_and_nothing_passes_them(engine, later, monkeypatch):
     variable, doomed, seen, paused = new_variable(), new_variable(), [], threading.Event()
 
     class SlowLock:
@@ -362,10 +362,20 @@ def test_a_finalizers_requests_keep_their_order_and_are_waited_for(engine, wait,
     shielded(finalizer)
     helper.start()
     assert eventually(lambda: paused.is_set() or not helper.is_alive())
-    wait(variable)
-    seen_by_wait = seen.copy()
+    found = []
+    if later == "call":
+        engines.call(lambda: found.extend(seen), [variable])
+    elif later == "push":
+        engine.push(lambda: found.extend(seen), [variable])
+    elif later == "wait_for_var":
+        wait_for_var(variable)
+        found.extend(seen)
+    else:
+        wait_for_all()
+        found.extend(seen)
     helper.join()
-    assert seen_by_wait == ["first", "second"]
+    wait_for_all()
+    assert found == ["first", "second"]
 
 
 def test_bulk_changes_no_result(engine):
