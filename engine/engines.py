@@ -42,9 +42,10 @@ def delete_variable(variable: Variable, on_deleted: Callable[[], object] | None 
     claim: Claim[Job] = Claim(writes=(variable,), retired=True)
     traits = Traits("delete_variable", immune=True)
     job = Job(on_deleted or _nothing, claim, traits, _housekeeping, 0, 0)
-    scheduler.requests.append(partial(_delete, variable, job))
-    if not this_thread.inside:
-        shielded(scheduler.do_chores)
+    if this_thread.inside:
+        scheduler.requests.append(partial(_delete, variable, job))
+    else:
+        shielded(_delete_here, variable, job)
 
 
 def delete_operator(operation: Operation) -> None:
@@ -327,6 +328,14 @@ def _worker_count(chosen: int | None) -> int:
 def _check_operation(operation: object) -> None:
     if not isinstance(operation, Operation):
         raise MXNetError(f"expected an operation from new_operator(), not {operation!r}")
+
+
+def _delete_here(variable: Variable, job: Job) -> None:
+    """Not as a request, since the body that serves one becomes its owner."""
+    scheduler.do_chores()
+    with scheduler.lock:
+        _delete(variable, job)
+    scheduler.do_chores()
 
 
 def _delete(variable: Variable, job: Job) -> None:

@@ -333,24 +333,26 @@ def test_finalizers_may_push_and_delete_wherever_the_collector_starts_them(engin
     assert (count.count("pushed"), count.count("deleted")) == (200, 200)
 
 
+class SlowLock:
+    """The scheduler's lock, which holds one thread up the first time that it asks."""
+
+    def __init__(self, thread):
+        self.thread, self.paused = thread, threading.Event()
+        self.lock, self.locked = scheduler.lock, scheduler.lock.locked
+
+    def __enter__(self):
+        if threading.current_thread() is self.thread and not self.paused.is_set():
+            self.paused.set()
+            time.sleep(MOMENT)
+        self.lock.acquire()
+
+    def __exit__(self, *_):
+        self.lock.release()
+
+
 @pytest.mark.parametrize("later", ["wait_for_var", "wait_for_all", "call", "push"])
 def test_a_finalizers_requests_keep_their_order_and_nothing_passes_them(engine, later, monkeypatch):
-    variable, doomed, seen, paused = new_variable(), new_variable(), [], threading.Event()
-
-    class SlowLock:
-        """Holds the helper up just when it has found the requests."""
-
-        lock = scheduler.lock
-        locked = lock.locked
-
-        def __enter__(self):
-            if threading.current_thread() is helper and not paused.is_set():
-                paused.set()
-                time.sleep(MOMENT)
-            self.lock.acquire()
-
-        def __exit__(self, *_):
-            self.lock.release()
+    variable, doomed, seen = new_variable(), new_variable(), []
 
     def finalizer():
         engine.push(lambda: seen.append("first"), updates=[variable])
@@ -358,10 +360,10 @@ def test_a_finalizers_requests_keep_their_order_and_nothing_passes_them(engine, 
         engine.delete_variable(doomed)
 
     helper = threading.Thread(target=shielded, args=[scheduler.settle])
-    monkeypatch.setattr(scheduler, "lock", SlowLock())
+    monkeypatch.setattr(scheduler, "lock", lock := SlowLock(helper))
     shielded(finalizer)
     helper.start()
-    assert eventually(lambda: paused.is_set() or not helper.is_alive())
+    assert eventually(lambda: lock.paused.is_set() or not helper.is_alive())
     found = []
     if later == "call":
         engines.call(lambda: found.extend(seen), [variable])
@@ -376,6 +378,27 @@ def test_a_finalizers_requests_keep_their_order_and_nothing_passes_them(engine, 
     helper.join()
     wait_for_all()
     assert found == ["first", "second"]
+
+
+def test_a_body_does_not_wait_for_another_threads_deletion(engine, monkeypatch):
+    doomed, seen = new_variable(), []
+    helper = threading.Thread(
+        target=engine.delete_variable, args=[doomed, lambda: seen.append("deleted")]
+    )
+    monkeypatch.setattr(scheduler, "lock", lock := SlowLock(helper))
+
+    def body():
+        helper.start()
+        assert lock.paused.wait(PATIENCE)
+        wait_for_all()
+        helper.join()
+        seen.append("waited")
+
+    engine.push(body, updates=[doomed])
+    wait_for_all()
+    helper.join()
+    wait_for_all()
+    assert seen == ["waited", "deleted"]
 
 
 def test_bulk_changes_no_result(engine):
